@@ -1,0 +1,56 @@
+// A pool's place in the address space.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "base/result.h"
+#include "media/pool_file.h"
+
+namespace pmfuse {
+
+class Mapping {
+ public:
+  // Maps all of the file, at a multiple of the extent size so that huge pages can back it.
+  static Outcome<std::unique_ptr<Mapping>> create(const PoolFile& file);
+  ~Mapping();
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  std::byte* base() const { return base_; }
+  // The file's size, rounded up to its alignment.
+  std::uint64_t size_bytes() const { return size_bytes_; }
+  std::uint64_t alignment_bytes() const { return alignment_bytes_; }
+
+  // See Medium::make_private. On a device with a coarser alignment it copies that much.
+  bool make_private(Offset offset);
+
+  void prefault();
+  void start_prefault();
+
+ private:
+  Mapping(std::byte* base, std::uint64_t size_bytes, const PoolFile& file);
+
+  std::byte* const base_;
+  const std::uint64_t size_bytes_;
+  const std::uint64_t alignment_bytes_;
+  const PoolKind kind_;
+  const bool read_only_;
+
+  std::mutex private_mutex_;
+  std::set<Offset> private_parts_;
+
+  std::atomic<bool> stopping_{false};
+  std::thread prefaulter_;
+};
+
+// Puts private memory over [at, at + bytes) in one step, so that no thread sees it half filled. It
+// holds a copy of `contents`, or 0xff bytes if that is null. Safe in a signal handler.
+bool replace_pages(std::byte* at, std::size_t bytes, const std::byte* contents);
+
+}  // namespace pmfuse

@@ -1,0 +1,156 @@
+// The seam: every store, flush and fence on a pool goes through a Medium.
+//
+// The hardware model is this. An aligned 8-byte store is atomic. Stores to one cache line reach
+// the medium in program order. Any dirty line may reach it at any moment. Only a flush followed
+// by a fence, on the same thread, makes sure that it has.
+//
+// The rest of the code sees the pool only as const bytes, so a store that bypasses the seam does
+// not compile. Offsets are trusted here; format/pool.h checks those that come from a pool.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "media/site.h"
+
+namespace pmfuse {
+
+// A position in the pool, in bytes. Unlike an address, it means the same in every mapping.
+using Offset = std::uint64_t;
+
+inline constexpr std::uint64_t kLineBytes = 64;
+inline constexpr std::uint64_t kPageBytes = 4096;
+inline constexpr std::uint64_t kExtentBytes = 2 << 20;
+// Optane serves a large read fastest in pieces of this size, and other media do not mind.
+inline constexpr std::uint64_t kReadPieceBytes = 256 << 10;
+
+struct MediumCounts {
+  std::uint64_t flushed_lines = 0;
+  std::uint64_t streamed_bytes = 0;
+  std::uint64_t fences = 0;
+};
+
+class Medium {
+ public:
+  virtual ~Medium() = default;
+  Medium(const Medium&) = delete;
+  Medium& operator=(const Medium&) = delete;
+
+  std::uint64_t size_bytes() const { return size_bytes_; }
+  const std::byte* bytes_at(Offset offset) const { return base_ + offset; }
+
+  // Loads and stores. They reach the CPU caches, and make nothing durable.
+
+  std::uint64_t load(Offset offset) const {
+    return __atomic_load_n(word_at(offset), __ATOMIC_ACQUIRE);
+  }
+  void read(void* to, Offset offset, std::size_t bytes) const;
+
+  void store(Offset offset, std::uint64_t word) {
+    __atomic_store_n(word_at(offset), word, __ATOMIC_RELEASE);
+    stored(offset, sizeof word);
+  }
+  // Stores `word` if the pool still holds `expected`; otherwise updates `expected`.
+  bool compare_and_store(Offset offset, std::uint64_t& expected, std::uint64_t word) {
+    const bool done = __atomic_compare_exchange_n(word_at(offset), &expected, word, false,
+                                                  __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    if (done) stored(offset, sizeof word);
+    return done;
+  }
+  // These two may store their bytes in any order.
+  void copy(Offset offset, const void* from, std::size_t bytes) {
+    std::memcpy(base_ + offset, from, bytes);
+    stored(offset, bytes);
+  }
+  void zero(Offset offset, std::size_t bytes) {
+    std::memset(base_ + offset, 0, bytes);
+    stored(offset, bytes);
+  }
+
+  // Making stores durable. Each takes effect at the calling thread's next fence.
+
+  void flush(FlushSite site, Offset offset, std::size_t bytes);
+  // Copies and flushes in one pass, with non-temporal stores if the copy is large. A null `from`
+  // writes zeros.
+  void stream(FlushSite site, Offset offset, const void* from, std::size_t bytes);
+  // False if the medium has failed, now or earlier: nothing more may be built on it.
+  [[nodiscard]] bool fence(FenceSite site);
+
+  // True where a fence is a system call that writes pages to a disk. Writers then leave their data
+  // to the persister, which pays for one call per batch, and flushing the whole pool is cheap.
+  bool is_paged() const { return paged_; }
+
+  // Media errors.
+
+  bool has_failed() const { return failed_.load(std::memory_order_relaxed); }
+  // True if part of the range is known to be unreadable. Ask again after reading: a fault in
+  // between yields junk and marks the range.
+  bool is_lost(Offset offset, std::uint64_t bytes) const {
+    return any_lost_.load(std::memory_order_relaxed) && overlaps_lost(offset, bytes);
+  }
+
+  // Replaces the extent that holds `offset` with a copy that only this process sees, so that a
+  // read-only mount can recover. Does nothing the second time. False if memory ran out.
+  [[nodiscard]] virtual bool make_private(Offset offset) = 0;
+
+  // What all threads have done up to their last fence.
+  MediumCounts counts() const;
+  // What the calling thread has done, on any medium.
+  static MediumCounts thread_counts();
+
+ protected:
+  struct Traits {
+    bool paged = false;
+    bool traced = false;  // Call on_store() after every store.
+  };
+  Medium(std::byte* base, std::uint64_t size_bytes, Traits traits)
+      : base_(base), size_bytes_(size_bytes), paged_(traits.paged), traced_(traits.traced) {}
+
+  std::byte* base() const { return base_; }
+  // For a fence that do_stream() issues of its own accord.
+  static void count_extra_fence();
+  // Both are safe in a signal handler.
+  void mark_failed() { failed_.store(true); }
+  void mark_some_lost() { any_lost_.store(true); }
+
+ private:
+  virtual void on_store(Offset /*offset*/, std::size_t /*bytes*/) {}
+  // Returns how many lines it flushed: none where the caches are persistent.
+  virtual std::uint64_t do_flush(FlushSite site, Offset offset, std::size_t bytes) = 0;
+  virtual void do_stream(FlushSite site, Offset offset, const void* from, std::size_t bytes) = 0;
+  virtual void do_fence(FenceSite site) = 0;
+  virtual bool overlaps_lost(Offset /*offset*/, std::uint64_t /*bytes*/) const { return false; }
+
+  std::uint64_t* word_at(Offset offset) const {
+    return reinterpret_cast<std::uint64_t*>(base_ + offset);
+  }
+  void stored(Offset offset, std::size_t bytes) {
+    if (traced_) [[unlikely]]
+      on_store(offset, bytes);
+  }
+
+  // Spread over cache lines by CPU, so that counting does not make threads contend.
+  struct alignas(kLineBytes) Tally {
+    std::atomic<std::uint64_t> flushed_lines{0};
+    std::atomic<std::uint64_t> streamed_bytes{0};
+    std::atomic<std::uint64_t> fences{0};
+  };
+  static constexpr unsigned kTallyCount = 16;
+
+  std::byte* const base_;
+  const std::uint64_t size_bytes_;
+  const bool paged_;
+  const bool traced_;
+  std::atomic<bool> failed_{false};
+  std::atomic<bool> any_lost_{false};
+  Tally tallies_[kTallyCount];
+};
+
+// How many cache lines a range touches.
+constexpr std::uint64_t lines_in(Offset offset, std::uint64_t bytes) {
+  return bytes == 0 ? 0 : (offset + bytes - 1) / kLineBytes - offset / kLineBytes + 1;
+}
+
+}  // namespace pmfuse

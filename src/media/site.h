@@ -1,0 +1,59 @@
+// Every place that flushes or fences has a name. Traces print it, and the crash checker drops
+// each in turn to show that it is needed.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace pmfuse {
+
+enum class FlushSite : std::uint8_t {
+  // A writer, on its own thread.
+  kStreamedData,  // File data that no durable pointer or size covers yet.
+  kOverwrite,     // File data written in place.
+  // A round of the persister, in order.
+  kExtentMap,    // The empty map of a newly claimed extent.
+  kExtentOwner,  // Its word in the extent table.
+  kNewObject,    // New entries, nodes, inode headers and cached file data.
+  kAllocation,   // Map words that gain an object.
+  kInodeCopy,    // The idle copy of an inode.
+  kGeneration,   // The limit on inode generations.
+  kIntent,       // A sealed intent.
+  kCommitWord,   // The links and inode selectors that make operations durable.
+  kRetire,       // The header of a finished intent.
+  kRelease,      // Map words that lose an object.
+  // Mount, recovery, reclaim and unmount.
+  kInherited,   // What a killed predecessor may have left in the caches.
+  kMountState,  // The epoch and the in-use mark.
+  kScrub,       // A latest pointer that a crash left behind.
+  kSweptMap,    // A map that reclaim has swept.
+  // Outside the crash contract of file operations.
+  kStatus,  // The clean, damaged and shutdown-count marks.
+  kFormat,
+  kRepair,
+};
+
+enum class FenceSite : std::uint8_t {
+  kStreamedData,
+  kOverwrite,
+  kExtentMap,
+  kExtentOwner,
+  kPrepare,  // All that the commit words will point to is durable.
+  kIntent,   // The commit point of a round with an intent.
+  kCommit,   // The commit point of a round without one; otherwise the intent is carried out.
+  kRetire,   // The intent is void, and freed objects are free.
+  kInherited,
+  kMountState,
+  kReclaim,
+  kStatus,
+  kFormat,
+  kRepair,
+};
+
+inline constexpr int kFlushSiteCount = static_cast<int>(FlushSite::kRepair) + 1;
+inline constexpr int kFenceSiteCount = static_cast<int>(FenceSite::kRepair) + 1;
+
+std::string_view name_of(FlushSite site);
+std::string_view name_of(FenceSite site);
+
+}  // namespace pmfuse
