@@ -1,0 +1,188 @@
+// Where things are in a pool, and how space is accounted for. All numbers are little-endian.
+//
+//   extent 0 (more if the table needs it)   the root coffer's home extent        any other extent
+//   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
+//   | superblock | state | extent table |   | map | coffer | intents | pages |   | map | pages   |
+//   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
+//
+// The pool's last page is the backup superblock; its map word stays zero.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "format/words.h"
+
+namespace pmfuse {
+
+static_assert(std::endian::native == std::endian::little);
+
+// True of a struct of that size with no hidden padding.
+template <class T>
+consteval bool is_laid_out(std::size_t bytes) {
+  return sizeof(T) == bytes && std::has_unique_object_representations_v<T>;
+}
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::array<char, 8> kMagic = {'P', 'M', 'F', 'U', 'S', 'E', '\r', '\n'};
+// A build mounts a pool with compatible features that it does not know, and refuses one with
+// unknown incompatible features.
+inline constexpr std::uint64_t kKnownCompatibleFeatures = 0;
+inline constexpr std::uint64_t kKnownIncompatibleFeatures = 0;
+
+inline constexpr std::uint64_t kPoolBytesMin = 2 * kExtentBytes;
+inline constexpr std::uint64_t kPoolBytesMax = 1ULL << kValueBits;
+inline constexpr std::uint64_t kPagesPerExtent = kExtentBytes / kPageBytes;
+
+// Written once, by mkfs.
+struct PmSuperblock {
+  std::array<char, 8> magic;
+  std::uint32_t version;
+  std::uint32_t reserved;
+  std::uint64_t compatible_features;
+  std::uint64_t incompatible_features;
+  std::uint64_t size_bytes;  // A multiple of kExtentBytes.
+  std::uint64_t hash_seed;
+  std::array<std::uint8_t, 16> uuid;
+  std::array<char, 64> label;  // Padded with NUL.
+  std::uint64_t created_time;
+  std::array<std::uint64_t, 14> spare;
+  std::uint64_t checksum;  // Of all the bytes before it.
+};
+static_assert(is_laid_out<PmSuperblock>(256));
+
+struct PmPoolState {
+  std::uint64_t generation_limit;  // Sealed. No inode has had this generation or a later one.
+  std::uint64_t device_hash;       // The hardware on which the next word was read, or 0.
+  std::uint64_t unsafe_shutdowns;
+};
+static_assert(is_laid_out<PmPoolState>(24));
+
+inline constexpr Offset kPoolStateOffset = kPageBytes;
+inline constexpr Offset kExtentTableOffset = 2 * kPageBytes;
+
+// The extent table has a sealed word for each extent: its owner. A coffer's id is the index of its
+// home extent.
+using CofferId = std::uint32_t;
+inline constexpr CofferId kFreeExtent = 0xffffffff;
+inline constexpr CofferId kPoolExtent = 0xfffffffe;
+
+constexpr Offset owner_word_at(std::uint64_t extent) { return kExtentTableOffset + extent * 8; }
+
+constexpr CofferId root_coffer_of(std::uint64_t pool_bytes) {
+  return static_cast<CofferId>((owner_word_at(pool_bytes / kExtentBytes) + kExtentBytes - 1) /
+                               kExtentBytes);
+}
+
+// The first page of an owned extent is its map: one word for each page, a kind in the top four
+// bits and a detail below. The map of a free extent means nothing.
+enum class PageKind : std::uint8_t {
+  kFree = 0,
+  kReserved = 1,  // The coffer's header and intent slots.
+  kData = 2,      // Detail: the owning inode and the low bits of the page's index in it.
+  // Pages cut into equal slots. Detail: a bit for each allocated slot, of which there is at least
+  // one.
+  kInodes = 3,
+  kLines1 = 4,
+  kLines2 = 5,
+  kLines4 = 6,
+  kLines8 = 7,
+  kMap = 15,  // The map itself. Detail: the coffer's id, which lets fsck rebuild the extent table.
+};
+
+inline constexpr int kDetailBits = 60;
+inline constexpr std::uint64_t kInodeBytes = 512;
+
+constexpr std::uint64_t map_word(PageKind kind, std::uint64_t detail = 0) {
+  return std::uint64_t{static_cast<std::uint8_t>(kind)} << kDetailBits | detail;
+}
+constexpr PageKind kind_of(std::uint64_t word) {
+  return static_cast<PageKind>(word >> kDetailBits);
+}
+constexpr std::uint64_t detail_of(std::uint64_t word) { return word & ((1ULL << kDetailBits) - 1); }
+// Where the map word is for the page that holds `offset`.
+constexpr Offset map_word_at(Offset offset) {
+  return offset / kExtentBytes * kExtentBytes + offset % kExtentBytes / kPageBytes * 8;
+}
+
+// The detail of a data page. Consecutive pages of a file need not have consecutive details, since
+// the index wraps.
+inline constexpr int kOwnerIndexBits = 23;
+constexpr std::uint64_t data_detail(Offset inode, std::uint64_t page_index) {
+  return inode / kInodeBytes << kOwnerIndexBits | page_index % (1ULL << kOwnerIndexBits);
+}
+constexpr Offset owner_of(std::uint64_t detail) {
+  return (detail >> kOwnerIndexBits) * kInodeBytes;
+}
+
+constexpr bool has_slots(PageKind kind) {
+  return kind >= PageKind::kInodes && kind <= PageKind::kLines8;
+}
+constexpr std::uint64_t slot_bytes(PageKind kind) {
+  if (kind == PageKind::kInodes) return kInodeBytes;
+  return kLineBytes << (static_cast<int>(kind) - static_cast<int>(PageKind::kLines1));
+}
+// The bits of all a page's slots. One-line pages give up four slots to the kind.
+constexpr std::uint64_t all_slots(PageKind kind) {
+  return (1ULL << std::min<std::uint64_t>(kPageBytes / slot_bytes(kind), kDetailBits)) - 1;
+}
+constexpr std::uint64_t slot_bit(PageKind kind, Offset offset) {
+  return 1ULL << (offset % kPageBytes >> std::countr_zero(slot_bytes(kind)));
+}
+// The kind of slot for an object of 1 to 512 bytes.
+constexpr PageKind lines_for(std::uint64_t bytes) {
+  return static_cast<PageKind>(static_cast<int>(PageKind::kLines1) +
+                               std::bit_width((bytes - 1) / kLineBytes));
+}
+
+// A coffer's header. All its words are sealed.
+struct PmCoffer {
+  std::uint64_t epoch = seal(0);  // Of the last writable mount.
+  // Zero after a clean unmount. Otherwise the oldest epoch that may have left leaked space or
+  // latest pointers that differ from their durable ones.
+  std::uint64_t unclean_since = seal(0);
+  std::uint64_t damaged = seal(0);  // 1 once a mount has met damage, until fsck has repaired it.
+};
+static_assert(is_laid_out<PmCoffer>(24));
+
+// One change to the durable view: a word, or a run of links.
+struct PmCommitWord {
+  // The offset in the low 46 bits, and above it a count. A count of 0 stores `value` as it is.
+  // Otherwise that many consecutive links get the run of pointers that starts with `value`.
+  std::uint64_t target;
+  std::uint64_t value;
+
+  constexpr Offset offset() const { return target & kValueMask; }
+  constexpr std::uint64_t link_count() const { return target >> kValueBits; }
+};
+
+// A slot for the commit words that one thread is storing.
+struct PmIntent {
+  static constexpr std::uint64_t kWordsMax = 255;
+  enum State : std::uint64_t {
+    kIdle = 0,
+    // A note to a successor, should this process be killed: each word's `value` bytes at its
+    // offset may be visible but not yet durable. It is never flushed and never replayed.
+    kNoted = 1,
+    kSealed = 2,  // If the checksum matches, the words are committed, and mount stores them.
+  };
+
+  std::uint64_t header;    // The state, and above its 8 bits the number of words.
+  std::uint64_t checksum;  // Of the words, if sealed.
+  std::array<PmCommitWord, kWordsMax> words;
+};
+static_assert(is_laid_out<PmIntent>(kPageBytes));
+
+inline constexpr std::uint64_t kIntentSlotCount = 32;
+
+constexpr Offset coffer_at(CofferId id) { return id * kExtentBytes + kPageBytes; }
+constexpr Offset intent_at(CofferId id, std::uint64_t slot) {
+  return coffer_at(id) + (1 + slot) * kPageBytes;
+}
+// A coffer's root directory is the first inode of the page after the intent slots.
+constexpr Offset root_inode_at(CofferId id) { return intent_at(id, kIntentSlotCount); }
+
+}  // namespace pmfuse

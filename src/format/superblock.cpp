@@ -1,0 +1,183 @@
+#include "format/superblock.h"
+
+#include <sys/stat.h>
+
+#include <ctime>
+#include <random>
+
+#include <fmt/core.h>
+
+#include "format/checksum.h"
+
+namespace pmfuse {
+namespace {
+
+PmSuperblock new_superblock(std::uint64_t size_bytes, const FormatOptions& options) {
+  std::random_device entropy;
+  std::mt19937_64 seeded(options.seed.value_or(0));
+  const auto random = [&]() -> std::uint64_t {
+    return options.seed ? seeded() : std::uint64_t{entropy()} << 32 | entropy();
+  };
+  PmSuperblock superblock{
+      .magic = kMagic, .version = kFormatVersion, .size_bytes = size_bytes, .hash_seed = random()};
+  for (std::uint8_t& byte : superblock.uuid) byte = static_cast<std::uint8_t>(random());
+  superblock.uuid[6] = (superblock.uuid[6] & 0x0f) | 0x40;  // A version 4 UUID.
+  superblock.uuid[8] = (superblock.uuid[8] & 0x3f) | 0x80;
+  options.label.copy(superblock.label.data(), superblock.label.size());
+  superblock.created_time = pack_time({options.seed ? 0 : std::time(nullptr)});
+  superblock.checksum = superblock_checksum(superblock);
+  return superblock;
+}
+
+PmInode new_root(Offset root, std::uint64_t now, const FormatOptions& options) {
+  PmInode inode{.selector = selector_word(1, 0), .birth_time = now, .parent = {seal(root)}};
+  PmTwin& twin = inode.twins[0];
+  twin.attributes = {.mode = S_IFDIR | 0755,
+                     .uid = options.root_uid,
+                     .gid = options.root_gid,
+                     .link_count = 2,
+                     .access_time = now,
+                     .modify_time = now,
+                     .change_time = now};
+  twin.attributes.checksum = twin_checksum(twin, root, 1, now);
+  return inode;
+}
+
+// Everything but the superblocks.
+void write_body(Medium& medium, const PmSuperblock& superblock, const FormatOptions& options) {
+  const std::uint64_t extents = superblock.size_bytes / kExtentBytes;
+  const CofferId coffer = root_coffer_of(superblock.size_bytes);
+  medium.zero(kPoolStateOffset, kPageBytes);
+  medium.store(kPoolStateOffset + offsetof(PmPoolState, generation_limit), seal(2));
+  for (std::uint64_t extent = 0; extent < extents; ++extent) {
+    const CofferId owner = extent == coffer ? coffer : kFreeExtent;
+    medium.store(owner_word_at(extent), seal(extent < coffer ? kPoolExtent : owner));
+  }
+  medium.flush(FlushSite::kFormat, kPoolStateOffset, owner_word_at(extents) - kPoolStateOffset);
+
+  const Offset home = coffer * kExtentBytes;
+  const Offset root = root_inode_at(coffer);
+  medium.zero(home, root - home);
+  medium.store(home, map_word(PageKind::kMap, coffer));
+  for (Offset page = coffer_at(coffer); page < root; page += kPageBytes) {
+    medium.store(map_word_at(page), map_word(PageKind::kReserved));
+  }
+  const PmCoffer header;
+  medium.copy(coffer_at(coffer), &header, sizeof header);
+  medium.store(map_word_at(root), map_word(PageKind::kInodes, 1));
+  const PmInode inode = new_root(root, superblock.created_time, options);
+  medium.copy(root, &inode, sizeof inode);
+  medium.flush(FlushSite::kFormat, home, root + sizeof inode - home);
+}
+
+// Zeros unless the medium holds readable bytes there.
+PmSuperblock read_copy(const Medium& medium, Offset offset) {
+  PmSuperblock copy{};
+  if (offset + sizeof copy > medium.size_bytes() || medium.is_lost(offset, sizeof copy))
+    return copy;
+  medium.read(&copy, offset, sizeof copy);
+  return copy;
+}
+
+bool is_sound(const PmSuperblock& copy) {
+  return copy.magic == kMagic && copy.checksum == superblock_checksum(copy) &&
+         copy.size_bytes % kExtentBytes == 0 && copy.size_bytes >= kPoolBytesMin &&
+         copy.size_bytes <= kPoolBytesMax;
+}
+
+std::uint64_t usable_bytes(const Medium& medium) {
+  return std::min(medium.size_bytes(), kPoolBytesMax) / kExtentBytes * kExtentBytes;
+}
+
+Outcome<> check_supported(const PmSuperblock& superblock) {
+  if (superblock.version > kFormatVersion) {
+    return problem(EPROTONOSUPPORT,
+                   fmt::format("the pool has a newer format, version {}, and this build reads "
+                               "up to version {}; upgrade pmfuse",
+                               superblock.version, kFormatVersion));
+  }
+  const std::uint64_t unknown = superblock.incompatible_features & ~kKnownIncompatibleFeatures;
+  if (unknown != 0) {
+    return problem(
+        EPROTONOSUPPORT,
+        fmt::format("the pool uses features of a newer format (flags {:#x}); upgrade pmfuse",
+                    unknown));
+  }
+  return {};
+}
+
+}  // namespace
+
+Outcome<> format_pool(Medium& medium, const FormatOptions& options) {
+  const std::uint64_t size_bytes = usable_bytes(medium);
+  if (size_bytes < kPoolBytesMin) {
+    return problem(ENOSPC, fmt::format("{} bytes is too small for a pool; give it at least {} MiB",
+                                       medium.size_bytes(), kPoolBytesMin >> 20));
+  }
+  if (options.label.size() > sizeof(PmSuperblock::label)) {
+    return problem(EINVAL, fmt::format("the label has {} bytes; shorten it to {}",
+                                       options.label.size(), sizeof(PmSuperblock::label)));
+  }
+  const PmSuperblock superblock = new_superblock(size_bytes, options);
+  const std::array<Offset, 2> copies = {0, backup_superblock_at(size_bytes)};
+  const auto failed = [] {
+    return problem(EIO, "writing to the pool failed; check the device and its free space");
+  };
+
+  // An old superblock must not outlive the structures that it describes.
+  for (const Offset copy : copies) medium.stream(FlushSite::kFormat, copy, nullptr, kPageBytes);
+  if (!medium.fence(FenceSite::kFormat)) return failed();
+  write_body(medium, superblock, options);
+  if (!medium.fence(FenceSite::kFormat)) return failed();
+  // Commit point.
+  for (const Offset copy : copies)
+    medium.stream(FlushSite::kFormat, copy, &superblock, sizeof superblock);
+  if (!medium.fence(FenceSite::kFormat)) return failed();
+  return {};
+}
+
+Outcome<FoundSuperblock> find_superblock(const Medium& medium) {
+  const PmSuperblock primary = read_copy(medium, 0);
+  const std::uint64_t size_bytes = is_sound(primary) ? primary.size_bytes : usable_bytes(medium);
+  const PmSuperblock backup =
+      size_bytes == 0 ? PmSuperblock{} : read_copy(medium, backup_superblock_at(size_bytes));
+  const bool backup_is_sound = is_sound(backup) && backup.size_bytes == size_bytes &&
+                               (!is_sound(primary) || backup.checksum == primary.checksum);
+  if (!is_sound(primary) && !backup_is_sound) {
+    if (primary.magic != kMagic && backup.magic != kMagic) {
+      return problem(
+          EMEDIUMTYPE,
+          "this is not a pmfuse pool; mkfs.pmfuse --force makes one, and erases what is there");
+    }
+    // A later format may have another checksum.
+    if (primary.magic == kMagic) PMFUSE_TRY(check_supported(primary));
+    return problem(EUCLEAN,
+                   "the superblock and its backup are both damaged; restore the pool from a copy");
+  }
+  const FoundSuperblock found{is_sound(primary) ? primary : backup, is_sound(primary),
+                              backup_is_sound};
+  PMFUSE_TRY(check_supported(found.superblock));
+  if (size_bytes > medium.size_bytes()) {
+    return problem(
+        ERANGE,
+        fmt::format("the pool is truncated: it was made with {} bytes and now has {}; restore "
+                    "it from a copy, or extend it to that size and run fsck.pmfuse",
+                    size_bytes, medium.size_bytes()));
+  }
+  return found;
+}
+
+std::string label_of(const PmSuperblock& superblock) {
+  return {superblock.label.data(), strnlen(superblock.label.data(), superblock.label.size())};
+}
+
+std::string uuid_of(const PmSuperblock& superblock) {
+  std::string text;
+  for (std::size_t i = 0; i < superblock.uuid.size(); ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", superblock.uuid[i]);
+  }
+  return text;
+}
+
+}  // namespace pmfuse
