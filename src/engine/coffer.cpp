@@ -1,0 +1,199 @@
+#include "engine/coffer.h"
+
+#include <ctime>
+
+#include "alloc/maps.h"
+#include "engine/rules.h"
+#include "structures/xattrs.h"
+
+namespace pmfuse {
+namespace {
+
+unsigned cpus_of(const MountOptions& options) {
+  return options.cpus != 0 ? options.cpus : cpu_count();
+}
+
+Persister::Options persister_options(const MountOptions& options, bool is_sync) {
+  // In sync mode nothing is ever queued.
+  if (is_sync) return {.threads = 0, .queues = 1, .backlog_records = 1};
+  return {options.persisters, options.persist_interval, cpus_of(options), options.backlog_records};
+}
+
+}  // namespace
+
+Coffer::Coffer(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options)
+    : options(mount_options),
+      pool(medium, superblock),
+      id(pool.root_coffer()),
+      generations(pool, 2ULL * options.backlog_records, cpus_of(options)),
+      opened(open_coffer(pool, id, generations, options.read_only)),
+      health(medium, id, options.read_only || opened.was_damaged),
+      extents(pool),
+      allocator(pool, extents, id, cpus_of(options)),
+      slots(medium, id),
+      persister({medium, allocator, generations, slots, health},
+                persister_options(options, is_sync())),
+      nodes(persister, ranges),
+      tallies(cpus_of(options)) {
+  if (opened.was_damaged)
+    health.report({coffer_at(id), "an earlier mount found damage that has not been repaired"});
+  if (extents.damage()) health.report(*extents.damage());
+  if (opened.needs_reclaim) census.begin(pool.extent_count());
+
+  Pin root = try_pin(root_inode_at(id));
+  if (!root || !root->is_directory())
+    throw Damage{root_inode_at(id), "the root directory is missing"};
+  root.keep();
+}
+
+Result<> Coffer::close() {
+  for (Node* const orphan : nodes.take_orphans()) destroy(*orphan);
+  persister.stop_threads();
+  if (options.read_only || opened.was_damaged) return {};
+  PMFUSE_TRY(persister.drain());
+  // Unfinished reclaim resumes at the next mount.
+  if (health.is_stopped() || census.is_active()) return {};
+  generations.lower_limit();
+  if (!mark_clean(pool, id)) return refuse(EIO);
+  return {};
+}
+
+std::uint64_t Coffer::now() const {
+  if (options.clock != nullptr) return pack_time(options.clock());
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return pack_time({time.tv_sec, static_cast<std::uint32_t>(time.tv_nsec)});
+}
+
+Offset Coffer::offset_of(Ino ino) const {
+  if (ino == kRootIno) return root_inode_at(id);
+  const bool is_valid =
+      ino < kPoolBytesMax / kInodeBytes && pool.can_hold(ino * kInodeBytes, kInodeBytes);
+  return is_valid && ino_of(ino * kInodeBytes) == ino ? ino * kInodeBytes : 0;
+}
+
+Stat Coffer::stat_of(const Node& node) const {
+  const PmAttributes& attributes = node.attributes();
+  // Archivers take a file with no sectors to be all holes, so inline data counts as one.
+  const bool has_inline_data =
+      node.type == S_IFREG && (attributes.flags & PmAttributes::kInlineData) != 0;
+  return {.ino = ino_of(node.offset),
+          .generation = node.generation,
+          .mode = attributes.mode,
+          .link_count = attributes.link_count,
+          .uid = attributes.uid,
+          .gid = attributes.gid,
+          .device = attributes.device,
+          .size_bytes = node.is_directory() ? kPageBytes : attributes.size_bytes,
+          .sectors = has_inline_data ? 1 : attributes.page_count * (kPageBytes / 512),
+          .access_time = unpack_time(attributes.access_time),
+          .modify_time = unpack_time(attributes.modify_time),
+          .change_time = unpack_time(attributes.change_time),
+          .birth_time = unpack_time(node.birth_time)};
+}
+
+std::unique_ptr<Node> Coffer::load(Offset inode) {
+  if (!is_allocated_inode(pool, inode)) return nullptr;
+  const InodeImage image = pool.inode(inode);
+  if (image.twin.attributes.link_count == 0) throw Damage{inode, "an inode has no links"};
+  auto node = std::make_unique<Node>();
+  node->offset = inode;
+  node->generation = image.generation;
+  node->birth_time = image.birth_time;
+  node->type = image.twin.attributes.mode & S_IFMT;
+  node->state = state_of(image.twin);
+  node->may_have_capability = !Xattrs(inode).is_empty(view(), node->state);
+  node->is_live.store(true, std::memory_order_relaxed);
+  census.report_inode(inode);
+  return node;
+}
+
+Pin Coffer::try_pin(Offset inode) {
+  return {*this, nodes.acquire(inode, [&] { return load(inode); })};
+}
+
+Result<Pin> Coffer::pin(Ino ino) {
+  Pin node = try_pin(offset_of(ino));
+  if (!node) return refuse(ESTALE);
+  return node;
+}
+
+Result<Pin> Coffer::pin_directory(Ino ino) {
+  Result<Pin> node = pin(ino);
+  if (node && !(*node)->is_directory()) return refuse(ENOTDIR);
+  return node;
+}
+
+Result<Pin> Coffer::pin_file(Ino ino) {
+  Result<Pin> node = pin(ino);
+  if (node && (*node)->type != S_IFREG) return refuse((*node)->is_directory() ? EISDIR : EINVAL);
+  return node;
+}
+
+Pin Coffer::pin_target(const Node& directory, Pointer target) {
+  Pin node = try_pin(target.offset());
+  if (!node || target_of(*node) != target)
+    throw Damage{target.offset(), "a name points to no such inode"};
+  // With this check a damaged tree has no loop to follow.
+  if (node->is_directory() &&
+      (node->offset == root_inode_at(id) ||
+       view().get(parent_link_of(node->offset)) != Pointer(directory.offset))) {
+    throw Damage{node->offset, "a directory has another parent"};
+  }
+  return node;
+}
+
+void Coffer::release(Node& node, std::uint64_t references) {
+  // The root's node lives as long as the coffer, whatever its count.
+  if (node.offset == root_inode_at(id)) return;
+  if (!nodes.release(node, references)) return;
+  ++destructions_;
+  destroy(node);
+  if (--destructions_ == 0) destruction_done_.notify_all();
+  std::ignore = nodes.release(node, 1);
+}
+
+// Frees an inode that nothing can reach. If that fails it leaks, for fsck or reclaim to find.
+void Coffer::destroy(Node& node) {
+  if (!health.is_writable()) return;
+  try {
+    Change change(*this);
+    free_inode(change, node);
+    change.commit();
+  } catch (const Damage& damage) {
+    health.report(damage);
+  }
+}
+
+bool Coffer::is_access_due(const Node& node) const {
+  if (options.atime == AtimeMode::kNever || !health.is_writable()) return false;
+  const PmAttributes& attributes = node.attributes();
+  const std::uint64_t time = now();
+  if (time == attributes.access_time) return false;
+  constexpr std::int64_t kDaySeconds = 86400;
+  return options.atime == AtimeMode::kStrict ||
+         attributes.access_time <= std::max(attributes.modify_time, attributes.change_time) ||
+         unpack_time(time).seconds - unpack_time(attributes.access_time).seconds >= kDaySeconds;
+}
+
+void Coffer::record_access(Node& node) {
+  try {
+    const std::scoped_lock lock(node.lock);
+    Change change(*this);
+    change.edit(node).attributes.access_time = change.now();
+    change.commit();
+  } catch (const Damage& damage) {
+    health.report(damage);  // The read itself can go on.
+  }
+}
+
+Result<> check_name(std::string_view name) {
+  if (name.empty()) return refuse(ENOENT);
+  if (name.size() > kNameBytesMax) return refuse(ENAMETOOLONG);
+  const bool has_separator =
+      std::ranges::any_of(name, [](char c) { return c == '/' || c == '\0'; });
+  if (has_separator || name == "." || name == "..") return refuse(EINVAL);
+  return {};
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,189 @@
+// A mounted coffer: a subtree with its own extents, allocator, records and error state. A pool has
+// one. The engine's operations are written against this.
+//
+// Lock order: the rename lock; inode locks, by offset (LockSet); a shard of the node table; range
+// locks; an intent slot; then the locks inside the allocator, the backlog and the census. The
+// persister takes no inode lock, so a thread may wait for it while holding any.
+#pragma once
+
+#include <mutex>
+#include <shared_mutex>
+
+#include "base/cpu.h"
+#include "engine/census.h"
+#include "engine/node_table.h"
+#include "engine/types.h"
+#include "persist/recovery.h"
+
+namespace pmfuse {
+
+class Coffer;
+
+// A reference to a node. Dropping the last can destroy the inode, so unlock the node first.
+class Pin {
+ public:
+  Pin() = default;
+  Pin(Coffer& coffer, Node* node) : coffer_(&coffer), node_(node) {}
+  Pin(Pin&& other) noexcept : coffer_(other.coffer_), node_(std::exchange(other.node_, nullptr)) {}
+  Pin& operator=(Pin&& other) noexcept {
+    std::swap(coffer_, other.coffer_);
+    std::swap(node_, other.node_);
+    return *this;
+  }
+  ~Pin();
+
+  explicit operator bool() const { return node_ != nullptr; }
+  Node& operator*() const { return *node_; }
+  Node* operator->() const { return node_; }
+  // Hands the reference to the engine's caller, who returns it with forget().
+  void keep() { node_ = nullptr; }
+
+ private:
+  Coffer* coffer_ = nullptr;
+  Node* node_ = nullptr;
+};
+
+// How far reclaim has come (engine/reclaim.h).
+struct ReclaimProgress {
+  struct Cursor {
+    Offset inode = 0;  // The one being walked, if any.
+    std::uint64_t resume_at = 0;
+    std::uint64_t counted = 0;  // Its pages, or its subdirectories.
+  };
+
+  std::mutex mutex;  // Held for a step, and taken before all other locks.
+  Cursor cursor;
+  std::size_t swept_extents = 0;
+  std::uint64_t reclaimed_bytes = 0;
+};
+
+class Coffer {
+ public:
+  // Throws Damage if the coffer cannot be opened.
+  Coffer(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options);
+  // Destroys the orphans, persists everything and marks the coffer clean.
+  Result<> close();
+
+  // The latest view. In sync mode that is the durable view.
+  View view() const { return {pool, is_sync() ? kNoEpoch : opened.epoch}; }
+  bool is_sync() const { return options.sync || opened.epoch == kNoEpoch; }
+  std::uint64_t now() const;
+
+  Offset offset_of(Ino ino) const;  // 0 for a number that no inode can have.
+  Ino ino_of(Offset inode) const {
+    return inode == root_inode_at(id) ? kRootIno : inode / kInodeBytes;
+  }
+  Stat stat_of(const Node& node) const;  // The caller has locked it.
+
+  // Null if there is no such inode.
+  Pin try_pin(Offset inode);
+  Result<Pin> pin(Ino ino);
+  Result<Pin> pin_directory(Ino ino);
+  Result<Pin> pin_file(Ino ino);  // A regular file.
+  // The inode that an entry of a locked directory names.
+  Pin pin_target(const Node& directory, Pointer target);
+  void release(Node& node, std::uint64_t references);
+
+  // Runs an operation. This is where Damage becomes EIO.
+  template <class Body>
+  auto run(Operation operation, const Body& body) -> decltype(body()) {
+    tallies[current_cpu() % tallies.size()]
+        .operations[static_cast<std::size_t>(operation)]
+        .fetch_add(1, std::memory_order_relaxed);
+    try {
+      return body();
+    } catch (const Damage& damage) {
+      health.report(damage);
+      return refuse(EIO);
+    }
+  }
+
+  // Runs a step that changes something. Space is not free until its removal is durable, so a step
+  // that runs out waits for the persister and starts again.
+  template <class Body>
+  auto attempt(const Body& body) -> decltype(body()) {
+    for (int tries = 0; tries < 3; ++tries) {
+      if (!health.is_writable()) return refuse(EROFS);
+      if (tries != 0) {
+        await_destructions();
+        PMFUSE_TRY(persister.await_drain());
+      }
+      try {
+        return body();
+      } catch (const OutOfSpace&) {
+        continue;
+      }
+    }
+    return refuse(ENOSPC);
+  }
+
+  // For an operation of one such step.
+  template <class Body>
+  auto run_change(Operation operation, const Body& body) -> decltype(body()) {
+    return run(operation, [&] { return attempt(body); });
+  }
+
+  // Sets the node's access time if that is due, and runs `body` with the node locked shared. In
+  // that order, since `body` may answer a caller whose next call sets the time itself.
+  template <class Body>
+  auto access(Node& node, bool keep_times, const Body& body) -> decltype(body()) {
+    std::shared_lock lock(node.lock);
+    if (!keep_times && is_access_due(node)) {
+      lock.unlock();
+      record_access(node);
+      lock.lock();
+    }
+    return body();
+  }
+
+  // Waits until each inode that has lost its last reference has a record that frees it.
+  void await_destructions() {
+    destruction_done_.wait_until([&] { return destructions_ == 0; });
+  }
+
+  struct alignas(kLineBytes) Tally {
+    std::array<std::atomic<std::uint64_t>, kOperationCount> operations{};
+  };
+
+  const MountOptions options;
+  const Pool pool;
+  const CofferId id;
+  Generations generations;
+  const OpenedCoffer opened;
+  Health health;
+  ExtentTable extents;
+  Allocator allocator;
+  IntentSlots slots;
+  Persister persister;
+  RangeLocks ranges;
+  NodeTable nodes;
+  Census census;
+  ReclaimProgress reclaim;
+  std::vector<Tally> tallies;
+
+  // Held by each rename of a directory. It keeps the shape of the tree still while a rename looks
+  // for a cycle, and puts those renames in one order, which is the order they persist in.
+  Lock rename_lock;
+  std::atomic<Ticket> last_directory_rename;
+
+ private:
+  std::unique_ptr<Node> load(Offset inode);
+  void destroy(Node& node);
+  bool is_access_due(const Node& node) const;
+  void record_access(Node& node);
+
+  alignas(kLineBytes) std::atomic<unsigned> destructions_{0};
+  Signal destruction_done_;
+};
+
+inline Pin::~Pin() {
+  if (node_ != nullptr) coffer_->release(*node_, 1);
+}
+
+// Refuses what cannot be the name of a directory entry.
+Result<> check_name(std::string_view name);
+
+// What a directory entry holds.
+inline Pointer target_of(const Node& node) { return Pointer(node.offset, node.type >> 12); }
+
+}  // namespace pmfuse

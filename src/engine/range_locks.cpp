@@ -1,0 +1,53 @@
+#include "engine/range_locks.h"
+
+#include <mutex>
+
+namespace pmfuse {
+namespace {
+
+constexpr std::uint64_t kStripeBytes = 64 << 10;
+
+// In rising order, which is the lock order.
+template <class Visit>
+void for_each_bit(std::uint64_t bits, const Visit& visit) {
+  for (; bits != 0; bits &= bits - 1) visit(std::countr_zero(bits));
+}
+
+}  // namespace
+
+RangeLocks::Guard::Guard(RangeLocks& locks, Offset inode, std::uint64_t offset, std::uint64_t bytes)
+    : locks_(locks), inode_(inode) {
+  // Hashed, or threads that move in step through their own parts would collide all the way.
+  for (std::uint64_t stripe = offset / kStripeBytes; stripe <= (offset + bytes - 1) / kStripeBytes;
+       ++stripe) {
+    const std::uint64_t mixed = (inode + stripe) * 0x9e3779b97f4a7c15ULL;
+    held_ |= 1ULL << ((mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15ULL >> 58);
+  }
+  for_each_bit(held_, [&](int index) { locks_.stripes_[index].lock.lock(); });
+}
+
+RangeLocks::Guard::~Guard() {
+  for_each_bit(held_, [&](int index) { locks_.stripes_[index].lock.unlock(); });
+}
+
+// One grant is enough: a revocation waits for each.
+const Node* RangeLocks::Guard::granted() const {
+  const Node* const node = locks_.stripes_[std::countr_zero(held_)].granted;
+  return node != nullptr && node->offset == inode_ ? node : nullptr;
+}
+
+void RangeLocks::Guard::grant(Node& file) {
+  const int index = std::countr_zero(held_);
+  locks_.stripes_[index].granted = &file;
+  file.granted_stripes.fetch_or(1ULL << index, std::memory_order_relaxed);
+}
+
+void RangeLocks::revoke_slowly(Node& node) {
+  for_each_bit(node.granted_stripes.exchange(0, std::memory_order_relaxed), [&](int index) {
+    Stripe& stripe = stripes_[index];
+    const std::scoped_lock lock(stripe.lock);
+    if (stripe.granted == &node) stripe.granted = nullptr;
+  });
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,213 @@
+#include "engine/reclaim.h"
+
+#include "alloc/maps.h"
+#include "base/log.h"
+#include "engine/change.h"
+#include "engine/rules.h"
+#include "structures/xattrs.h"
+
+namespace pmfuse {
+namespace {
+
+// How many names or runs to visit before letting go of an inode's lock.
+constexpr std::uint64_t kPiece = 256;
+
+// Marks what hangs from one inode, which is locked.
+class Walk {
+ public:
+  Walk(Coffer& coffer, const Node& node) : coffer_(coffer), view_(coffer.view()), node_(node) {}
+
+  // Visits one piece. Returns false if the inode has more.
+  bool advance(ReclaimProgress::Cursor& cursor) {
+    if (cursor.resume_at == 0) {
+      scrub(root_link_of(node_.offset), 3);
+      Xattrs(node_.offset)
+          .for_each_object(
+              view_, [this](const Allocation& object) { coffer_.census.mark(object); },
+              [this](Offset inner) { visit_node(inner); },
+              [this](Offset entry) { scrub(entry, 2); });
+    }
+    // Pieces of a damaged tree with shared nodes could go on for ever; one whole scan is bounded.
+    const bool is_endless = cursor.counted > coffer_.pool.superblock().size_bytes / kInodeBytes;
+    const bool is_done = is_endless || visit_content(cursor, kPiece);
+    // What the walk misses is freed, so the inode's own count must agree. It may have changed
+    // between pieces, so count again in one before calling it damage.
+    if (is_endless || (is_done && !agrees_with_inode(cursor.counted))) {
+      cursor = {node_.offset};
+      visit_content(cursor, UINT64_MAX);
+      if (!agrees_with_inode(cursor.counted))
+        throw Damage{node_.offset, "an inode's counts do not match its content"};
+    }
+    if (coffer_.health.is_writable() && !coffer_.pool.medium().fence(FenceSite::kReclaim))
+      throw Damage(kMediumFailed);
+    return is_done;
+  }
+
+ private:
+  bool visit_content(ReclaimProgress::Cursor& cursor, std::uint64_t limit) {
+    const auto on_node = [this](Offset inner) { visit_node(inner); };
+    if (node_.is_directory()) {
+      return entries_of(node_).scan(
+          view_, cursor.resume_at,
+          [&](const NameIndex::Entry& entry) {
+            coffer_.census.mark(entry.slot);
+            scrub(entry.slot.offset, 2);
+            coffer_.census.report_inode(coffer_.pool.checked(entry.target.offset(), kInodeBytes));
+            cursor.counted += entry.target.tag() == S_IFDIR >> 12 ? 1 : 0;
+            cursor.resume_at = entry.key + 1;
+            return --limit != 0;
+          },
+          on_node);
+    }
+    return FileTree(node_.offset)
+        .scan(
+            view_, cursor.resume_at, FileTree::kIndexEnd,
+            [&](const Run& run) {
+              if (run.first) coffer_.census.mark(run.pages());
+              cursor.counted += run.first ? run.count : 0;
+              cursor.resume_at = run.index + run.count;
+              return --limit != 0;
+            },
+            on_node);
+  }
+
+  bool agrees_with_inode(std::uint64_t counted) const {
+    const PmAttributes& attributes = node_.attributes();
+    return counted ==
+           (node_.is_directory() ? std::max(attributes.link_count, 2U) - 2 : attributes.page_count);
+  }
+
+  void visit_node(Offset inner) {
+    coffer_.census.mark({inner, 1, lines_for(sizeof(PmNode))});
+    scrub(inner, PmNode::kSlots);
+  }
+
+  // An old latest word that equals its durable one can do no harm, and is left.
+  void scrub(Offset first_link, std::uint64_t count) {
+    if (!coffer_.health.is_writable()) return;
+    Medium& medium = coffer_.pool.medium();
+    for (Offset link = first_link; link < first_link + count * sizeof(PmLink);
+         link += sizeof(PmLink)) {
+      const Offset at = link + offsetof(PmLink, latest);
+      const std::uint64_t latest = medium.load(at);
+      const bool is_harmless = epoch_of(latest) == kNoEpoch || epoch_of(latest) == view_.epoch();
+      if (!is_harmless && seal(latest & kValueMask) != medium.load(link)) medium.store(at, 0);
+    }
+    // Even if they look harmless: after a kill, the medium may hold other words than the caches.
+    medium.flush(FlushSite::kScrub, first_link, count * sizeof(PmLink));
+  }
+
+  Coffer& coffer_;
+  const View view_;
+  const Node& node_;
+};
+
+// Returns false if there is no inode left to walk.
+bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
+  // Should this throw, the walk goes on with the next inode.
+  ReclaimProgress::Cursor cursor = std::exchange(progress.cursor, {});
+  if (cursor.inode == 0) cursor.inode = coffer.census.next_inode().value_or(0);
+  const Offset inode = cursor.inode;
+  if (inode == 0) return false;
+
+  if (const Pin node = coffer.try_pin(inode)) {
+    const std::shared_lock lock(node->lock);
+    if (!Walk(coffer, *node).advance(cursor)) progress.cursor = cursor;
+    return true;
+  }
+  // Destroying an inode marks all that it had. The map is read first: it changes after that.
+  const bool is_allocated = is_allocated_inode(coffer.pool, inode);
+  if (coffer.census.was_destroyed(inode) || !coffer.health.is_writable()) return true;
+  if (!is_allocated) throw Damage{inode, "a name points to no such inode"};
+  // Another thread is about to destroy it.
+  progress.cursor = cursor;
+  std::this_thread::yield();
+  return true;
+}
+
+void sweep(Coffer& coffer, std::uint32_t extent, ReclaimProgress& progress) {
+  Medium& medium = coffer.pool.medium();
+  const Offset map = extent * kExtentBytes;
+  coffer.allocator.load_map_of(map);
+  Change change(coffer);
+  bool has_leaks = false;
+  // An object is marked before it enters the map, so the map must be read first.
+  const auto free_if_unmarked = [&](const Allocation& object) {
+    if (coffer.census.is_marked(object.offset)) return;
+    change.draft().free(object);
+    progress.reclaimed_bytes += object.bytes();
+    has_leaks = true;
+  };
+  for (Offset page = map + kPageBytes; page < map + kExtentBytes; page += kPageBytes) {
+    const std::uint64_t word = medium.load(map_word_at(page));
+    const PageKind kind = kind_of(word);
+    if (kind == PageKind::kData) free_if_unmarked({page, 1});
+    for (std::uint64_t bits = has_slots(kind) ? word & all_slots(kind) : 0; bits != 0;
+         bits &= bits - 1) {
+      free_if_unmarked({page + std::countr_zero(bits) * slot_bytes(kind), 1, kind});
+    }
+  }
+  // A killed predecessor may have unmarked objects without a flush.
+  medium.flush(FlushSite::kSweptMap, map, kPageBytes);
+  if (!medium.fence(FenceSite::kReclaim)) throw Damage(kMediumFailed);
+  if (has_leaks && coffer.health.is_writable()) change.commit();
+}
+
+// Returns false if there is nothing left to do.
+bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
+  if (walk_step(coffer, progress)) return true;
+  if (!coffer.health.is_writable()) return false;
+  const std::vector<std::uint32_t>& extents = coffer.extents.owned_at_mount();
+  if (progress.swept_extents < extents.size()) {
+    sweep(coffer, extents[progress.swept_extents++], progress);
+    return true;
+  }
+  // This also flushes the links that operations changed before the walk could scrub them.
+  if (!coffer.persister.await_drain() || !coffer.health.is_writable()) return false;
+  mark_reclaimed(coffer.pool, coffer.id);
+  coffer.census.end();
+  if (progress.reclaimed_bytes != 0)
+    log(LogLevel::kInfo, "reclaimed {} bytes that a crash had left unreachable",
+        progress.reclaimed_bytes);
+  return false;
+}
+
+}  // namespace
+
+Reclaimer::~Reclaimer() {
+  stopping_ = true;
+  if (thread_.joinable()) thread_.join();
+}
+
+bool Reclaimer::step() {
+  const std::scoped_lock lock(coffer_.reclaim.mutex);
+  try {
+    return coffer_.census.is_active() && reclaim_step(coffer_, coffer_.reclaim);
+  } catch (const Damage& damage) {
+    coffer_.health.report(damage);
+    return true;
+  }
+}
+
+void Reclaimer::finish() {
+  while (step()) {
+  }
+}
+
+void Reclaimer::start() {
+  thread_ = std::thread([this] {
+    become_background_thread("pmfuse-reclaim");
+    for (bool more = true; more && !stopping_;) {
+      try {
+        more = coffer_.allocator.load_next_map();
+      } catch (const Damage& damage) {
+        coffer_.health.report(damage);
+      }
+    }
+    // A read-only mount walks only if a file handle needs it.
+    while (!stopping_ && coffer_.health.is_writable() && step()) {
+    }
+  });
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,131 @@
+// The arguments and results of the engine's operations.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "format/words.h"
+
+namespace pmfuse {
+
+// An inode number. It stays the same for the life of the file, across mounts.
+using Ino = std::uint64_t;
+inline constexpr Ino kRootIno = 1;
+
+enum class AtimeMode { kRelative, kNever, kStrict };
+
+struct MountOptions {
+  bool read_only = false;
+  // Persist each operation before it returns, on its own thread.
+  bool sync = false;
+  // With none, records wait for an fsync, a sync, a full backlog or Engine::persister().
+  unsigned persisters = 1;
+  std::chrono::milliseconds persist_interval{10};
+  // How many operations may wait for the persister before callers do.
+  unsigned backlog_records = 8192;
+  // How many free lists and record queues to keep; 0 is one for each CPU.
+  unsigned cpus = 0;
+  AtimeMode atime = AtimeMode::kRelative;
+  // The source of timestamps; null is the system's coarse clock, as in the kernel.
+  Time (*clock)() = nullptr;
+};
+
+struct Stat {
+  Ino ino;
+  std::uint64_t generation;  // Never used twice in a pool.
+  std::uint32_t mode;
+  std::uint32_t link_count;
+  std::uint32_t uid;
+  std::uint32_t gid;
+  std::uint32_t device;
+  std::uint64_t size_bytes;
+  std::uint64_t sectors;  // Of 512 bytes, as in st_blocks.
+  Time access_time;
+  Time modify_time;
+  Time change_time;
+  Time birth_time;
+};
+
+// Who makes a file. The umask applies only where the directory has no default ACL.
+struct Creator {
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::uint32_t umask = 0;
+};
+
+// In an AttributeChange, stands for the engine's clock.
+inline constexpr Time kNow{0, 0xffffffff};
+
+// Applied as a whole. A size also sets the modification time, unless one is given.
+struct AttributeChange {
+  std::optional<std::uint32_t> mode;  // The permission bits; the access ACL follows them.
+  std::optional<std::uint32_t> uid;
+  std::optional<std::uint32_t> gid;
+  std::optional<std::uint64_t> size_bytes;
+  std::optional<Time> access_time;
+  std::optional<Time> modify_time;
+  std::optional<Time> change_time;    // Now, unless given.
+  std::uint32_t clear_mode_bits = 0;  // Set-id bits to drop in the same step.
+};
+
+struct DirectoryEntry {
+  std::string_view name;  // Valid during the callback.
+  Ino ino;
+  std::uint32_t type;  // The S_IFMT bits.
+  // Where to resume after this entry. It stays valid while names come and go, and across mounts.
+  std::uint64_t next_position;
+};
+
+struct Space {
+  std::uint64_t total_pages;
+  std::uint64_t free_pages;
+  std::uint64_t available_pages;  // What one file could take, once its tree is paid for.
+  std::uint64_t used_inodes;
+  std::uint64_t free_inodes;  // How many more would fit.
+};
+
+enum class Operation : std::uint8_t {
+  kLookup,
+  kGetAttributes,
+  kSetAttributes,
+  kCreate,
+  kMkdir,
+  kSymlink,
+  kReadLink,
+  kLink,
+  kUnlink,
+  kRmdir,
+  kRename,
+  kReadDirectory,
+  kRead,
+  kWrite,
+  kAllocate,
+  kSeek,
+  kGetXattr,
+  kSetXattr,
+  kFsync,
+  kSync,
+  kSpace,
+};
+inline constexpr std::size_t kOperationCount = static_cast<std::size_t>(Operation::kSpace) + 1;
+std::string_view name_of(Operation operation);
+
+// Counted since the mount.
+struct Statistics {
+  std::array<std::uint64_t, kOperationCount> operations;
+  std::uint64_t backlog_records;  // Not yet durable.
+  std::uint64_t backlog_limit;
+  std::uint64_t backlog_waits;  // Calls that found the backlog full.
+  std::uint64_t persisted_records;
+  std::uint64_t rounds;
+  std::uint64_t rounds_with_intent;
+  std::uint64_t cached_inodes;
+  MediumCounts medium;
+  bool reclaim_pending;
+  bool stopped;  // Damage or a media error has made the coffer read-only.
+};
+
+}  // namespace pmfuse

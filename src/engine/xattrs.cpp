@@ -1,0 +1,119 @@
+// Extended attributes, and the two that are ACLs.
+#include "structures/xattrs.h"
+
+#include <sys/xattr.h>
+
+#include "engine/acl.h"
+#include "engine/change.h"
+#include "engine/engine.h"
+
+namespace pmfuse {
+namespace {
+
+bool is_acl(std::string_view name) { return name == kAccessAclName || name == kDefaultAclName; }
+
+Result<> check_xattr_name(std::string_view name) {
+  if (name.empty() || name.size() > kNameBytesMax) return refuse(ERANGE);
+  if (name.find('\0') != std::string_view::npos) return refuse(EINVAL);
+  if (is_acl(name)) return {};
+  for (const std::string_view space : {"user.", "trusted.", "security."}) {
+    if (name == space) return refuse(EINVAL);
+    if (name.starts_with(space)) return {};
+  }
+  return refuse(EOPNOTSUPP);
+}
+
+// An ACL that says nothing, or no more than the mode, is not stored.
+Result<> set_acl(Change& change, Node& node, std::string_view name, std::string_view value,
+                 std::uint32_t clear_mode_bits) {
+  if (node.type == S_IFLNK) return refuse(EOPNOTSUPP);
+  const std::optional<Acl> acl = Acl::parse(value);
+  if (!acl) return refuse(EINVAL);
+  InodeState& state = change.edit_changed(node);
+  bool is_needed = !acl->is_empty();
+  if (is_needed && name == kDefaultAclName && !node.is_directory()) return refuse(EACCES);
+  if (is_needed && name == kAccessAclName) {
+    state.attributes.mode =
+        (state.attributes.mode & ~(ACCESSPERMS | (clear_mode_bits & S_ISGID))) | acl->permissions();
+    is_needed = !acl->is_minimal();
+  }
+  const Xattrs xattrs(node.offset);
+  if (is_needed) {
+    xattrs.set(change.draft(), state, name, value);
+  } else {
+    xattrs.remove(change.draft(), state, name);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
+  PMFUSE_TRY(check_xattr_name(name));
+  Coffer& coffer = *coffer_;
+  return coffer.run(Operation::kGetXattr, [&]() -> Result<std::string> {
+    const Pin node = PMFUSE_TRY(coffer.pin(ino));
+    const std::shared_lock lock(node->lock);
+    std::optional<std::string> value = Xattrs(node->offset).get(coffer.view(), node->state, name);
+    if (!value) return refuse(ENODATA);
+    return *std::move(value);
+  });
+}
+
+Result<std::string> Engine::list_xattrs(Ino ino) {
+  Coffer& coffer = *coffer_;
+  return coffer.run(Operation::kGetXattr, [&]() -> Result<std::string> {
+    const Pin node = PMFUSE_TRY(coffer.pin(ino));
+    const std::shared_lock lock(node->lock);
+    std::string names;
+    Xattrs(node->offset).for_each_name(coffer.view(), node->state, [&](std::string_view name) {
+      names.append(name) += '\0';
+    });
+    return names;
+  });
+}
+
+Result<> Engine::set_xattr(Ino ino, std::string_view name, std::string_view value, int flags,
+                           std::uint32_t clear_mode_bits) {
+  PMFUSE_TRY(check_xattr_name(name));
+  if ((flags & ~(XATTR_CREATE | XATTR_REPLACE)) != 0) return refuse(EINVAL);
+  if (value.size() > kXattrBytesMax) return refuse(E2BIG);
+  Coffer& coffer = *coffer_;
+  return coffer.run_change(Operation::kSetXattr, [&]() -> Result<> {
+    const Pin node = PMFUSE_TRY(coffer.pin(ino));
+    const std::scoped_lock lock(node->lock);
+    const Xattrs xattrs(node->offset);
+    Change change(coffer);
+    if (is_acl(name)) {
+      PMFUSE_TRY(set_acl(change, *node, name, value, clear_mode_bits));
+    } else {
+      if (flags != 0) {
+        const bool exists = xattrs.get(change.draft(), node->state, name).has_value();
+        if ((flags & (exists ? XATTR_CREATE : XATTR_REPLACE)) != 0)
+          return refuse(exists ? EEXIST : ENODATA);
+      }
+      xattrs.set(change.draft(), change.edit_changed(*node), name, value);
+      node->may_have_capability = true;
+    }
+    change.commit();
+    return {};
+  });
+}
+
+Result<> Engine::remove_xattr(Ino ino, std::string_view name) {
+  PMFUSE_TRY(check_xattr_name(name));
+  Coffer& coffer = *coffer_;
+  return coffer.run_change(Operation::kSetXattr, [&]() -> Result<> {
+    const Pin node = PMFUSE_TRY(coffer.pin(ino));
+    const std::scoped_lock lock(node->lock);
+    Change change(coffer);
+    const bool existed =
+        Xattrs(node->offset).remove(change.draft(), change.edit_changed(*node), name);
+    // As on ext4, removing an ACL that is not there succeeds.
+    if (!existed && !is_acl(name)) return refuse(ENODATA);
+    change.commit();
+    return {};
+  });
+}
+
+}  // namespace pmfuse

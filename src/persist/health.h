@@ -1,0 +1,34 @@
+// A coffer's error state. After damage the coffer takes no more changes, since one built on a bad
+// pointer or a bad map could spread the harm. What was accepted before is still persisted.
+#pragma once
+
+#include <atomic>
+
+#include "format/pool.h"
+
+namespace pmfuse {
+
+class Health {
+ public:
+  Health(Medium& medium, CofferId coffer, bool read_only)
+      : medium_(medium), coffer_(coffer), read_only_(read_only) {}
+
+  bool is_stopped() const {
+    return stopped_.load(std::memory_order_relaxed) || medium_.has_failed();
+  }
+  bool is_writable() const { return !read_only_ && !is_stopped(); }
+  // Logs the damage and stops the coffer. The first time, marks the pool for fsck.
+  void report(const Damage& damage);
+
+ private:
+  Medium& medium_;
+  const CofferId coffer_;
+  const bool read_only_;
+  std::atomic<bool> stopped_{false};
+  std::atomic<Offset> last_logged_{~Offset{0}};
+};
+
+// What is thrown or reported when a fence fails.
+inline constexpr Damage kMediumFailed{0, "the medium has failed"};
+
+}  // namespace pmfuse

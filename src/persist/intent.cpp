@@ -1,0 +1,161 @@
+#include "persist/intent.h"
+
+#include <vector>
+
+#include "base/cpu.h"
+#include "format/checksum.h"
+#include "persist/health.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr Offset kWordsOffset = offsetof(PmIntent, words);
+
+constexpr std::uint64_t header_word(PmIntent::State state, std::uint64_t count) {
+  return count << 8 | state;
+}
+
+void retire_slot(Medium& medium, Offset slot) {
+  medium.store(slot, PmIntent::kIdle);
+  medium.flush(FlushSite::kRetire, slot, 8);
+}
+
+struct SlotImage {
+  Offset offset;
+  bool is_sealed;
+  std::vector<PmCommitWord> words;
+};
+
+// The slots that are not idle. A sealed one that was torn comes back with no words.
+std::vector<SlotImage> read_slots(const Pool& pool, CofferId coffer) {
+  const Medium& medium = pool.medium();
+  pool.check_readable(intent_at(coffer, 0), kIntentSlotCount * sizeof(PmIntent));
+  std::vector<SlotImage> slots;
+  for (std::uint64_t index = 0; index < kIntentSlotCount; ++index) {
+    const Offset offset = intent_at(coffer, index);
+    const std::uint64_t header = medium.load(offset);
+    if (header == PmIntent::kIdle) continue;
+    SlotImage& slot = slots.emplace_back(SlotImage{offset, (header & 0xff) == PmIntent::kSealed});
+    slot.words.resize(std::min(header >> 8, PmIntent::kWordsMax));
+    if (!slot.words.empty())
+      medium.read(slot.words.data(), offset + kWordsOffset, std::span(slot.words).size_bytes());
+    if (slot.is_sealed &&
+        intent_checksum(slot.words) != medium.load(offset + offsetof(PmIntent, checksum)))
+      slot.words.clear();
+  }
+  return slots;
+}
+
+void check_commit_word(const Pool& pool, const PmCommitWord& word, Offset slot) {
+  const bool is_link = word.link_count() != 0;
+  const bool fits = pool.can_hold(word.offset(), is_link ? sizeof(PmLink) : kInodeBytes) &&
+                    word.offset() % sizeof(PmNode) + bytes_of(word) <= sizeof(PmNode) &&
+                    (!is_link || word.value < pool.superblock().size_bytes);
+  if (!fits) throw Damage{slot, "bad intent"};
+  pool.check_readable(word.offset(), bytes_of(word));
+}
+
+void fence_or_throw(Medium& medium, FenceSite site) {
+  if (!medium.fence(site)) throw Damage(kMediumFailed);
+}
+
+// A link may have lost its latest word to the crash, and hold one of any old epoch that was
+// harmless only for being equal to the durable word.
+void replay(Medium& medium, const PmCommitWord& word) {
+  for (std::uint64_t i = 0; i < word.link_count(); ++i) {
+    medium.store(word.offset() + i * sizeof(PmLink) + offsetof(PmLink, latest), 0);
+  }
+  store_commit_word(medium, word);
+}
+
+void replay_privately(const Pool& pool, const SlotImage& slot) {
+  for (const PmCommitWord& word : slot.words) {
+    if (!pool.medium().make_private(word.offset()))
+      throw Damage{slot.offset, "no memory to recover in"};
+    replay(pool.medium(), word);
+  }
+}
+
+// Makes durable what a killed process left in the slots, and what their notes point to.
+void inherit(const Pool& pool, CofferId coffer, const std::vector<SlotImage>& slots) {
+  Medium& medium = pool.medium();
+  const std::uint64_t pool_bytes = pool.superblock().size_bytes;
+  // An idle slot may still be sealed on the medium, and would be replayed over later work.
+  for (std::uint64_t index = 0; index < kIntentSlotCount; ++index)
+    medium.flush(FlushSite::kInherited, intent_at(coffer, index), 8);
+  for (const SlotImage& slot : slots) {
+    if (slot.is_sealed) {
+      medium.flush(FlushSite::kInherited, slot.offset,
+                   kWordsOffset + std::span(slot.words).size_bytes());
+      continue;
+    }
+    // After a power cut a note is junk, and flushing junk is harmless.
+    for (const auto& [offset, bytes] : slot.words) {
+      const bool plausible =
+          bytes <= kExtentBytes && offset < pool_bytes && bytes <= pool_bytes - offset;
+      if (plausible && !medium.is_lost(offset, bytes))
+        medium.flush(FlushSite::kInherited, offset, bytes);
+    }
+  }
+  fence_or_throw(medium, FenceSite::kInherited);
+}
+
+}  // namespace
+
+Intent::Intent(IntentSlots& slots) : slots_(slots), index_(current_cpu() % kIntentSlotCount) {
+  for (std::uint64_t tries = 0; tries < kIntentSlotCount; ++tries) {
+    if (slots_.slots_[index_].lock.try_lock()) return;
+    index_ = (index_ + 1) % kIntentSlotCount;
+  }
+  slots_.slots_[index_].lock.lock();
+}
+
+void Intent::note(std::span<const PmCommitWord> ranges) {
+  slots_.medium_.copy(offset() + kWordsOffset, ranges.data(), ranges.size_bytes());
+  slots_.medium_.store(offset(), header_word(PmIntent::kNoted, ranges.size()));
+}
+
+void Intent::seal(std::span<const PmCommitWord> words) {
+  Medium& medium = slots_.medium_;
+  medium.copy(offset() + kWordsOffset, words.data(), words.size_bytes());
+  medium.store(offset() + offsetof(PmIntent, checksum), intent_checksum(words));
+  medium.store(offset(), header_word(PmIntent::kSealed, words.size()));
+  medium.flush(FlushSite::kIntent, offset(), kWordsOffset + words.size_bytes());
+}
+
+void Intent::retire() { retire_slot(slots_.medium_, offset()); }
+
+void store_commit_word(Medium& medium, const PmCommitWord& word) {
+  if (word.link_count() == 0) medium.store(word.offset(), word.value);
+  for (std::uint64_t i = 0; i < word.link_count(); ++i) {
+    medium.store(word.offset() + i * sizeof(PmLink), seal(Pointer(word.value).in_run(i).bits()));
+  }
+}
+
+void recover_intents(const Pool& pool, CofferId coffer, bool read_only) {
+  Medium& medium = pool.medium();
+  std::vector<SlotImage> slots = read_slots(pool, coffer);
+  if (!read_only) inherit(pool, coffer, slots);
+  std::erase_if(slots, [](const SlotImage& slot) { return !slot.is_sealed; });
+  for (const SlotImage& slot : slots) {
+    for (const PmCommitWord& word : slot.words) check_commit_word(pool, word, slot.offset);
+  }
+  if (read_only) {
+    for (const SlotImage& slot : slots) replay_privately(pool, slot);
+    return;
+  }
+  if (slots.empty()) return;
+
+  // No two sealed slots touch the same inode, so their order does not matter.
+  for (const SlotImage& slot : slots) {
+    for (const PmCommitWord& word : slot.words) {
+      replay(medium, word);
+      medium.flush(FlushSite::kCommitWord, word.offset(), bytes_of(word));
+    }
+  }
+  fence_or_throw(medium, FenceSite::kCommit);
+  for (const SlotImage& slot : slots) retire_slot(medium, slot.offset);
+  fence_or_throw(medium, FenceSite::kRetire);
+}
+
+}  // namespace pmfuse
