@@ -1,0 +1,107 @@
+#include "check/editor.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "check/mend.h"
+#include "format/checksum.h"
+
+namespace pmfuse {
+
+void Editor::store(Offset offset, std::uint64_t word) {
+  pool_.medium().store(offset, word);
+  pool_.medium().flush(FlushSite::kRepair, offset, sizeof word);
+}
+
+void Editor::update(Offset offset, std::uint64_t word) {
+  if (pool_.medium().load(offset) != word) store(offset, word);
+}
+
+void Editor::write(Offset offset, const void* from, std::size_t bytes) {
+  pool_.medium().copy(offset, from, bytes);
+  pool_.medium().flush(FlushSite::kRepair, offset, bytes);
+}
+
+void Editor::store_link(Offset link, std::uint64_t word) {
+  pool_.medium().store(link + offsetof(PmLink, latest), 0);
+  store(link, word);
+}
+
+void Editor::fence() {
+  if (!pool_.medium().fence(FenceSite::kRepair)) throw Damage{0, "the medium has failed"};
+}
+
+void Editor::write_twin(Offset inode, const InodeEdit& edit) {
+  PmTwin twin = edit.image.twin;
+  twin.attributes.checksum =
+      twin_checksum(twin, inode, edit.image.generation, edit.image.birth_time);
+  write(twin_at(inode, edit.twin), &twin, sizeof twin);
+}
+
+void Editor::select_twin(Offset inode, const InodeEdit& edit) {
+  pool_.medium().store(inode + offsetof(PmInode, birth_time), edit.image.birth_time);
+  store(inode, selector_word(edit.image.generation, edit.twin));
+}
+
+InodeEdit Editor::new_inode(std::uint16_t mode) {
+  // A crash may keep the inode and lose this store. The next run then raises the limit.
+  const std::uint64_t generation =
+      std::min(pool_.unseal(generation_limit_at()), kGenerationEnd - 1);
+  store(generation_limit_at(), seal(generation + 1));
+  const std::uint64_t now = pack_time({std::time(nullptr)});
+  const PmAttributes attributes{.mode = mode,
+                                .uid = geteuid(),
+                                .gid = getegid(),
+                                .link_count = S_ISDIR(mode) ? 2U : 1U,
+                                .access_time = now,
+                                .modify_time = now,
+                                .change_time = now};
+  return {{generation, now, {attributes}}, 0};
+}
+
+std::optional<Offset> Editor::allocate(PageKind kind) {
+  for (Offset& page = cursors_[static_cast<int>(kind)]; page < pool_.superblock().size_bytes;
+       page += kPageBytes) {
+    if (!pool_.can_hold(page, kPageBytes)) continue;
+    const std::uint64_t word = claims_.word_for(page);
+    const std::uint64_t free_slots = ~word & all_slots(kind);
+    if ((word != 0 && kind_of(word) != kind) || free_slots == 0) continue;
+    const Offset offset = page + std::countr_zero(free_slots) * slot_bytes(kind);
+    claims_.add(Claim::slot(offset, kind));
+    return offset;
+  }
+  return std::nullopt;
+}
+
+void Editor::release(Claim claim) {
+  claims_.remove(claim);
+  for (Offset& cursor : cursors_) cursor = std::min(cursor, claim.offset / kPageBytes * kPageBytes);
+}
+
+void Editor::reassign(Claim data) {
+  claims_.remove({data.offset, claims_.word_for(data.offset)});
+  claims_.add(data);
+}
+
+// A header vouches for its map, and an owner word for both, so they are written in that order.
+void Editor::write_maps() {
+  const auto for_each_map = [&](const auto& visit) {
+    for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
+      if (const Claims::Map* map = claims_.map_of(extent)) visit(extent * kExtentBytes, *map);
+    }
+    fence();
+  };
+  for_each_map([&](Offset begin, const Claims::Map& map) {
+    for (std::uint64_t i = 1; i < map.size(); ++i) update(begin + i * 8, map[i]);
+  });
+  for_each_map([&](Offset begin, const Claims::Map& map) { update(begin, map[0]); });
+  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
+    const CofferId unused = extent < pool_.root_coffer() ? kPoolExtent : kFreeExtent;
+    update(owner_word_at(extent), seal(claims_.map_of(extent) ? pool_.root_coffer() : unused));
+  }
+  fence();
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,205 @@
+// Adoption into lost+found. New objects are written, then allocated, then linked, so a power cut
+// leaves orphans that the next run adopts. The next survey corrects parents and link counts.
+//
+// A remnant becomes a sparse file of its own rather than going back into its old one: without the
+// tree, nothing says whether a page was ever written, so it may hold another user's old bytes.
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "check/index_builder.h"
+#include "check/mend.h"
+#include "check/repair.h"
+#include "format/checksum.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr std::string_view kLostFound = "lost+found";
+
+// A directory that gains entries.
+class Shelter {
+ public:
+  Shelter(Editor& editor, Offset inode) : editor_(editor), index_(root_link_of(inode)) {
+    for (const IndexEntry& entry : list_index(editor.pool(), index_).entries) {
+      entries_[entry.key] = entry.offset;
+    }
+  }
+
+  // What a name points to, or null.
+  Pointer find(std::string_view name) const {
+    const auto entry = entries_.find(key_of(name));
+    if (entry == entries_.end()) return {};
+    return Pointer(editor_.pool().unseal(target_link_of(entry->second)));
+  }
+
+  // Returns the name that the entry got, or nothing if the pool is full.
+  std::optional<std::string> add(const std::string& wanted, Pointer target) {
+    // An entry lives in the smallest slot that holds it. If only larger slots are free, as when a
+    // long name was destroyed in a full pool, the name is padded to suit one.
+    for (std::uint64_t bytes = kLineBytes; bytes <= sizeof(PmNode); bytes *= 2) {
+      const std::size_t length_min = bytes == kLineBytes ? 0 : bytes / 2 + 1 - entry_bytes(0);
+      const std::string name = unused_name(wanted, length_min);
+      if (const std::optional<Offset> entry =
+              editor_.allocate(lines_for(entry_bytes(name.size())))) {
+        const PmEntry head{.target = {seal(target.bits())},
+                           .key = key_of(name),
+                           .name_bytes = static_cast<std::uint8_t>(name.size())};
+        editor_.write(*entry, &head, offsetof(PmEntry, name));
+        editor_.write(*entry + offsetof(PmEntry, name), name.data(), name.size());
+        entries_[head.key] = *entry;
+        added_.push_back({head.key, *entry});
+        return name;
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool has_additions() const { return !added_.empty(); }
+  void plan_links(IndexBuilder& builder) const { builder.add(index_, added_); }
+
+ private:
+  std::uint64_t key_of(std::string_view name) const {
+    return name_key(name, editor_.pool().superblock().hash_seed, index_);
+  }
+
+  std::string unused_name(const std::string& wanted, std::size_t length_min) const {
+    for (unsigned attempt = 0;; ++attempt) {
+      std::string name = attempt == 0 ? wanted : fmt::format("{}.{}", wanted, attempt);
+      if (name.size() < length_min) name.resize(length_min, '_');
+      if (!entries_.contains(key_of(name))) return name;
+    }
+  }
+
+  Editor& editor_;
+  const Offset index_;
+  std::map<std::uint64_t, Offset> entries_;  // By key.
+  std::vector<IndexEntry> added_;
+};
+
+Pointer target_for(Offset inode, std::uint32_t mode) { return Pointer(inode, mode >> 12); }
+
+void write_inode(Editor& editor, Offset inode, const InodeEdit& edit, Pointer root,
+                 Pointer parent) {
+  const PmInode blank{.root = {seal(root.bits())}, .parent = {seal(parent.bits())}};
+  editor.write(inode, &blank, sizeof blank);
+  editor.write_twin(inode, edit);
+  editor.select_twin(inode, edit);
+}
+
+// Finds or makes lost+found. Returns its inode and name, or nothing if there is no room for it.
+std::optional<std::pair<Offset, std::string>> open_lost_found(Editor& editor, Offset root,
+                                                              Shelter& top) {
+  std::string name(kLostFound);
+  for (unsigned attempt = 1; const Pointer existing = top.find(name); ++attempt) {
+    if (existing == target_for(existing.offset(), S_IFDIR)) return {{existing.offset(), name}};
+    name = fmt::format("{}.{}", kLostFound, attempt);
+  }
+  const std::optional<Offset> inode = editor.allocate(PageKind::kInodes);
+  if (!inode) return std::nullopt;
+  const std::optional<std::string> given = top.add(name, target_for(*inode, S_IFDIR));
+  if (!given) return std::nullopt;
+  write_inode(editor, *inode, editor.new_inode(S_IFDIR | 0700), {}, Pointer(root));
+  return {{*inode, *given}};
+}
+
+// Nothing if the pool is full. `taken` collects the nodes either way.
+std::optional<Pointer> build_tree(Editor& editor, std::span<const DataPage> pages, unsigned height,
+                                  std::vector<Claim>& taken) {
+  if (height == 0) return Pointer(pages.front().offset);
+  const std::optional<Offset> offset = editor.allocate(lines_for(sizeof(PmNode)));
+  if (!offset) return std::nullopt;
+  taken.push_back(Claim::node(*offset));
+  const auto slot_of = [&](const DataPage& page) {
+    return (page.index >> (height - 1) * PmNode::kBits) % PmNode::kSlots;
+  };
+  PmNode node{};
+  while (!pages.empty()) {
+    std::size_t count = 1;
+    while (count < pages.size() && slot_of(pages[count]) == slot_of(pages[0])) ++count;
+    const std::optional<Pointer> child = build_tree(editor, pages.first(count), height - 1, taken);
+    if (!child) return std::nullopt;
+    node.slots[slot_of(pages[0])].durable = seal(child->bits());
+    pages = pages.subspan(count);
+  }
+  editor.write(*offset, &node, sizeof node);
+  return Pointer(*offset, height);
+}
+
+// Sorts the pages by index. Of several with one index, all but the first move to the end.
+void arrange(std::vector<DataPage>& pages) {
+  std::sort(pages.begin(), pages.end());
+  std::uint64_t end = pages.back().index + 1;
+  for (std::size_t i = pages.size() - 1; i > 0; --i) {
+    if (pages[i].index == pages[i - 1].index) pages[i].index = end++;
+  }
+  std::sort(pages.begin(), pages.end());
+}
+
+std::optional<std::string> save_remnant(Editor& editor, Shelter& shelter, Offset owner,
+                                        std::vector<DataPage> pages) {
+  const std::optional<Offset> inode = editor.allocate(PageKind::kInodes);
+  if (!inode) return std::nullopt;
+  arrange(pages);
+  const auto bits = static_cast<unsigned>(std::bit_width(pages.back().index));
+  std::vector<Claim> taken = {Claim::inode(*inode)};
+  const std::optional<Pointer> root =
+      build_tree(editor, pages, (bits + PmNode::kBits - 1) / PmNode::kBits, taken);
+  std::optional<std::string> name;
+  if (root)
+    name = shelter.add(fmt::format("#{}.data", owner / kInodeBytes), target_for(*inode, S_IFREG));
+  if (!name) {
+    for (const Claim& claim : taken) editor.release(claim);
+    return std::nullopt;
+  }
+  InodeEdit edit = editor.new_inode(S_IFREG | 0600);
+  edit.image.twin.attributes.size_bytes = (pages.back().index + 1) * kPageBytes;
+  edit.image.twin.attributes.page_count = pages.size();
+  write_inode(editor, *inode, edit, *root, {});
+  for (const DataPage& page : pages) editor.reassign(Claim::data(page.offset, *inode, page.index));
+  return name;
+}
+
+}  // namespace
+
+std::optional<std::vector<std::string>> adopt(Editor& editor, const Plan& plan, AdoptInto where) {
+  const Pool& pool = editor.pool();
+  const Offset root = root_inode_at(pool.root_coffer());
+  Shelter top(editor, root);
+  std::optional<Shelter> lost_found;
+  std::string prefix = "/";
+  if (where == AdoptInto::kLostFound) {
+    const auto opened = open_lost_found(editor, root, top);
+    if (!opened) return std::nullopt;
+    lost_found.emplace(editor, opened->first);
+    prefix += opened->second + "/";
+  }
+  Shelter& shelter = lost_found ? *lost_found : top;
+
+  std::vector<std::string> paths;
+  for (const Offset inode : plan.orphans) {
+    const Pointer target = target_for(inode, pool.inode(inode).twin.attributes.mode);
+    const auto name = shelter.add(fmt::format("#{}", inode / kInodeBytes), target);
+    if (name) paths.push_back(prefix + *name);
+  }
+  for (const auto& [owner, pages] : plan.remnants) {
+    if (const auto name = save_remnant(editor, shelter, owner, pages))
+      paths.push_back(prefix + *name);
+  }
+  // So far only free space has been written.
+  const bool all_fit = paths.size() == plan.orphans.size() + plan.remnants.size();
+  if (!all_fit && lost_found && top.has_additions()) return std::nullopt;
+  editor.fence();
+
+  IndexBuilder builder(editor);
+  top.plan_links(builder);
+  if (lost_found) lost_found->plan_links(builder);
+  builder.break_links();
+  builder.build();
+  return paths;
+}
+
+}  // namespace pmfuse

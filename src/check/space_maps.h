@@ -1,0 +1,97 @@
+// The two accounts of space that fsck compares: the maps that the pool holds, and the maps that
+// it should hold, built up in memory as the walk claims each object.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "format/pool.h"
+
+namespace pmfuse {
+
+// An object's place, and its share of the map word of its page.
+struct Claim {
+  Offset offset;
+  std::uint64_t word;
+
+  static Claim slot(Offset offset, PageKind kind) {
+    return {offset, map_word(kind, slot_bit(kind, offset))};
+  }
+  static Claim inode(Offset offset) { return slot(offset, PageKind::kInodes); }
+  static Claim node(Offset offset) { return slot(offset, lines_for(sizeof(PmNode))); }
+  static Claim entry(Offset offset, std::size_t name_bytes) {
+    return slot(offset, lines_for(entry_bytes(name_bytes)));
+  }
+  static Claim data(Offset page, Offset inode, std::uint64_t page_index) {
+    return {page, map_word(PageKind::kData, data_detail(inode, page_index))};
+  }
+
+  PageKind kind() const { return kind_of(word); }
+  bool is_part_of(std::uint64_t page_word) const {
+    if (!has_slots(kind())) return page_word == word;
+    return kind_of(page_word) == kind() && (page_word & word) == word;
+  }
+};
+
+// The bytes that a map word accounts for.
+std::uint64_t bytes_in(std::uint64_t word);
+
+template <class Visit>
+void for_each_slot(Offset page, std::uint64_t word, const Visit& visit) {
+  for (std::uint64_t bits = detail_of(word); bits != 0; bits &= bits - 1) {
+    visit(page + std::countr_zero(bits) * slot_bytes(kind_of(word)));
+  }
+}
+
+// What the pool says. Nothing here throws: a word that cannot be read is a bad word.
+class StoredMaps {
+ public:
+  enum class Owner { kNobody, kCoffer, kUnknown };
+
+  explicit StoredMaps(const Pool& pool) : pool_(pool) {}
+
+  std::uint64_t load(Offset offset) const {
+    return pool_.medium().is_lost(offset, 8) ? ~0ULL : pool_.medium().load(offset);
+  }
+  std::uint64_t word_for(Offset offset) const { return load(map_word_at(offset)); }
+  bool has(Claim claim) const { return claim.is_part_of(word_for(claim.offset)); }
+  // True if `word` describes objects that `page` may hold.
+  bool is_well_formed(Offset page, std::uint64_t word) const;
+
+  Owner owner(std::uint64_t extent) const;
+  // A map without its header has been overwritten, so what it leaves out may still be in use.
+  bool has_header(std::uint64_t extent) const {
+    return load(extent * kExtentBytes) == map_word(PageKind::kMap, pool_.root_coffer());
+  }
+
+ private:
+  const Pool& pool_;
+};
+
+// What the pool should say. It takes one page of memory for each extent that holds something.
+class Claims {
+ public:
+  using Map = std::array<std::uint64_t, kPagesPerExtent>;
+
+  // Starts with the pages that every pool reserves.
+  explicit Claims(const Pool& pool);
+
+  // False if the space is taken, or is no slot. The pool must be able to hold the object.
+  bool add(Claim claim);
+  void remove(Claim claim);
+  bool has(Claim claim) const { return claim.is_part_of(word_for(claim.offset)); }
+  std::uint64_t word_for(Offset offset) const {
+    const Map* map = map_of(offset / kExtentBytes);
+    return map == nullptr ? 0 : (*map)[offset % kExtentBytes / kPageBytes];
+  }
+  // Null if nothing was ever claimed there.
+  const Map* map_of(std::uint64_t extent) const { return maps_[extent].get(); }
+  // Gives the extent a map, even if it stays empty.
+  Map& open(std::uint64_t extent);
+
+ private:
+  CofferId coffer_;
+  std::vector<std::unique_ptr<Map>> maps_;
+};
+
+}  // namespace pmfuse

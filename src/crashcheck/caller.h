@@ -1,0 +1,42 @@
+// Turns an operation of a script into calls on the engine, much as a front end would: it looks up
+// each path, holds what it found while the call runs, and forgets it afterwards.
+#pragma once
+
+#include "crashcheck/oracle/model.h"
+#include "engine/engine.h"
+
+namespace pmfuse::crashcheck {
+
+class Caller {
+ public:
+  explicit Caller(Engine& engine) : engine_(engine) {}
+
+  Result<Facts> call(const Action& action, std::uint64_t serial);
+  Result<Stat> find(std::string_view path);
+
+  // The files that have been found or made since the last forget_all().
+  const std::vector<Stat>& held() const { return held_; }
+  void forget_all();
+
+ private:
+  struct Place {
+    Ino directory;
+    std::string_view name;
+  };
+
+  Result<Stat> hold(Result<Stat> stat);
+  void hold_victim(const Place& place, const Facts& facts);
+  Result<Place> place_of(std::string_view path);
+  Result<> call_on_name(const Action& action, Facts& facts);
+  Result<> rename(const Action& action, Facts& facts);
+  Result<> call_on_file(const Action& action, Facts& facts);
+  Result<> fill(const Stat& file);
+  Result<> allocate(const Stat& file, const Action& action, Facts& facts);
+
+  Engine& engine_;
+  std::vector<Stat> held_;
+  std::vector<Ino> references_;  // To give back.
+  std::map<std::string, Ino, std::less<>> handles_;
+};
+
+}  // namespace pmfuse::crashcheck

@@ -1,0 +1,157 @@
+#include "crashcheck/cases.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/core.h>
+
+#include "crashcheck/maintenance.h"
+
+namespace pmfuse::crashcheck {
+namespace {
+
+// By the length of their sequences, from 1.
+constexpr std::array<std::string_view, 3> kSequenceFamilies = {"single", "pair", "triple"};
+
+struct Plan {
+  Effort single;
+  Effort pair;
+  Effort triple;
+  Effort scenario;
+  Effort long_run;
+  std::uint64_t triple_one_in;
+  std::uint64_t long_runs;
+};
+
+// The samples of a crash point have seven shapes, which the multiples of seven give one turn each.
+constexpr Plan kQuick = {
+    .single = {{64, 14}, 100, 100},
+    .pair = {{16, 4}, 1000, 3000},
+    .triple = {{16, 4}, 1000, 3000},
+    .scenario = {{32, 14}, 200, 400},
+    .long_run = {{16, 4}, 300, 1000},
+    .triple_one_in = 400,
+    .long_runs = 20,
+};
+constexpr Plan kSoak = {
+    .single = {{1024, 70}, 100, 10},
+    .pair = {{64, 14}, 300, 200},
+    .triple = {{16, 4}, 1000, 3000},
+    .scenario = {{256, 56}, 100, 30},
+    .long_run = {{16, 7}, 300, 1000},
+    .triple_one_in = 1,
+    .long_runs = 1000,
+};
+
+const Plan& plan_of(const Options& options) { return options.soak ? kSoak : kQuick; }
+
+std::optional<std::uint64_t> number_in(std::string_view text) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+// 0 for a family of another kind.
+unsigned sequence_length(std::string_view family) {
+  const auto* found = std::ranges::find(kSequenceFamilies, family);
+  return found == kSequenceFamilies.end()
+             ? 0
+             : static_cast<unsigned>(found - kSequenceFamilies.begin() + 1);
+}
+
+std::vector<std::string> whole_plan(const Options& options) {
+  const Plan& plan = plan_of(options);
+  std::vector<std::string> names;
+  for (const std::string_view name : scenario_names())
+    names.push_back(fmt::format("scenario/{}", name));
+  for (const std::string_view name : maintenance_names())
+    names.push_back(fmt::format("maintenance/{}", name));
+  for (std::uint64_t i = 0; i < plan.long_runs; ++i) names.push_back(long_case(i));
+  for (const std::string_view family : kSequenceFamilies) {
+    const unsigned length = sequence_length(family);
+    for (std::uint64_t i = 0; i < sequence_count(length); ++i) {
+      if (length < 3 || Dice(mix(options.seed, i)).one_in(plan.triple_one_in))
+        names.push_back(fmt::format("{}/{}", family, i));
+    }
+  }
+  return names;
+}
+
+// A numbered case can be asked for even if it is not in the plan.
+bool is_numbered_case(std::string_view name) {
+  const auto [family, member] = split_case(name);
+  const std::optional<std::uint64_t> number = number_in(member);
+  const unsigned length = sequence_length(family);
+  return number && (family == "long" || (length != 0 && *number < sequence_count(length)));
+}
+
+Outcome<> check_script(std::string_view text) {
+  Rehearsal rehearsal = Rehearsal::after(kSmallTree);
+  std::uint64_t operations = 0;
+  for (const Action& action : PMFUSE_TRY(parse_script(text))) {
+    bool possible = true;
+    if (action.is_operation()) possible = (++operations, rehearsal.apply(action).has_value());
+    if (action.verb == Verb::kFsync) possible = rehearsal.model().find(action.path).has_value();
+    if (action.verb == Verb::kPersist) possible = action.numbers[0] - 1 < operations;
+    if (action.verb == Verb::kOverlap)
+      possible = std::max(action.numbers[0] - 1, action.numbers[1] - 1) < operations;
+    if (possible) continue;
+    return problem(
+        EINVAL,
+        fmt::format("'{}' cannot succeed at its place in the script, which starts after: {}",
+                    to_string(action), kSmallTree));
+  }
+  return {};
+}
+
+}  // namespace
+
+Outcome<std::vector<std::string>> planned_cases(const Options& options) {
+  if (!options.script.empty()) {
+    if (!options.only.empty()) return problem(EINVAL, "give either --script or --only, not both");
+    PMFUSE_TRY(check_script(options.script));
+    return std::vector{std::string(kScriptCase)};
+  }
+  std::vector<std::string> plan = whole_plan(options);
+  if (options.only.empty()) return plan;
+  std::vector<std::string> names;
+  for (const std::string& wanted : options.only) {
+    const std::size_t before = names.size();
+    std::ranges::copy_if(plan, std::back_inserter(names), [&](const std::string& name) {
+      return name == wanted || split_case(name).first == wanted;
+    });
+    if (names.size() != before) continue;
+    if (!is_numbered_case(wanted))
+      return problem(EINVAL, fmt::format("there is no case '{}'; --list shows them", wanted));
+    names.push_back(wanted);
+  }
+  return names;
+}
+
+std::string long_case(std::uint64_t number) { return fmt::format("long/{}", number); }
+
+std::uint64_t planned_long_cases(const Options& options) { return plan_of(options).long_runs; }
+
+std::pair<std::string_view, std::string_view> split_case(std::string_view name) {
+  const std::size_t slash = name.find('/');
+  if (slash == std::string_view::npos) return {name, {}};
+  return {name.substr(0, slash), name.substr(slash + 1)};
+}
+
+std::vector<Workload> workloads_of(std::string_view name, const Options& options) {
+  const Plan& plan = plan_of(options);
+  const auto [family, member] = split_case(name);
+  if (family == "scenario") return scenario_workloads(member, plan.scenario);
+  if (family == "long") return {long_workload(*number_in(member), options.seed, plan.long_run)};
+  if (const unsigned length = sequence_length(family)) {
+    const std::array efforts = {plan.single, plan.pair, plan.triple};
+    return sequence_workloads(length, *number_in(member), efforts[length - 1]);
+  }
+  std::vector<Workload> workloads;
+  workloads.reserve(kModes.size());
+  for (const Mode mode : kModes)
+    workloads.push_back({script_of(options.script), mode, plan.single});
+  return workloads;
+}
+
+}  // namespace pmfuse::crashcheck

@@ -1,0 +1,144 @@
+#include "crashcheck/explorer.h"
+
+#include <fmt/core.h>
+
+#include "crashcheck/inspect.h"
+#include "crashcheck/observe.h"
+
+namespace pmfuse::crashcheck {
+namespace {
+
+constexpr std::size_t kExploredMax = 1 << 20;
+// A session that follows a crash is itself followed by one so much less often.
+constexpr std::uint64_t kRarerByCrashes[] = {1, 64, 0};
+// Keeps the data and the times of one session apart from those of the last.
+constexpr std::uint64_t kSerialsPerSession = 1040;
+
+enum Purpose : std::uint64_t { kPowerCut, kImage, kRecut, kKill };
+
+}  // namespace
+
+Outcome<> Explorer::explore(const Workload& workload) {
+  const bool paged = workload.mode == Mode::kPaged;
+  workload_ = &workload;
+  rig_ = &rigs_.try_emplace({workload.pool_bytes, paged}, workload.pool_bytes, paged).first->second;
+  if (explored_.size() > kExploredMax) explored_.clear();
+  ++ledger_.workloads;
+
+  PMFUSE_TRY(rig_->reset(seed_, workload.setup, workload.at_last_epoch));
+  medium().drop(dropped_);
+  const History start(rig_->tree(), 0, medium().save().content_hash);
+  return within(live({CacheModel(medium()), Contract(start, 0), 0, seed_}), [&] {
+    static constexpr std::array kModeNames = {"async", "sync", "paged"};
+    return fmt::format("In {} mode, on a pool that was set up with: {}",
+                       kModeNames[static_cast<std::size_t>(workload.mode)],
+                       workload.setup.empty() ? "nothing" : workload.setup);
+  });
+}
+
+// The medium holds what is durable. Whatever this session sees when it has mounted is durable from
+// then on, even if it was only in the caches of a killed process.
+Outcome<> Explorer::live(Inheritance inheritance) {
+  const RewindableMedium::Checkpoint durable = medium().save();
+  inheritance.caches.show_all_stores();
+  SessionOptions options{.mount = {.sync = workload_->mode == Mode::kSync,
+                                   .backlog_records = workload_->backlog_records,
+                                   .cpus = workload_->cpus},
+                         .first_serial = (1 + inheritance.crashes) * kSerialsPerSession};
+  Tree recovered;
+  if (inheritance.crashes != 0) {
+    recovered = PMFUSE_TRY(observe_read_only(medium()));
+    PMFUSE_TRY(inheritance.contract.judge(recovered));
+    options.mount.cpus = 1 + static_cast<unsigned>(inheritance.seed % 3);
+  }
+  const Tree& start = inheritance.crashes == 0 ? rig_->tree() : recovered;
+  Session session{inheritance.crashes == 0 ? workload_->script : follow_up(start, inheritance.seed),
+                  History(start, inheritance.contract.last_id(),
+                          mix(inheritance.contract.digest(), inheritance.seed))};
+  PMFUSE_TRY(run(session, medium(), start, options));
+  medium().rewind(durable);
+  PMFUSE_TRY(crash_everywhere(session, inheritance));
+  medium().rewind(durable);
+  return {};
+}
+
+Outcome<> Explorer::crash_everywhere(const Session& session, Inheritance& inheritance) {
+  const Trace& trace = session.trace;
+  CacheModel& caches = inheritance.caches;
+  const unsigned crashes = inheritance.crashes;
+  const std::uint64_t kill_one_in = workload_->effort.kill_one_in * kRarerByCrashes[crashes];
+  std::uint64_t path = inheritance.seed;  // A hash of the events so far.
+  for (std::size_t event = 0;; ++event) {
+    const bool cuts = is_crash_point(trace, event);
+    const bool kills = Dice(path).one_in(kill_one_in);
+    if (cuts || kills) {
+      const Moment moment = session.moment_of(event);
+      const Contract contract =
+          moment == Session::kMounting ? inheritance.contract : Contract(session.history, moment);
+      const auto story = [&](std::string_view ending) {
+        return [&, ending] {
+          return fmt::format("{}\n{} {}.", session.describe(moment), ending,
+                             describe_point(trace, event));
+        };
+      };
+      if (cuts) PMFUSE_TRY(within(cut_power(caches, contract, crashes), story("The power is cut")));
+      if (kills) {
+        PMFUSE_TRY(within(kill(caches, contract, crashes), story("The process is killed")));
+      }
+    }
+    if (event == trace.size()) return {};
+    caches.play(trace, event);
+    path = mix(path, trace.event(event).offset + trace.event(event).kind);
+  }
+}
+
+Outcome<> Explorer::cut_power(const CacheModel& caches, const Contract& contract,
+                              unsigned crashes) {
+  const std::uint64_t key = mix(key_of(caches, contract), kPowerCut);
+  if (!is_new(key)) return {};
+  ++ledger_.crash_points;
+  // The contract stays out of the seed, so that schedules which reach the same state share images.
+  const std::uint64_t seed = mix(mix(seed_, medium().save().content_hash), caches.digest());
+  return for_each_image(medium(), caches, workload_->effort.images, seed,
+                        [&] { return check_image(contract, crashes); });
+}
+
+Outcome<> Explorer::check_image(const Contract& contract, unsigned crashes) {
+  const RewindableMedium::Checkpoint image = medium().save();
+  const std::uint64_t key = mix(image.content_hash, contract.digest());
+  if (is_new(mix(key, kImage))) {
+    const bool seen_before = !ledger_.add_image(image.content_hash);
+    PMFUSE_TRY(inspect(
+        medium(), {contract, rig_->empty_pool(), seen_before, mix(seed_, image.content_hash)}));
+  }
+  const std::uint64_t seed = mix(mix(key, seed_), kRecut);
+  if (!Dice(seed).one_in(workload_->effort.recut_one_in * kRarerByCrashes[crashes]) ||
+      !is_new(seed))
+    return {};
+  ++ledger_.recoveries_crashed;
+  medium().rewind(image);
+  return within(live({CacheModel(medium()), contract, crashes + 1, seed}),
+                [] { return std::string("The power comes back:"); });
+}
+
+Outcome<> Explorer::kill(const CacheModel& caches, const Contract& contract, unsigned crashes) {
+  const std::uint64_t seed = mix(key_of(caches, contract), kKill);
+  if (!is_new(seed)) return {};
+  ++ledger_.kills;
+  Inheritance inheritance{caches, contract, crashes + 1, seed};
+  inheritance.caches.kill();
+  return within(live(std::move(inheritance)),
+                [] { return std::string("A successor carries on:"); });
+}
+
+std::uint64_t Explorer::key_of(const CacheModel& caches, const Contract& contract) const {
+  const Effort& effort = workload_->effort;
+  std::uint64_t key = seed_;
+  for (const std::uint64_t part : {medium().save().content_hash, caches.digest(), contract.digest(),
+                                   effort.images.samples, effort.recut_one_in}) {
+    key = mix(key, part);
+  }
+  return key;
+}
+
+}  // namespace pmfuse::crashcheck

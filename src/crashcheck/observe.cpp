@@ -1,0 +1,157 @@
+#include "crashcheck/observe.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include <fmt/core.h>
+
+namespace pmfuse::crashcheck {
+namespace {
+
+// Of a longer file, only what SEEK_DATA points to is read.
+constexpr std::uint64_t kReadWholeBytes = 128 << 10;
+
+thread_local std::int64_t clock_seconds = 0;
+
+Result<> read_range(Engine& engine, Ino ino, std::uint64_t begin, std::uint64_t end,
+                    Content& content) {
+  PMFUSE_TRY(engine.read_in_place(ino, begin, end - begin, [&](std::span<const iovec> pieces) {
+    for (const iovec& piece : pieces) {
+      content.write(begin, {static_cast<const char*>(piece.iov_base), piece.iov_len});
+      begin += piece.iov_len;
+    }
+  }));
+  if (begin != end) return refuse(ENODATA);
+  return {};
+}
+
+class Observer {
+ public:
+  explicit Observer(Engine& engine) : engine_(engine) {}
+
+  Outcome<Tree> run() && {
+    const Stat root = PMFUSE_TRY(must("stat of the root", engine_.get_attributes(kRootIno)));
+    tree_.root = root.generation;
+    PMFUSE_TRY(visit(root, kRootIno));
+    return std::move(tree_);
+  }
+
+ private:
+  Outcome<> visit(const Stat& stat, Ino parent) {
+    const auto [found, is_new] = tree_.files.try_emplace(stat.generation);
+    File& file = found->second;
+    if (!is_new) {
+      if (file.reported.ino != stat.ino) return violation("two files have one generation");
+      if (S_ISDIR(stat.mode)) return violation("a directory has two names");
+      return {};
+    }
+    file = {stat.mode, stat.link_count, stat.uid, stat.gid, stat.device};
+    file.reported = reported_in(stat);
+    PMFUSE_TRY(read_xattrs(stat.ino, file));
+    if (S_ISDIR(stat.mode)) return read_entries(stat.ino, parent, file);
+    file.size_bytes = stat.size_bytes;
+    if (S_ISREG(stat.mode)) file.content = PMFUSE_TRY(must("read", observe_content(engine_, stat)));
+    if (S_ISLNK(stat.mode))
+      file.content.write(0, PMFUSE_TRY(must("readlink", engine_.read_link(stat.ino))));
+    return {};
+  }
+
+  Outcome<> read_xattrs(Ino ino, File& file) {
+    const std::string names = PMFUSE_TRY(must("listxattr", engine_.list_xattrs(ino)));
+    for (const char* name = names.c_str(); *name != '\0'; name += std::strlen(name) + 1) {
+      std::string value = PMFUSE_TRY(must("getxattr", engine_.get_xattr(ino, name)));
+      if (!file.xattrs.emplace(name, std::move(value)).second)
+        return violation(fmt::format("the xattr {} is listed twice", name));
+    }
+    return {};
+  }
+
+  Outcome<> read_entries(Ino ino, Ino parent, File& directory) {
+    std::vector<std::pair<std::string, DirectoryEntry>> listed;
+    listed.reserve(8);
+    PMFUSE_TRY(must("readdir", engine_.read_directory(ino, 0, [&](const DirectoryEntry& entry) {
+      listed.emplace_back(entry.name, entry);
+      return true;
+    })));
+    for (const auto& [name, entry] : listed) {
+      if (name == ".." && entry.ino != parent) return violation("'..' is not the parent");
+      if (name == "." || name == "..") continue;
+      const auto where = [&key = name] { return fmt::format("at the name '{}':", key); };
+      PMFUSE_TRY(within(read_entry(ino, name, entry, directory), where));
+    }
+    return {};
+  }
+
+  Outcome<> read_entry(Ino ino, const std::string& name, const DirectoryEntry& entry,
+                       File& directory) {
+    const Stat stat = PMFUSE_TRY(must("lookup", engine_.lookup(ino, name)));
+    if (stat.ino != entry.ino || (stat.mode & S_IFMT) != entry.type)
+      return violation("readdir and lookup disagree");
+    if (!directory.entries.emplace(name, stat.generation).second)
+      return violation("it is listed twice");
+    PMFUSE_TRY(visit(stat, ino));
+    engine_.forget(stat.ino);
+    return {};
+  }
+
+  Engine& engine_;
+  Tree tree_;
+};
+
+}  // namespace
+
+Outcome<Tree> observe(Engine& engine) { return Observer(engine).run(); }
+
+Result<Content> observe_content(Engine& engine, const Stat& file, std::uint64_t begin) {
+  Content content;
+  while (begin < file.size_bytes) {
+    std::uint64_t end = file.size_bytes;
+    if (end - begin > kReadWholeBytes) {
+      const Result<std::uint64_t> data = engine.seek(file.ino, begin, SEEK_DATA);
+      if (!data && data.error() == ENXIO) break;
+      begin = PMFUSE_TRY(data);
+      end = std::min(PMFUSE_TRY(engine.seek(file.ino, begin, SEEK_HOLE)), begin + kReadWholeBytes);
+    }
+    PMFUSE_TRY(read_range(engine, file.ino, begin, end, content));
+    begin = end;
+  }
+  return content;
+}
+
+Reported reported_in(const Stat& stat) {
+  const auto nanoseconds = [](Time time) {
+    return time.seconds * 1'000'000'000 + time.nanoseconds;
+  };
+  return {stat.ino,
+          stat.sectors,
+          {nanoseconds(stat.access_time), nanoseconds(stat.modify_time),
+           nanoseconds(stat.change_time), nanoseconds(stat.birth_time)}};
+}
+
+tl::unexpected<Problem> failed_call(std::string_view what, int error) {
+  return violation(fmt::format("{} failed: {}", what, strerrordesc_np(error)));
+}
+
+void Abandon::operator()(Engine* engine) const {
+  engine->abandon();
+  delete engine;
+}
+
+Outcome<Mount> mount(Medium& medium, MountOptions options) {
+  options.persisters = 0;
+  options.clock = [] { return Time{clock_seconds}; };
+  Outcome<std::unique_ptr<Engine>> engine = Engine::mount(medium, options);
+  if (!engine) return violation("the pool does not mount: " + engine.error().message);
+  return Mount(engine->release());
+}
+
+Outcome<> unmount(Mount engine) {
+  const std::unique_ptr<Engine> unmounting(engine.release());
+  return must("unmount", unmounting->unmount());
+}
+
+void set_clock(std::int64_t seconds) { clock_seconds = seconds; }
+
+}  // namespace pmfuse::crashcheck

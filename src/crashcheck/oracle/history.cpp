@@ -1,0 +1,151 @@
+#include "crashcheck/oracle/history.h"
+
+#include <algorithm>
+#include <set>
+
+namespace pmfuse::crashcheck {
+namespace {
+
+// Two moves of directories can form a cycle though they share no file, so they survive in one
+// order. They all touch this imaginary file, which makes that a case of point 3.
+constexpr FileId kMoveOrder = 0;
+
+}  // namespace
+
+History::History(const Tree& start, FileId last_id, std::uint64_t origin)
+    : root_(start.root), last_id_at_start_(last_id), origin_(origin) {
+  for (const auto& [id, file] : start.files) {
+    versions_[find_or_add(id)][0].file = file;
+    last_id_at_start_ = std::max(last_id_at_start_, id);
+  }
+}
+
+void History::add(Moment moment, std::string text, const Change& change, const Tree& after) {
+  if (change.touched.empty()) return;
+  Step step{moment, std::move(text), {}, change.data, change.renamed_directories};
+  const auto touch = [&](FileId id, const File& file) {
+    const FileIndex index = find_or_add(id);
+    step.versions.emplace_back(index, versions_[index].size());
+    versions_[index].push_back({file, steps_.size()});
+  };
+  for (const FileId id : change.touched) touch(id, after.files.at(id));
+  if (change.moves_directory) touch(kMoveOrder, {});
+  steps_.push_back(std::move(step));
+}
+
+void History::promise_all(Moment now) {
+  for (Step& step : steps_) step.promised = std::min(step.promised, now);
+}
+
+void History::promise_action(Moment now, Moment action) {
+  // A copy that has changed its source's access time is two steps, and either may be meant.
+  if (std::ranges::count(steps_, action, &Step::moment) == 1) promise(now, needs_of(action));
+}
+
+// Whatever gave the file its names touched it, and making each directory above them touched the
+// one below. That leaves the renames of those directories.
+void History::promise_fsync(Moment now, FileId id, const Tree& tree) {
+  std::set<FileId> above;
+  for (const auto& [path, file] : tree.paths()) {
+    if (file != id) continue;
+    for (auto rest = split_path(path).first; !rest.empty(); rest = split_path(rest).first)
+      above.insert(*tree.find(rest));
+  }
+  Cut cut = empty_cut();
+  raise_to_latest(cut, id);
+  for (const Step& step : steps_) {
+    if (std::ranges::any_of(step.renamed_directories, [&](FileId d) { return above.contains(d); }))
+      raise_to(cut, step);
+  }
+  promise(now, cut);
+}
+
+bool History::fsync_may_wait_for(FileId id, Moment action) const {
+  Cut cut = empty_cut();
+  raise_to_latest(cut, id);
+  raise_to_directory_renames(cut);
+  return std::ranges::any_of(
+      steps_, [&](const Step& step) { return step.moment == action && holds(cut, step); });
+}
+
+bool History::are_independent(Moment first, Moment second) const {
+  const auto is_pending_in = [](const Cut& cut, const Step& step) {
+    return step.promised == kNever && holds(cut, step);
+  };
+  for (const Moment action : {first, second}) {
+    const auto step = std::ranges::find(steps_, action, &Step::moment);
+    if (step == steps_.end() || step->promised != kNever) return false;
+  }
+  std::array<Cut, 2> cuts = {needs_of(first), needs_of(second)};
+  for (Cut& cut : cuts) {
+    const bool renames_directory = std::ranges::any_of(steps_, [&](const Step& step) {
+      return !step.renamed_directories.empty() && is_pending_in(cut, step);
+    });
+    if (renames_directory) raise_to_directory_renames(cut);
+  }
+  return std::ranges::none_of(steps_, [&](const Step& step) {
+    return is_pending_in(cuts[0], step) && holds(cuts[1], step);
+  });
+}
+
+void History::raise(Cut& cut, FileIndex file, std::size_t version) const {
+  while (cut[file] < version) raise_to(cut, steps_[versions_[file][++cut[file]].step]);
+}
+
+std::optional<History::FileIndex> History::index_of(FileId id) const {
+  const auto found = indexes_.find(id);
+  return found == indexes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+FileId History::last_id(Moment moment) const {
+  FileId last = last_id_at_start_;
+  for (const Step& step : steps_) {
+    if (step.moment > moment) break;
+    for (const auto& [file, version] : step.versions) last = std::max(last, ids_[file]);
+  }
+  return last;
+}
+
+History::FileIndex History::find_or_add(FileId id) {
+  const auto [found, is_new] = indexes_.emplace(id, versions_.size());
+  if (is_new) {
+    ids_.push_back(id);
+    versions_.emplace_back(1);
+  }
+  return found->second;
+}
+
+void History::raise_to(Cut& cut, const Step& step) const {
+  for (const auto& [file, version] : step.versions) raise(cut, file, version);
+}
+
+void History::raise_to_latest(Cut& cut, FileId id) const {
+  const FileIndex file = indexes_.at(id);
+  raise(cut, file, versions_[file].size() - 1);
+}
+
+void History::raise_to_directory_renames(Cut& cut) const {
+  for (const Step& step : steps_) {
+    if (!step.renamed_directories.empty()) raise_to(cut, step);
+  }
+}
+
+History::Cut History::needs_of(Moment action) const {
+  Cut cut = empty_cut();
+  for (const Step& step : steps_) {
+    if (step.moment == action) raise_to(cut, step);
+  }
+  return cut;
+}
+
+bool History::holds(const Cut& cut, const Step& step) {
+  return cut[step.versions[0].first] >= step.versions[0].second;
+}
+
+void History::promise(Moment now, const Cut& cut) {
+  for (Step& step : steps_) {
+    if (holds(cut, step)) step.promised = std::min(step.promised, now);
+  }
+}
+
+}  // namespace pmfuse::crashcheck

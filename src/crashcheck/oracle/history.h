@@ -1,0 +1,82 @@
+// Every version of every file since a mount, and what the contract has promised about them.
+//
+// An operation gives a new version to each file that it touches. Point 3 says that what survives a
+// crash is a *cut*: a version for each file, such that an operation counts for all the files that
+// it touched or for none. Points 4 and 5 put a floor under the cut.
+//
+// Time is counted in moments. Moment n is any instant while action n of a script runs.
+#pragma once
+
+#include <span>
+
+#include "crashcheck/oracle/model.h"
+
+namespace pmfuse::crashcheck {
+
+using Moment = std::size_t;
+
+class History {
+ public:
+  using StepIndex = std::size_t;
+  using FileIndex = std::size_t;
+  using Cut = std::vector<std::size_t>;  // A version for each FileIndex.
+  static constexpr Moment kNever = SIZE_MAX;
+
+  struct Step {
+    Moment moment;
+    std::string text;
+    std::vector<std::pair<FileIndex, std::size_t>> versions;  // Those that it made.
+    std::optional<Change::Data> data;
+    std::vector<FileId> renamed_directories;
+    Moment promised = kNever;  // It is durable once this moment is over.
+  };
+  struct Version {
+    File file;
+    StepIndex step;  // Meaningless for version 0.
+  };
+
+  // `start` is durable. No file has had an id above `last_id`. `origin` tells
+  // this start from others.
+  History(const Tree& start, FileId last_id, std::uint64_t origin);
+
+  void add(Moment moment, std::string text, const Change& change, const Tree& after);
+
+  // Each of these promises that operations are durable once `now` is over.
+  void promise_all(Moment now);
+  void promise_action(Moment now, Moment action);
+  void promise_fsync(Moment now, FileId id, const Tree& tree);
+  // Whether point 4 lets an fsync of the file wait for what was done at moment `action`.
+  bool fsync_may_wait_for(FileId id, Moment action) const;
+  // Whether two actions are pending, and can be persisted without one waiting for the other.
+  bool are_independent(Moment first, Moment second) const;
+
+  // Raises `cut` until it holds a version, and all that point 3 then demands.
+  void raise(Cut& cut, FileIndex file, std::size_t version) const;
+  Cut empty_cut() const { return Cut(versions_.size()); }
+
+  std::optional<FileIndex> index_of(FileId id) const;
+  std::span<const Version> versions(FileIndex file) const { return versions_[file]; }
+  std::span<const Step> steps() const { return steps_; }
+  std::uint64_t origin() const { return origin_; }
+  FileId root() const { return root_; }
+  FileId last_id(Moment moment) const;
+
+ private:
+  FileIndex find_or_add(FileId id);
+  void raise_to(Cut& cut, const Step& step) const;
+  void raise_to_latest(Cut& cut, FileId id) const;
+  void raise_to_directory_renames(Cut& cut) const;
+  Cut needs_of(Moment action) const;
+  static bool holds(const Cut& cut, const Step& step);
+  void promise(Moment now, const Cut& cut);
+
+  std::map<FileId, FileIndex> indexes_;
+  std::vector<FileId> ids_;
+  std::vector<std::vector<Version>> versions_;
+  std::vector<Step> steps_;
+  FileId root_;
+  FileId last_id_at_start_;
+  std::uint64_t origin_;
+};
+
+}  // namespace pmfuse::crashcheck

@@ -1,0 +1,39 @@
+// One life of the engine, from mount to unmount, with nothing going wrong. It leaves a trace of
+// every store, flush and fence, and the history by which a crash anywhere in it is judged.
+//
+// Each action runs as a thread of its own, on another CPU than the last, so that no fence can make
+// up for one that an earlier caller left out.
+#pragma once
+
+#include "crashcheck/oracle/history.h"
+#include "engine/types.h"
+#include "media/simulated/cache_model.h"
+
+namespace pmfuse::crashcheck {
+
+struct Session {
+  // The mount is moment 0, the actions follow, and then comes the unmount.
+  static constexpr Moment kMounting = 0;
+
+  Script script;
+  History history;
+  Trace trace;
+  std::vector<std::size_t> moment_ends;  // How long the trace was after each moment.
+
+  // The moment of an event. The end of the trace is the moment after the unmount.
+  Moment moment_of(std::size_t event) const;
+  // The script up to a moment, a line for each action.
+  std::string describe(Moment moment) const;
+};
+
+struct SessionOptions {
+  MountOptions mount;
+  std::uint64_t first_serial = 0;  // Decides the data that is written, and the time.
+};
+
+// Runs `session.script` on a pool that holds `start`, and fills in the rest of `session`. Fails if
+// the engine and the model disagree, or if an fsync persists more than it may.
+Outcome<> run(Session& session, SimulatedMedium& medium, const Tree& start,
+              const SessionOptions& options);
+
+}  // namespace pmfuse::crashcheck
