@@ -1,0 +1,10 @@
+add_library(libpmfuse SHARED pmfuse.cpp)
+target_sources(libpmfuse PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include
+               FILES ${PROJECT_SOURCE_DIR}/include/pmfuse/pmfuse.h)
+target_compile_definitions(libpmfuse PRIVATE PMFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(libpmfuse PRIVATE pmfuse_control)
+
+set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
+target_link_options(libpmfuse PRIVATE LINKER:--version-script=${symbols})
+set_target_properties(libpmfuse PROPERTIES OUTPUT_NAME pmfuse EXPORT_NAME pmfuse
+                      VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${symbols})

@@ -1,0 +1,67 @@
+#include "control/client.h"
+
+#include <fcntl.h>
+
+#include <cstring>
+
+#include <fmt/core.h>
+
+#include "base/descriptor.h"
+
+namespace pmfuse {
+namespace {
+
+// Each round sees a thousand writes through. The limit keeps a busy writer from stalling a sync.
+constexpr int kSettleRoundsMax = 256;
+
+tl::unexpected<Problem> unreachable(const std::string& path, int error) {
+  if (error == ENOTTY || error == ENOSYS || error == EINVAL || error == ENOTDIR) {
+    return problem(ENOTTY, fmt::format("{} is not a pmfuse mount point; "
+                                       "'findmnt -t fuse.pmfuse' lists them",
+                                       path));
+  }
+  if (error == ENOTCONN || error == ECONNABORTED) {
+    return problem(error, fmt::format("{0} is a stale mount, whose daemon has gone; remove it with "
+                                      "'fusermount3 -u {0}' and mount again",
+                                      path));
+  }
+  return problem(error, fmt::format("cannot reach {}: {}", path, std::strerror(error)));
+}
+
+Descriptor open_directory(const std::string& path) {
+  return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+}  // namespace
+
+Outcome<std::string> ask_daemon(const std::string& path, const ControlWords& words) {
+  ControlMessage message = PMFUSE_TRY(ControlMessage::from_request(words));
+  const Descriptor directory = open_directory(path);
+  if (!directory || ioctl(directory.get(), kControlIoctl, &message) != 0) {
+    return unreachable(path, errno);
+  }
+  return message.to_answer();
+}
+
+Outcome<> sync_mount(const std::string& path) {
+  // This also finds out whether the path and the caller will do, before anything is written.
+  std::string written = PMFUSE_TRY(ask_daemon(path, {kSettleCommand}));
+  const Descriptor directory = open_directory(path);
+  const int error = directory && syncfs(directory.get()) == 0 ? 0 : errno;
+
+  // On FUSE, syncfs only queues the writes, and the kernel lets a limited number through at a time.
+  // Once a round has seen none arrive, none is left.
+  for (int round = 0; round < kSettleRoundsMax; ++round) {
+    std::string now = PMFUSE_TRY(ask_daemon(path, {kSettleCommand}));
+    if (now == written) break;
+    written = std::move(now);
+  }
+  PMFUSE_TRY(ask_daemon(path, {kSyncCommand}));
+  if (error != 0) {
+    return problem(error, fmt::format("some of the kernel's pages for {} could not be written: {}",
+                                      path, std::strerror(error)));
+  }
+  return {};
+}
+
+}  // namespace pmfuse

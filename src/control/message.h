@@ -1,0 +1,44 @@
+// How pmfusectl talks to a daemon: one ioctl on any directory of the mount. The kernel routes it
+// and vouches for the caller, so there is no socket to name, guard or clean up.
+//
+// A request is a list of words, a command and its arguments. An answer is text, or a Problem. A new
+// command therefore needs no new ioctl, and an older daemon can say that it does not know it.
+#pragma once
+
+#include <sys/ioctl.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace pmfuse {
+
+using ControlWords = std::vector<std::string>;
+
+struct ControlMessage {
+  static Outcome<ControlMessage> from_request(const ControlWords& words);
+  static ControlMessage from_answer(const Outcome<std::string>& answer);
+  ControlWords to_request() const;
+  Outcome<std::string> to_answer() const;
+
+  std::int32_t error;  // In an answer, 0 or an errno that the text explains.
+  std::uint32_t text_bytes;
+  // In a request, each word ends with a NUL. An ioctl's size must fit in 14 bits.
+  std::array<char, 16000> text;
+};
+
+inline constexpr unsigned kControlIoctl = _IOWR(0xb9, 0x70, ControlMessage);
+
+// Answers with a JSON object of counters.
+inline constexpr char kStatsCommand[] = "stats";
+// Makes durable all that the daemon has been given.
+inline constexpr char kSyncCommand[] = "sync";
+// Waits for the requests ahead of it, and answers with a number that changes whenever the kernel
+// has written back pages.
+inline constexpr char kSettleCommand[] = "settle";
+
+}  // namespace pmfuse

@@ -1,0 +1,14 @@
+// Tells a newcomer what the machine has and what to type next. It changes nothing.
+#pragma once
+
+#include <string>
+
+#include "doctor/machine.h"
+#include "doctor/report.h"
+
+namespace pmfuse {
+
+// The next steps lead to mounting `pool`, or if that is empty, the best that the machine can offer.
+Diagnosis diagnose(const Environment& environment, const std::string& pool);
+
+}  // namespace pmfuse

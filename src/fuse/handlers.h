@@ -1,0 +1,28 @@
+// The FUSE handlers, in groups. Each translates one request into engine calls. The kernel has
+// checked permissions by then (default_permissions), and it keeps file locks itself.
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <atomic>
+#include <string>
+
+#include "engine/engine.h"
+
+namespace pmfuse {
+
+// What the handlers serve.
+struct Server {
+  Engine& engine;
+  std::string pool_path;
+  std::string medium_description;
+  std::atomic<std::uint64_t> writebacks{0};  // WRITEs of the kernel's dirty pages.
+};
+
+void add_name_handlers(fuse_lowlevel_ops& handlers);
+void add_listing_handlers(fuse_lowlevel_ops& handlers);
+void add_attribute_handlers(fuse_lowlevel_ops& handlers);
+void add_content_handlers(fuse_lowlevel_ops& handlers);
+void add_control_handler(fuse_lowlevel_ops& handlers);
+
+}  // namespace pmfuse

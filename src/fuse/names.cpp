@@ -1,0 +1,124 @@
+// Finding, making, moving and removing names.
+
+#include <cstdio>
+#include <span>
+
+#include "fuse/request.h"
+
+namespace pmfuse {
+namespace {
+
+void lookup(Request request, Ino directory, const char* name) {
+  // The kernel asks for "." only to decode a file handle, whose inode it does not hold and which
+  // may be of any type, or long gone. For ".." it holds the directory, as for any other name.
+  if (std::string_view(name) == ".") {
+    return request.reply_entry(request.engine().lookup_number(directory));
+  }
+  const Result<Stat> found = request.engine().lookup(directory, name);
+  if (!found && found.error() == ENOENT) {
+    // Unlike the error, an entry without an inode is cached.
+    const fuse_entry_param missing{.ino = 0, .entry_timeout = kCacheSeconds};
+    fuse_reply_entry(request.raw(), &missing);
+    return;
+  }
+  request.reply_entry(found);
+}
+
+void forget(Request request, Ino ino, std::uint64_t references) {
+  request.engine().forget(ino, references);
+  fuse_reply_none(request.raw());
+}
+
+void forget_many(Request request, std::size_t count, fuse_forget_data* items) {
+  for (const fuse_forget_data& item : std::span(items, count)) {
+    request.engine().forget(item.ino, item.nlookup);
+  }
+  fuse_reply_none(request.raw());
+}
+
+void make_node(Request request, Ino directory, const char* name, mode_t mode, dev_t device) {
+  request.reply_entry(request.with_space([&] {
+    return request.engine().create(directory, name, mode, request.creator(),
+                                   static_cast<std::uint32_t>(device));
+  }));
+}
+
+void make_directory(Request request, Ino directory, const char* name, mode_t mode) {
+  make_node(request, directory, name, S_IFDIR | (mode & ALLPERMS), 0);
+}
+
+void create(Request request, Ino directory, const char* name, mode_t mode, fuse_file_info* file) {
+  request.reply_opened_entry(request.with_space([&] {
+    return request.engine().create(directory, name, mode, request.creator());
+  }),
+                             *file);
+}
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+void create_unnamed(Request request, Ino directory, mode_t mode, fuse_file_info* file) {
+  Result<Stat> made = request.with_space(
+      [&] { return request.engine().create_unnamed(directory, mode, request.creator()); });
+  // The kernel takes one link off as it opens the file.
+  if (made) made->link_count = 1;
+  request.reply_opened_entry(made, *file);
+}
+#endif
+
+void make_symlink(Request request, const char* target, Ino directory, const char* name) {
+  request.reply_entry(request.with_space(
+      [&] { return request.engine().symlink(directory, name, target, request.creator()); }));
+}
+
+void make_link(Request request, Ino ino, Ino directory, const char* name) {
+  request.reply_entry(
+      request.with_space([&] { return request.engine().link(ino, directory, name); }));
+}
+
+void remove_name(Request request, Ino directory, const char* name) {
+  request.reply(request.engine().unlink(directory, name));
+}
+
+void remove_directory(Request request, Ino directory, const char* name) {
+  request.reply(request.engine().rmdir(directory, name));
+}
+
+// The kernel does not notice that the cached listing of a directory it has moved has the old "..".
+void note_new_parent(Request request, Ino parent, const char* name) {
+  const Result<Stat> moved = request.engine().lookup(parent, name);
+  if (!moved) return;
+  if (S_ISDIR(moved->mode)) request.session().expire_listing(moved->ino);
+  request.engine().forget(moved->ino);
+}
+
+void move_name(Request request, Ino from, const char* from_name, Ino to, const char* to_name,
+               unsigned flags) {
+  const Result<> moved = request.with_space([&] {
+    return request.engine().rename(from, from_name, to, to_name, flags, request.creator());
+  });
+  if (moved && from != to) {
+    note_new_parent(request, to, to_name);
+    if ((flags & RENAME_EXCHANGE) != 0) note_new_parent(request, from, from_name);
+  }
+  request.reply(moved);
+}
+
+}  // namespace
+
+void add_name_handlers(fuse_lowlevel_ops& handlers) {
+  handlers.lookup = handle<lookup>;
+  handlers.forget = handle<forget>;
+  handlers.forget_multi = handle<forget_many>;
+  handlers.mknod = handle<make_node>;
+  handlers.mkdir = handle<make_directory>;
+  handlers.create = handle<create>;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+  handlers.tmpfile = handle<create_unnamed>;
+#endif
+  handlers.symlink = handle<make_symlink>;
+  handlers.link = handle<make_link>;
+  handlers.unlink = handle<remove_name>;
+  handlers.rmdir = handle<remove_directory>;
+  handlers.rename = handle<move_name>;
+}
+
+}  // namespace pmfuse

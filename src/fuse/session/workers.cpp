@@ -1,0 +1,240 @@
+#include "fuse/session/workers.h"
+
+#include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "base/check.h"
+#include "base/cpu.h"
+#include "base/log.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr auto kWatchdogTick = std::chrono::milliseconds(1);
+constexpr auto kForgetWaitMax = std::chrono::milliseconds(200);
+constexpr unsigned kFailedPollsMax = 6;
+constexpr unsigned kPollsSkippedInACrowd = 4;
+
+thread_local std::atomic<std::uint64_t>* own_phase = nullptr;
+
+unsigned usable_cpus() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : cpu_count();
+}
+
+// For a counter that only one thread changes.
+void bump(std::atomic<std::uint64_t>& counter) {
+  counter.store(counter.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+void make_even(std::atomic<std::uint64_t>& phase) {
+  if (phase.load(std::memory_order_relaxed) % 2 == 1) bump(phase);
+}
+
+}  // namespace
+
+// Room for one request, placed so that the data of a WRITE starts on a page.
+struct Workers::Inbox {
+  static constexpr std::size_t kPage = 4096;
+  static constexpr std::size_t kStart = kPage - sizeof(fuse_in_header) - sizeof(fuse_write_in);
+
+  std::byte* start() { return room + kStart; }
+
+  alignas(kPage) std::byte room[kPage + kWriteBytesMax + kPage];
+  std::size_t bytes;
+};
+
+Workers::Workers(unsigned threads, std::chrono::microseconds busy_poll)
+    : cpus_(usable_cpus()),
+      // On one CPU, polling only keeps the caller from running.
+      busy_poll_(cpus_ > 1 ? busy_poll : std::chrono::microseconds(0)),
+      ended_(eventfd(0, EFD_CLOEXEC)),
+      awake_(threads != 0 ? threads : std::clamp(cpus_, 4U, 16U)),
+      workers_(awake_) {}
+
+void Workers::start(fuse_session* session) {
+  session_ = session;
+  device_ = fuse_session_fd(session);
+  PMFUSE_CHECK(ended_ && fcntl(device_, F_SETFL, O_NONBLOCK) == 0);
+  for (Worker& worker : workers_) worker.thread = std::thread([this, &worker] { work(worker); });
+  watchdog_ = std::thread([this] { watch(); });
+}
+
+void Workers::finish() {
+  if (session_ == nullptr) return;
+  stop();
+  for (Worker& worker : workers_) worker.thread.join();
+  watchdog_.join();
+}
+
+void Workers::stop() {
+  {
+    const std::scoped_lock lock(parking_mutex_);
+    stopping_ = true;
+  }
+  parking_.notify_all();
+  activity_.notify_all();
+  eventfd_write(ended_.get(), 1);
+}
+
+void Workers::work(Worker& worker) {
+  pthread_setname_np(pthread_self(), "pmfuse-worker");
+  own_phase = &worker.phase;
+  // Left uninitialised, so that it takes memory only as far as requests reach.
+  const std::unique_ptr<Inbox> inbox(new Inbox);
+  while (!stopping_) {
+    if (try_receive(worker, *inbox)) {
+      // This one was already waiting. A lone caller often has its next request ready, which a
+      // second worker would not speed up.
+      const bool is_crowded = has_new_caller(*current_request) || moves_bulk_data(*current_request);
+      if (is_crowded && !has_listener_ && awake_ < cpus_) recruit();
+      serve(worker, *inbox);
+    } else if (!has_listener_.exchange(true)) {
+      const bool received = listen(worker, *inbox);
+      has_listener_ = false;
+      if (received) serve(worker, *inbox);
+    } else {
+      park();
+    }
+  }
+}
+
+bool Workers::try_receive(Worker& worker, Inbox& inbox) {
+  bump(worker.phase);
+  const ssize_t bytes = read(device_, inbox.start(), sizeof inbox.room - Inbox::kStart);
+  if (bytes >= static_cast<ssize_t>(sizeof(fuse_in_header))) {
+    inbox.bytes = bytes;
+    current_request = reinterpret_cast<const fuse_in_header*>(inbox.start());
+    return true;
+  }
+  bump(worker.phase);
+  // ENOENT is a request that was interrupted on the way, and ENODEV is the unmount.
+  if (errno == EAGAIN || errno == EINTR || errno == ENOENT) return false;
+  if (errno != ENODEV) log(LogLevel::kError, "cannot read /dev/fuse: {}", std::strerror(errno));
+  stop();
+  return false;
+}
+
+bool Workers::listen(Worker& worker, Inbox& inbox) {
+  if (poll_briefly(worker, inbox)) return true;
+  while (!stopping_) {
+    pollfd events[] = {{device_, POLLIN}, {ended_.get(), POLLIN}};
+    poll(events, std::size(events), -1);
+    if (try_receive(worker, inbox)) return true;
+  }
+  return false;
+}
+
+// Polling in vain wastes a CPU that the caller may be waiting for, so each failure in a row
+// doubles the number of waits that go straight to sleep.
+bool Workers::poll_briefly(Worker& worker, Inbox& inbox) {
+  if (polls_to_skip_ > 0) {
+    --polls_to_skip_;
+    return false;
+  }
+  const auto deadline = std::chrono::steady_clock::now() + busy_poll_;
+  while (std::chrono::steady_clock::now() < deadline && !stopping_) {
+    if (try_receive(worker, inbox)) {
+      failed_polls_ = 0;
+      return true;
+    }
+  }
+  polls_to_skip_ = (1U << failed_polls_) - 1;
+  failed_polls_ = std::min(failed_polls_ + 1, kFailedPollsMax);
+  return false;
+}
+
+void Workers::serve(Worker& worker, Inbox& inbox) {
+  // Several callers can make better use of a CPU than polling does.
+  if (has_new_caller(*current_request)) {
+    last_caller_ = current_request->pid;
+    polls_to_skip_ = kPollsSkippedInACrowd;
+  }
+  ++received_;
+  activity_.notify_all();
+  bump(worker.served[std::min(current_request->opcode, kOpcodeCount - 1)]);
+  const fuse_buf request{.size = inbox.bytes, .mem = inbox.start()};
+  fuse_session_process_buf(session_, &request);
+  answer_if_dropped(device_);
+  make_even(worker.phase);
+  if (fuse_session_exited(session_) != 0) stop();
+}
+
+// The kernel's own requests have no caller.
+bool Workers::has_new_caller(const fuse_in_header& request) const {
+  return request.pid != 0 && request.pid != last_caller_;
+}
+
+void Workers::park() {
+  std::unique_lock lock(parking_mutex_);
+  --awake_;
+  parking_.wait(lock, [&] { return recruits_ > 0 || stopping_; });
+  if (recruits_ > 0) --recruits_;
+}
+
+void Workers::recruit() {
+  {
+    const std::scoped_lock lock(parking_mutex_);
+    if (awake_ == workers_.size()) return;
+    ++awake_;
+    ++recruits_;
+  }
+  parking_.notify_one();
+}
+
+void Workers::watch() {
+  pthread_setname_np(pthread_self(), "pmfuse-watchdog");
+  while (!stopping_) {
+    const std::uint64_t seen = received_;
+    std::this_thread::sleep_for(kWatchdogTick);
+    if (has_listener_) {
+      activity_.wait_until([&] { return received_ != seen || stopping_; });
+    } else if (received_ == seen) {
+      recruit();
+    }
+  }
+}
+
+RequestCounts Workers::request_counts() const {
+  RequestCounts counts;
+  for (const Worker& worker : workers_) {
+    for (std::uint32_t opcode = 0; opcode < kOpcodeCount; ++opcode) {
+      counts[name_of_opcode(opcode)] += worker.served[opcode];
+    }
+  }
+  return counts;
+}
+
+void Workers::wait_for_forgets() {
+  if (workers_.size() == 1) return;
+  const auto deadline = std::chrono::steady_clock::now() + kForgetWaitMax;
+  // Twice, since a FORGET may itself be waiting for the answer to a RELEASE.
+  for (int round = 0; round < 2; ++round) {
+    pollfd queue{device_, POLLIN};
+    while (poll(&queue, 1, 0) > 0 && !stopping_ && std::chrono::steady_clock::now() < deadline) {
+      if (!has_listener_) recruit();
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    wait_for_earlier_requests();
+  }
+}
+
+// The kernel hands out requests in order, so the earlier ones are all with some worker by now.
+void Workers::wait_for_earlier_requests() {
+  // Stepping aside first keeps two such handlers from waiting for each other.
+  if (own_phase != nullptr) make_even(*own_phase);
+  for (const Worker& worker : workers_) {
+    const std::uint64_t seen = worker.phase;
+    while (seen % 2 == 1 && worker.phase == seen) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,92 @@
+// The threads that take requests from /dev/fuse.
+//
+// Most requests take less time than waking a thread does. So at most one idle worker listens to
+// the device, polling briefly before it sleeps, and serves what it finds itself. The others are
+// parked where the kernel cannot wake them, and are recruited in two cases: requests are queueing
+// up from several callers, or the watchdog sees that every worker awake is stuck in a slow one.
+// An idle mount has no thread running and no timer set.
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "base/descriptor.h"
+#include "base/locks.h"
+#include "fuse/session/protocol.h"
+
+namespace pmfuse {
+
+inline constexpr unsigned kWriteBytesMax = 1 << 20;
+
+using RequestCounts = std::map<std::string_view, std::uint64_t>;
+
+class Workers {
+ public:
+  // With 0 `threads`, has as many as suit the machine.
+  Workers(unsigned threads, std::chrono::microseconds busy_poll);
+
+  void start(fuse_session* session);
+  // Lets each worker end the request that it has. Must follow start().
+  void finish();
+
+  // Becomes readable once the kernel has ended the connection.
+  int ended_fd() const { return ended_.get(); }
+  std::size_t size() const { return workers_.size(); }
+  RequestCounts request_counts() const;
+  // For a handler: waits until every request that was queued before its own has been served.
+  void wait_for_earlier_requests();
+  // For a handler: gives the others a moment to serve the FORGETs, which later requests overtake.
+  void wait_for_forgets();
+
+ private:
+  struct alignas(64) Worker {
+    // Odd from just before it reads the device until it has served what it read.
+    std::atomic<std::uint64_t> phase{0};
+    std::array<std::atomic<std::uint64_t>, kOpcodeCount> served{};
+    std::thread thread;
+  };
+  struct Inbox;
+
+  void work(Worker& worker);
+  bool try_receive(Worker& worker, Inbox& inbox);
+  bool listen(Worker& worker, Inbox& inbox);
+  bool poll_briefly(Worker& worker, Inbox& inbox);
+  void serve(Worker& worker, Inbox& inbox);
+  bool has_new_caller(const fuse_in_header& request) const;
+  void park();
+  void recruit();
+  void watch();
+  void stop();
+
+  fuse_session* session_ = nullptr;
+  int device_ = -1;
+  const unsigned cpus_;
+  const std::chrono::microseconds busy_poll_;
+  const Descriptor ended_;
+  std::atomic<bool> stopping_{false};
+
+  std::atomic<bool> has_listener_{false};
+  unsigned failed_polls_ = 0;  // Belongs to the listener.
+  std::atomic<unsigned> polls_to_skip_{0};
+  std::atomic<std::uint32_t> last_caller_{0};
+  std::atomic<std::uint64_t> received_{0};
+  Signal activity_;  // Wakes the watchdog.
+
+  std::mutex parking_mutex_;
+  std::condition_variable parking_;
+  unsigned recruits_ = 0;  // Parked workers that have been told to wake.
+  std::atomic<unsigned> awake_;
+
+  std::deque<Worker> workers_;
+  std::thread watchdog_;
+};
+
+}  // namespace pmfuse

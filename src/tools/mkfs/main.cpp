@@ -1,0 +1,57 @@
+// mkfs.pmfuse: the command line around make_pool().
+
+#include <unistd.h>
+
+#include <fmt/core.h>
+
+#include "base/log.h"
+#include "base/sizes.h"
+#include "cli/command_line.h"
+#include "tools/mkfs/provision.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr int kRefused = 1;
+constexpr int kUsage = 2;
+
+int fail(const Problem& cause, int status) {
+  log_line(LogLevel::kError, cause.message);
+  return status;
+}
+
+int run(int argc, const char* const* argv) {
+  MkfsOptions options{.format = {.root_uid = ::getuid(), .root_gid = ::getgid()}};
+  std::string path;
+  std::string size;
+  bool quiet = false;
+  CommandLine command_line("mkfs.pmfuse",
+                           "Make an empty pmfuse pool in a file or on a devdax device.");
+  command_line.required("POOL", path, "A file, or a device such as /dev/dax0.0");
+  command_line.option("-s,--size", size,
+                      "Create the file with this size, or resize it: 1G, 1.5GiB, 512M or bytes");
+  command_line.flag("-f,--force", options.force, "Erase whatever POOL holds");
+  command_line.option("-L,--label", options.format.label, "Name the pool, in up to 64 bytes");
+  command_line.flag("-q,--quiet", quiet, "Print nothing but errors");
+  command_line.footer("Without --force, POOL must be new or entirely zero.");
+  if (const auto status = command_line.parse(argc, argv, kUsage)) return *status;
+  if (!size.empty()) {
+    const Outcome<std::uint64_t> bytes = parse_size(size);
+    if (!bytes) return fail(bytes.error(), kUsage);
+    options.size_bytes = *bytes;
+  }
+
+  const Outcome<OpenedPool> pool = make_pool(path, options);
+  if (!pool) return fail(pool.error(), kRefused);
+  if (quiet) return 0;
+  fmt::print("Made a pool of {} in {}\n", format_size(pool->superblock.size_bytes), path);
+  if (!options.format.label.empty()) fmt::print("  Label:  {}\n", label_of(pool->superblock));
+  fmt::print("  UUID:   {}\n  Medium: {}\nMount it with: pmfuse {} MOUNTPOINT\n",
+             uuid_of(pool->superblock), pool->medium->describe(), path);
+  return 0;
+}
+
+}  // namespace
+}  // namespace pmfuse
+
+int main(int argc, char** argv) { return pmfuse::run(argc, argv); }

@@ -1,0 +1,179 @@
+// pmfusectl crashcheck: checks the crash contract on a simulated medium. It needs no pool.
+#include "crashcheck/crashcheck.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstring>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "base/cpu.h"
+#include "cli/command_line.h"
+#include "crashcheck/oracle/action.h"
+#include "tools/pmfusectl/command.h"
+
+namespace pmfuse {
+namespace {
+
+using crashcheck::Options;
+using crashcheck::Report;
+using Clock = std::chrono::steady_clock;
+using Json = nlohmann::ordered_json;
+
+constexpr int kViolated = 1;
+constexpr int kUsage = 2;
+constexpr std::uint64_t kJobsMax = 1024;
+
+int refuse_usage(std::string_view message) {
+  fmt::print(stderr, "pmfusectl crashcheck: {}\n", message);
+  return kUsage;
+}
+
+// An assertion in the engine is a finding too, and should come with its way back.
+void print_replay_and_die(int signal) {
+  if (const char* replay = crashcheck::replay_in_progress()) {
+    for (const char* text : {"Replay with: ", replay, "\n"})
+      std::ignore = write(STDERR_FILENO, text, std::strlen(text));
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void print_json(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+Json to_json(const std::optional<crashcheck::Violation>& violation) {
+  if (!violation) return nullptr;
+  return {
+      {"case", violation->case_name}, {"story", violation->story}, {"replay", violation->replay}};
+}
+
+int check_contract(Options options, bool json) {
+  const Clock::time_point start = Clock::now();
+  Clock::time_point shown = start;
+  if (isatty(STDERR_FILENO) != 0) {
+    options.progress = [&](const crashcheck::Counts& counts) {
+      if (Clock::now() - shown < std::chrono::seconds(1)) return;
+      shown = Clock::now();
+      fmt::print(stderr, "\r{} cases, {} images", counts.cases, counts.distinct_images);
+    };
+  }
+  const Outcome<Report> report = crashcheck::check(options);
+  if (shown != start) fmt::print(stderr, "\r\033[K");
+  if (!report) return refuse_usage(report.error().message);
+
+  const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  const auto& [counts, violation] = *report;
+  if (json) {
+    print_json({{"seed", options.seed},
+                {"cases", counts.cases},
+                {"workloads", counts.workloads},
+                {"crash_points", counts.crash_points},
+                {"distinct_images", counts.distinct_images},
+                {"recoveries_crashed", counts.recoveries_crashed},
+                {"kills", counts.kills},
+                {"seconds", seconds},
+                {"violation", to_json(violation)}});
+  } else if (violation) {
+    fmt::print("The contract is broken in {}.\n{}\nReplay with: {}\n", violation->case_name,
+               violation->story, violation->replay);
+  } else {
+    fmt::print(
+        "The contract held in {} distinct crash images (seed {}, {:.1f} s).\n{} cases, {} "
+        "workloads, {} crash points; {} recoveries were crashed again, and {} processes killed.\n",
+        counts.distinct_images, options.seed, seconds, counts.cases, counts.workloads,
+        counts.crash_points, counts.recoveries_crashed, counts.kills);
+  }
+  return violation ? kViolated : 0;
+}
+
+int drop_each_site(const Options& options, bool json) {
+  Json sites = Json::array();
+  std::size_t unnoticed = 0;
+  for (const Site site : crashcheck::all_sites()) {
+    const Outcome<Report> report = crashcheck::check_without(site, options);
+    if (!report) return refuse_usage(report.error().message);
+    const auto& violation = report->violation;
+    unnoticed += violation ? 0 : 1;
+    sites.push_back({{"site", crashcheck::name_of(site)}, {"violation", to_json(violation)}});
+    if (json) continue;
+    fmt::print("{:<22}{}\n", crashcheck::name_of(site),
+               violation ? "needed: without it " + violation->case_name + " fails"
+                         : "UNNOTICED: needless or untested");
+  }
+  if (json) {
+    print_json({{"seed", options.seed}, {"sites", sites}});
+  } else {
+    fmt::print("{} of {} sites are needed.\n", sites.size() - unnoticed, sites.size());
+  }
+  return unnoticed == 0 ? 0 : kViolated;
+}
+
+int list_cases(const Options& options, bool json) {
+  const Outcome<std::vector<std::string>> names = crashcheck::planned_cases(options);
+  if (!names) return refuse_usage(names.error().message);
+  if (json) {
+    print_json({{"cases", *names}});
+  } else {
+    for (const std::string& name : *names) fmt::print("{}\n", name);
+  }
+  return 0;
+}
+
+int run_crashcheck(int argc, const char* const* argv) {
+  Options options;
+  std::uint64_t jobs = cpu_count();
+  std::uint64_t images = UINT64_MAX;
+  std::string dropped;
+  bool each_site = false;
+  bool list = false;
+  bool json = false;
+  CommandLine line("pmfusectl crashcheck",
+                   "Run the file system on a simulated medium, and check what power cuts leave.");
+  line.flag("--soak", options.soak,
+            "Run every sequence of three operations, and 10 million images");
+  line.option("--seed", options.seed, "Decides every random choice (default: 1)");
+  line.option("-j,--jobs", jobs, "Threads to use (default: one for each CPU)");
+  line.option("--images", images, "Go on with long runs until this many distinct images");
+  line.option("--only", options.only, "Run a case, such as pair/75, or a family, such as pair");
+  line.option("--script", options.script, "Run these actions, separated by ';', on the small tree");
+  line.option("--drop", dropped, "Leave out a flush or a fence, such as fence:commit");
+  line.flag("--drop-each", each_site, "Leave out each in turn, and require a violation");
+  line.flag("--list", list, "Print the names of the cases, and run none");
+  line.flag("--json", json, "Print JSON");
+  line.footer(
+      "Actions. A FILE is a PATH, or a HANDLE such as @h; a MODE is octal.\n" +
+      crashcheck::script_syntax() +
+      "\nExit status: 0 if all is well, 1 for a violation (with --drop-each, for the lack of "
+      "one), 2 for bad usage.");
+  if (const std::optional<int> status = line.parse(argc, argv)) return *status;
+
+  if (jobs == 0 || jobs > kJobsMax)
+    return refuse_usage(fmt::format("--jobs must be from 1 to {}", kJobsMax));
+  options.jobs = static_cast<unsigned>(jobs);
+  const bool whole_plan = options.only.empty() && options.script.empty();
+  if (each_site && (!whole_plan || !dropped.empty() || list))
+    return refuse_usage(
+        "--drop-each picks its own cases; leave out --only, --script, --drop and --list");
+  const std::uint64_t planned = options.soak ? crashcheck::kSoakImages : crashcheck::kQuickImages;
+  options.images = images != UINT64_MAX ? images : whole_plan ? planned : 0;
+  for (const Site site : crashcheck::all_sites()) {
+    if (crashcheck::name_of(site) == dropped) options.dropped = site;
+  }
+  if (!dropped.empty() && options.dropped == Site())
+    return refuse_usage(fmt::format("there is no site '{}'; --drop-each shows them", dropped));
+
+  for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, print_replay_and_die);
+  if (list) return list_cases(options, json);
+  return each_site ? drop_each_site(options, json) : check_contract(options, json);
+}
+
+const Command kCommand("crashcheck", "Check the crash contract on a simulated medium",
+                       run_crashcheck);
+
+}  // namespace
+}  // namespace pmfuse
