@@ -1,0 +1,158 @@
+"""bench/run: its verdicts, its files and its tidiness. Nothing here depends on a timing."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+from harness.options import parse
+from harness.process import SOURCE_DIR
+from harness.results import Run, Sample, load
+from harness.scales import FULL
+from harness.targets import Verdict, targets_at, verdicts_of
+
+COMMAND = [str(SOURCE_DIR / "bench/run"), "--scale=smoke", "--repeats=1", "--no-build"]
+
+
+def create_times(system: str, *seconds: float) -> list[Sample]:
+    return [
+        Sample("filetest", "create", {}, {"call_seconds": time}, [], "calls", system, repeat)
+        for repeat, time in enumerate(seconds)
+    ]
+
+
+class Verdicts(unittest.TestCase):
+    def judge(self, *samples: Sample) -> dict[str, Verdict]:
+        run = Run("", False, {}, {"scale": "full"}, samples=list(samples))
+        return {verdict.check: verdict for verdict in verdicts_of(run)}
+
+    def test_a_ratio_is_of_medians_and_has_the_spread_of_the_repeats(self) -> None:
+        verdicts = self.judge(
+            *create_times("pmfuse", 11, 9, 50),
+            *create_times("floor", 10, 10, 10),
+            *create_times("bindfs", 11, 11, 11),
+        )
+        floor = verdicts["create: time against floor"]
+        self.assertEqual((floor.status, floor.ratio, floor.least, floor.most), ("met", 1.1, 0.9, 5))
+        self.assertEqual(verdicts["create: time against bindfs"].status, "missed")
+
+    def test_a_check_without_its_baseline_is_not_met(self) -> None:
+        statuses = {v.status for v in self.judge(*create_times("pmfuse", 1)).values()}
+        self.assertEqual(statuses, {"not measured"})
+
+    def test_every_target_can_be_named(self) -> None:
+        names = [target.name for target in targets_at(FULL)]
+        self.assertEqual(parse(names).names, names)
+
+
+class Runs(unittest.TestCase):
+    def setUp(self) -> None:
+        self.output = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def need(self, condition: object, what: str) -> None:
+        if not condition and os.environ.get("CI") == "true":
+            self.fail(f"needs {what}")
+        if not condition:
+            self.skipTest(f"needs {what}")
+
+    def need_fuse(self) -> None:
+        self.need(os.access("/dev/fuse", os.R_OK | os.W_OK), "/dev/fuse")
+
+    def bench(self, *arguments: str, status: int = 0) -> "subprocess.CompletedProcess[str]":
+        command = [*COMMAND, "--output", str(self.output), *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done
+
+    def result(self) -> Run:
+        return load(self.output / "results.json")[0]
+
+    def test_the_targets_are_all_measured(self) -> None:
+        self.need_fuse()
+        printed = self.bench("targets", "--no-report").stdout
+        skipped = self.result().skipped
+        verdicts = json.loads((self.output / "results.json").read_text())["runs"][0]["targets"]
+        self.assertEqual(len({verdict["target"] for verdict in verdicts}), len(targets_at(FULL)))
+        for verdict in verdicts:
+            if verdict["check"].split()[-1] not in skipped:
+                self.assertIn(verdict["status"], ("met", "missed"), verdict)
+                self.assertIn(verdict["check"], printed)
+
+    def test_the_report_stands_alone_and_can_be_made_again(self) -> None:
+        self.need(find_spec("matplotlib"), "matplotlib")
+        self.bench("stream", "latency", "scaling", "--system=engine", f"--dir=mine={self.output}")
+        self.assertEqual({s.system for s in self.result().samples}, {"engine", "mine"})
+        self.assertEqual({p.name for p in self.output.iterdir()}, {"results.json", "report.html"})
+        report = (self.output / "report.html").read_text()
+        self.assertIn("Emulated persistent memory", report)
+        self.assertEqual(re.findall(r'(?:src|href)="(?!data:|#)', report), [])
+        images = re.findall(r'base64,([^"]+)', report)
+        self.assertEqual(len(images), 3)
+        for image in images:
+            self.assertIn("engine", ElementTree.fromstring(base64.b64decode(image)).itertext())
+
+        tables = self.bench(f"--load={self.output}/results.json", "--markdown", "--no-report")
+        self.assertRegex(tables.stdout, r"\| stream-write +\| +[\d,.]+ \| +[\d,.]+ \|")
+
+    def test_fio_runs_each_job_at_each_size(self) -> None:
+        self.need(shutil.which("fio"), "fio")
+        self.bench("fio", "--system=tmpfs", "--no-report")
+        found = {(s.operation, s.parameters["block_bytes"]) for s in self.result().samples}
+        self.assertEqual(len(found), 6 * 2)
+
+    def test_a_failure_is_recorded_and_the_rest_goes_on(self) -> None:
+        pool = self.output / "too-small"
+        pool.write_text("x")
+        self.bench(
+            "stream", "-s", "engine,tmpfs", f"--scratch-pool={pool}", "--no-report", status=1
+        )
+        self.assertEqual(list(self.result().failures), ["stream on engine"])
+        self.assertEqual({sample.system for sample in self.result().samples}, {"tmpfs"})
+
+    def test_only_a_block_device_is_taken_as_a_scratch_device(self) -> None:
+        precious = self.output / "precious"
+        precious.write_text("keep")
+        refusal = self.bench("calls", f"--scratch-device={precious}", status=1).stderr
+        self.assertIn("not a block device", refusal)
+        self.assertEqual(precious.read_text(), "keep")
+
+    def test_an_interrupted_run_unmounts_and_removes_what_it_made(self) -> None:
+        self.need_fuse()
+        self.need(shutil.which("fio"), "fio")
+        command = [*COMMAND, "--output", str(self.output), "fio", "-s", "floor", "--no-report"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            mount = None
+            while mount is None:
+                self.assertIsNone(process.poll())
+                time.sleep(0.01)
+                mount = mount_served_for(process.pid)
+            process.send_signal(signal.SIGTERM)
+            process.communicate()
+        self.assertEqual(process.returncode, 130)
+        self.assertFalse(mount.parent.exists())
+
+
+def mount_served_for(pid: int) -> Path | None:
+    """The mount point of the floor that this process has started, once it is mounted."""
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        with suppress(OSError):
+            words = Path(f"/proc/{child}/cmdline").read_text().split("\0")[:-1]
+            if words and words[0].endswith("pmfuse-floor") and Path(words[-1]).is_mount():
+                return Path(words[-1])
+    return None
+
+
+if __name__ == "__main__":
+    result = unittest.main(exit=False, verbosity=2).result
+    sys.exit(1 if not result.wasSuccessful() else 77 if result.skipped else 0)

@@ -1,0 +1,166 @@
+// Who flushes, when, and how much.
+#include "persist/persister.h"
+
+#include <fcntl.h>
+
+#include <thread>
+
+#include "engine/fixture.h"
+
+namespace pmfuse {
+namespace {
+
+using namespace std::chrono_literals;
+
+class PersisterTest : public EngineTest {
+ protected:
+  // The names in a directory of the durable view, as another process would see them.
+  std::vector<std::string> durable_names(std::string_view directory = ".") {
+    std::unique_ptr<Engine> ours =
+        std::exchange(engine, *Engine::mount(*medium, {.read_only = true}));
+    const Result<Stat> found = engine->lookup(kRootIno, directory);
+    std::vector<std::string> names =
+        found ? list(found->ino) : std::vector<std::string>{"(missing)"};
+    engine = std::move(ours);
+    return names;
+  }
+
+  void do_every_metadata_call(const std::string& prefix) {
+    const Ino directory = mkdir(kRootIno, prefix);
+    const Ino file = create(directory, "file");
+    const Ino symlink = must(engine->symlink(directory, "symlink", pattern(3000))).ino;
+    must(engine->link(file, directory, "link"));
+    must(engine->rename(directory, "link", kRootIno, prefix + "link", RENAME_WHITEOUT));
+    must(engine->set_attributes(file, {.mode = 0600, .uid = 1, .size_bytes = 100000}));
+    must(engine->allocate(file, 0, 0, 8192));
+    must(engine->set_xattr(file, "user.large", pattern(9000)));
+    must(engine->remove_xattr(file, "user.large"));
+    truncate(file, 10);
+    EXPECT_EQ(list(directory).size(), 3);
+    remove_all(directory);
+    must(engine->unlink(kRootIno, prefix + "link"));
+    must(engine->rmdir(kRootIno, prefix));
+    engine->forget(file, 2);
+    engine->forget(symlink);
+    engine->forget(directory);
+  }
+};
+
+TEST_F(PersisterTest, MetadataCallsNeitherFlushNorFenceEvenWhenTheBacklogIsFull) {
+  start({.backlog_records = 8, .cpus = 1});
+  const MediumCounts before = Medium::thread_counts();
+  for (int i = 0; i < 300; ++i) do_every_metadata_call(std::to_string(i));
+  const MediumCounts after = Medium::thread_counts();
+  EXPECT_EQ(after.flushed_lines, before.flushed_lines);
+  EXPECT_EQ(after.streamed_bytes, before.streamed_bytes);
+  EXPECT_EQ(after.fences, before.fences);
+  EXPECT_GT(engine->statistics().backlog_waits, 0);
+  EXPECT_GT(engine->statistics().medium.fences, 300);
+}
+
+TEST_F(PersisterTest, SyncModeDoesTheWorkInlineAndLeavesNothingInMemory) {
+  start({.sync = true});
+  const MediumCounts before = Medium::thread_counts();
+  do_every_metadata_call("work");
+  EXPECT_GT(Medium::thread_counts().fences, before.fences + 20);
+  create(mkdir(kRootIno, "directory"), "file");
+  EXPECT_EQ(engine->statistics().backlog_records, 0);
+  EXPECT_THAT(durable_names("directory"), testing::ElementsAre("file"));
+}
+
+TEST_F(PersisterTest, TheDurableViewLagsUntilTheRecordIsPersisted) {
+  start(kByHand);
+  create(kRootIno, "a");
+  EXPECT_THAT(list(kRootIno), testing::ElementsAre("a"));
+  EXPECT_THAT(durable_names(), testing::IsEmpty());
+  must(engine->sync());
+  must(engine->rename(kRootIno, "a", kRootIno, "b"));
+  EXPECT_THAT(durable_names(), testing::ElementsAre("a"));
+  must(engine->sync());
+  EXPECT_THAT(durable_names(), testing::ElementsAre("b"));
+}
+
+TEST_F(PersisterTest, FsyncTakesWhatItNeedsAndNoMore) {
+  start(kByHand);
+  const Ino mine = mkdir(kRootIno, "mine");
+  const Ino theirs = mkdir(kRootIno, "theirs");
+  must(engine->sync());
+  create(theirs, "unrelated");
+  create(mine, "earlier");
+  const Ino file = create(mine, "file");
+  create(mine, "later");
+  must(engine->fsync(file));
+  EXPECT_THAT(durable_names("mine"), testing::ElementsAre("earlier", "file"));
+  EXPECT_THAT(durable_names("theirs"), testing::IsEmpty());
+
+  must(engine->rename(kRootIno, "mine", kRootIno, "moved"));
+  must(engine->fsync(file));
+  EXPECT_THAT(durable_names(), testing::ElementsAre("moved", "theirs"));
+}
+
+TEST_F(PersisterTest, ABatchSharesItsFences) {
+  start(kByHand);
+  for (int i = 0; i < 1000; ++i) create(kRootIno, std::to_string(i));
+  const std::uint64_t before = Medium::thread_counts().fences;
+  must(engine->sync());
+  EXPECT_LT(Medium::thread_counts().fences - before, 100);
+}
+
+TEST_F(PersisterTest, OnlyWordsThatMustLandTogetherUseAnIntent) {
+  start({.sync = true});
+  const Ino file = create(kRootIno, "a");
+  must(engine->set_attributes(file, {.mode = 0600}));
+  write(file, 0, "inline");
+  create(kRootIno, "doomed");
+  must(engine->unlink(kRootIno, "doomed"));
+  EXPECT_EQ(engine->statistics().rounds_with_intent, 0);
+  must(engine->link(file, kRootIno, "b"));  // A name and a link count.
+  EXPECT_EQ(engine->statistics().rounds_with_intent, 1);
+}
+
+TEST_F(PersisterTest, ThreadsPersistUnaskedEachTimeTheyWake) {
+  start({.persisters = 2, .persist_interval = 1ms});
+  for (int lap = 0; lap < 20; ++lap) {
+    create(kRootIno, std::to_string(lap));
+    for (int i = 0; i < 20000 && !engine->persister().pending().empty(); ++i)
+      std::this_thread::sleep_for(1ms);
+    ASSERT_EQ(engine->statistics().backlog_records, 0);
+  }
+  EXPECT_EQ(engine->statistics().persisted_records, 20);
+}
+
+TEST_F(PersisterTest, AFileThatIsAlwaysPendingKeepsNoOtherInMemory) {
+  start(kByHand);
+  const Ino hot = create(kRootIno, "hot");
+  engine->forget(hot);
+  for (unsigned lap = 0; lap < 100; ++lap) {
+    must(engine->set_attributes(hot, {.uid = lap}));
+    for (unsigned i = 0; i < 200; ++i)
+      engine->forget(create(kRootIno, std::to_string(lap * 200 + i)));
+    must(engine->sync());
+  }
+  EXPECT_LT(engine->statistics().cached_inodes, 300);
+}
+
+TEST_F(PersisterTest, AReadOnlyMountRefusesChanges) {
+  start();
+  write(create(kRootIno, "file"), 0, "kept");
+  remount({.read_only = true});
+  const Ino file = must(engine->lookup(kRootIno, "file")).ino;
+  EXPECT_EQ(error_of(try_write(file, 0, "lost")), EROFS);
+  EXPECT_EQ(error_of(engine->unlink(kRootIno, "file")), EROFS);
+  EXPECT_EQ(content(file), "kept");
+  EXPECT_EQ(error_of(engine->fsync(file)), 0);
+}
+
+TEST_F(PersisterTest, AChangedShutdownCountIsReportedOnceAndOnlyForTheSameDevice) {
+  start();
+  EXPECT_EQ(engine->note_shutdown_count(7, 3), 0);
+  remount();
+  EXPECT_EQ(engine->note_shutdown_count(7, 5), 2);
+  EXPECT_EQ(engine->note_shutdown_count(7, 5), 0);
+  EXPECT_EQ(engine->note_shutdown_count(8, 9), 0);
+}
+
+}  // namespace
+}  // namespace pmfuse

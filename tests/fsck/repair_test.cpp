@@ -1,0 +1,217 @@
+// Each injury is found and named, is repaired at no more than its stated cost, and costs no more
+// if the power fails during the repair.
+#include <sys/stat.h>
+
+#include <random>
+#include <set>
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "fsck/injuries.h"
+#include "fsck/verdicts.h"
+#include "media/simulated/cache_model.h"
+
+namespace pmfuse {
+namespace {
+
+using testing::IsEmpty;
+
+bool is_adopted(const std::string& path) {
+  return path.starts_with("/lost+found") || path.starts_with("/#");
+}
+
+// A remnant's last page runs on past the old size, so only the start has to match.
+bool holds_page(const Snapshot& snapshot, std::uint64_t offset, std::string_view page) {
+  for (const auto& [path, state] : snapshot) {
+    for (const auto& [begin, run] : state.data) {
+      if (offset >= begin && offset - begin < run.size() &&
+          std::string_view(run).substr(offset - begin).starts_with(page)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void expect_cost_at_most(const Injury& injury, const Snapshot& before, Snapshot after) {
+  for (const auto& [path, state] : after) {
+    EXPECT_EQ(state.error, 0) << path;
+    EXPECT_TRUE(before.contains(path) || is_adopted(path)) << path;
+  }
+  for (const std::string& path : injury.rescued) {
+    const std::string_view data = before.at(path).data.at(0);
+    for (std::uint64_t offset = 0; offset < data.size(); offset += kPageBytes) {
+      EXPECT_TRUE(holds_page(after, offset, data.substr(offset, kPageBytes)))
+          << path << " at " << offset;
+    }
+  }
+  after["/"].link_count = before.at("/").link_count;  // lost+found adds to it.
+  for (const auto& [path, state] : before) {
+    if (std::ranges::count(injury.casualties, path) != 0) continue;
+    EXPECT_TRUE(after.contains(path) && after.at(path) == state) << path << " has changed";
+  }
+}
+
+Snapshot pristine_tree(Sample sample) { return read_tree(*sample_image(sample).restore()); }
+
+class Repair : public testing::TestWithParam<Injury> {};
+
+TEST_P(Repair, IsFoundAndRepaired) {
+  const Injury& injury = GetParam();
+  const auto medium = injury.on(Sample::kClean);
+  const std::uint64_t stores = medium->shared_stores();
+  const FsckReport found = check(*medium);
+  EXPECT_EQ(medium->shared_stores(), stores);
+  EXPECT_TRUE(std::ranges::any_of(found.errors, [&](const Finding& error) {
+    const bool is_prefix =
+        injury.path == "#" || (injury.path.size() > 1 && injury.path.ends_with('/'));
+    return std::string_view(error.what) == injury.fault->what &&
+           (is_prefix ? error.path.starts_with(injury.path) : error.path == injury.path);
+  })) << testing::PrintToString(found.errors);
+
+  const FsckReport repaired = repair(*medium);
+  EXPECT_EQ(repaired.errors.size(), found.errors.size());
+  EXPECT_THAT(repaired.errors_left, IsEmpty());
+  const std::uint64_t stores_after = medium->shared_stores();
+  EXPECT_THAT(repair(*medium).errors, IsEmpty());
+  EXPECT_EQ(medium->shared_stores(), stores_after);
+  const Snapshot after = read_tree(*medium);
+  expect_cost_at_most(injury, pristine_tree(Sample::kClean), after);
+  if (injury.casualties.empty()) {
+    EXPECT_FALSE(after.contains("/lost+found"));
+  }
+
+  // The engine can build on the repair, and sees through no stale latest word.
+  const auto engine = mount_sample(*medium);
+  EXPECT_TRUE(read_tree(*engine) == after);
+  EXPECT_TRUE(
+      put_file(*engine, find_path(*engine, "/many").value(), "new", pattern_for("new", 9000)));
+  EXPECT_TRUE(engine->unmount());
+  EXPECT_THAT(check(*medium).errors, IsEmpty());
+}
+
+// Before each fence of the repair, repairs a few of the images that a power cut could leave.
+void expect_to_survive_power_cuts(const Injury& injury, Sample sample) {
+  const Snapshot before = pristine_tree(sample);
+  const auto medium = injury.on(sample);
+  RewindableMedium durable(kSampleBytes, 0);
+  for (Offset offset = 0; offset < kSampleBytes; offset += kLineBytes) {
+    static constexpr Line kZeros{};
+    if (std::memcmp(medium->bytes_at(offset), &kZeros, kLineBytes) == 0) continue;
+    Line line;
+    medium->read(&line, offset, sizeof line);
+    durable.set_line(offset, line);
+  }
+  Trace trace;
+  trace.record(*medium);
+  repair(*medium);
+
+  CacheModel caches(durable);
+  std::mt19937_64 random(1);
+  std::set<std::uint64_t> seen;
+  for (std::size_t i = 0; i < trace.size() && !testing::Test::HasFailure();
+       caches.play(trace, i++)) {
+    if (trace.event(i).kind != MediumEvent::kFence) continue;
+    const auto checkpoint = durable.save();
+    for (int image = 0; image < 6; ++image) {
+      SCOPED_TRACE(fmt::format("image {} before event {}", image, i));
+      for (const auto& [offset, line] : caches.dirty_lines()) {
+        durable.set_line(offset, line.after(line.fate(random() % line.fate_count())));
+      }
+      if (seen.insert(durable.save().content_hash).second) {
+        EXPECT_THAT(repair(durable).errors_left, IsEmpty());
+        expect_cost_at_most(injury, before, read_tree(*mount_sample(durable, /*read_only=*/true)));
+      }
+      durable.rewind(checkpoint);
+    }
+  }
+  EXPECT_GT(seen.size(), 1U);
+  // With every fence played, the repair is durable without any line that is still dirty.
+  EXPECT_THAT(check(durable).errors, IsEmpty());
+}
+
+TEST_P(Repair, SurvivesPowerCuts) { expect_to_survive_power_cuts(GetParam(), Sample::kClean); }
+
+INSTANTIATE_TEST_SUITE_P(Injuries, Repair, testing::ValuesIn(injuries()),
+                         testing::PrintToStringParamName());
+
+// Here only the mark keeps the second run from freeing what the first has cut off.
+TEST(CrashedPool, RepairSurvivesPowerCuts) {
+  for (const char* name : {"Name", "Target", "IndexNode", "DestroyedFile", "DestroyedDirectory",
+                           "DestroyedRoot", "TreeNode", "WipedMapOfInodes"}) {
+    SCOPED_TRACE(name);
+    expect_to_survive_power_cuts(injury_named(name), Sample::kCrashed);
+  }
+}
+
+TEST(FullPool, AdoptsInTheSpaceThatTheDamageFrees) {
+  const Snapshot before = pristine_tree(Sample::kFull);
+  for (const char* name :
+       {"Name", "LongName", "NameOfADirectory", "DestroyedFile", "DestroyedRoot", "IndexNode"}) {
+    SCOPED_TRACE(name);
+    const auto medium = injury_named(name).on(Sample::kFull);
+    EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
+    expect_cost_at_most(injury_named(name), before, read_tree(*medium));
+  }
+}
+
+TEST(FullPool, KeepsWhatItCannotNameUntilThereIsRoom) {
+  const Injury& injury = injury_named("ZeroedDataPointer");
+  const auto medium = injury.on(Sample::kFull);
+  const FsckReport first = repair(*medium);
+  ASSERT_EQ(first.errors_left.size(), 1U);
+  EXPECT_EQ(first.errors_left[0].kind, FindingKind::kCutOff);
+  EXPECT_THAT(first.advice, testing::HasSubstr("delete something"));
+
+  const auto engine = mount_sample(*medium);
+  ASSERT_TRUE(
+      engine->set_attributes(find_path(*engine, "/full/filler").value(), {.size_bytes = 0}));
+  ASSERT_TRUE(engine->unmount());
+  EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
+  EXPECT_TRUE(holds_page(read_tree(*medium), 3 * kPageBytes,
+                         pattern_for("big", 4 * kPageBytes).substr(3 * kPageBytes)));
+}
+
+TEST(LostFound, IsPrivateAndIsUsedAgain) {
+  const auto medium = injury_named("DestroyedFile").on(Sample::kClean);
+  const std::vector<std::string> first = repair(*medium).adopted;
+  Vandal vandal(*medium, *medium);
+  const Offset inode = vandal.inode("/small");
+  injury_named("Target").inflict(vandal);
+  const std::string second = fmt::format("/lost+found/#{}", inode / kInodeBytes);
+  EXPECT_THAT(repair(*medium).adopted, testing::ElementsAre(second));
+
+  const Snapshot tree = read_tree(*medium);
+  EXPECT_EQ(tree.at("/lost+found").mode, S_IFDIR | 0700);
+  ASSERT_EQ(first.size(), 1U);
+  EXPECT_EQ(tree.at(first[0]).mode, S_IFREG | 0600);
+  EXPECT_EQ(tree.at(second).data.at(0), pattern_for("small", 100));
+}
+
+TEST(LostFound, StepsAsideForAFileOfThatName) {
+  const auto medium = sample_image(Sample::kClean).restore();
+  ASSERT_TRUE(put_file(*mount_sample(*medium), kRootIno, "lost+found", "mine"));
+  Vandal vandal(*medium, *medium);
+  injury_named("Target").inflict(vandal);
+  EXPECT_THAT(repair(*medium).adopted,
+              testing::ElementsAre(testing::StartsWith("/lost+found.1/#")));
+  EXPECT_EQ(read_tree(*medium).at("/lost+found").data.at(0), "mine");
+}
+
+TEST(Preen, RepairsOnlyWhatLosesNothing) {
+  for (const Injury& injury : injuries()) {
+    SCOPED_TRACE(injury.name);
+    const auto medium = injury.on(Sample::kClean);
+    const std::uint64_t stores = medium->shared_stores();
+    const FsckReport report = fsck(*medium, {.mode = FsckMode::kPreen}).value();
+    EXPECT_EQ(report.errors_left.empty(), is_harmless(injury.fault->kind));
+    if (report.errors_left.empty()) continue;
+    EXPECT_EQ(medium->shared_stores(), stores);
+    EXPECT_THAT(report.advice, testing::HasSubstr("fsck.pmfuse -y"));
+  }
+}
+
+}  // namespace
+}  // namespace pmfuse

@@ -1,0 +1,251 @@
+#include "fsck/sample_pool.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <set>
+
+#include <fmt/core.h>
+
+#include "base/check.h"
+#include "check/index_builder.h"
+#include "format/checksum.h"
+#include "format/superblock.h"
+
+namespace pmfuse {
+namespace {
+
+std::atomic<std::int64_t> ticks{0};
+
+std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+void populate(Engine& engine) {
+  const auto file = [&](Ino directory, const std::string& name, std::size_t bytes) {
+    return put_file(engine, directory, name, pattern_for(name, bytes)).value();
+  };
+  const auto directory = [&](Ino parent, std::string_view name) {
+    return engine.create(parent, name, S_IFDIR | 0755).value().ino;
+  };
+  file(kRootIno, "small", 100);
+  const Ino page = file(kRootIno, "page", 3000);
+  file(kRootIno, "big", 34 * kPageBytes + 5);
+  const Ino sparse = file(kRootIno, "sparse", kPageBytes);
+  PMFUSE_CHECK(engine.write(sparse, 1 << 23, bytes_of(pattern_for("far", 500))));
+  const Ino reserved = file(kRootIno, "reserved", kPageBytes);
+  PMFUSE_CHECK(engine.allocate(reserved, FALLOC_FL_KEEP_SIZE, 0, 3 * kPageBytes));
+  PMFUSE_CHECK(engine.symlink(kRootIno, "link", "small"));
+  PMFUSE_CHECK(engine.symlink(kRootIno, "longlink", std::string(300, 'x')));
+  PMFUSE_CHECK(engine.create(kRootIno, "fifo", S_IFIFO | 0644));
+
+  const Ino attrs = file(kRootIno, "attrs", 10);
+  PMFUSE_CHECK(engine.set_xattr(attrs, "user.inline", "1"));
+  PMFUSE_CHECK(engine.set_xattr(attrs, "user.slot", pattern_for("slot", 200)));
+  PMFUSE_CHECK(engine.set_xattr(attrs, "user.paged", pattern_for("paged", 5000)));
+
+  const Ino dir = directory(kRootIno, "dir");
+  file(dir, "a", 5000);
+  file(dir, std::string(200, 'n'), 20);
+  PMFUSE_CHECK(engine.link(page, dir, "hard"));
+  file(directory(dir, "sub"), "deep", 6000);
+  directory(kRootIno, "empty");
+  const Ino many = directory(kRootIno, "many");
+  for (int i = 0; i < 40; ++i) file(many, fmt::format("f{}", i), 30);
+
+  // So that this file's two twins both describe all its data.
+  PMFUSE_CHECK(engine.sync());
+  PMFUSE_CHECK(engine.set_attributes(page, {.mode = 0600}));
+}
+
+void fill(Engine& engine) {
+  const Ino full = engine.create(kRootIno, "full", S_IFDIR | 0755).value().ino;
+  const Ino filler = put_file(engine, full, "filler", "").value();
+  const std::string page = pattern_for("filler", kPageBytes);
+  for (Offset at = 0; engine.write(filler, at, bytes_of(page)).value_or(0) != 0;) at += kPageBytes;
+  int serial = 0;
+  while (put_file(engine, full, std::to_string(serial++), "")) {
+  }
+  for (const std::size_t length : {250, 200, 80, 10}) {
+    while (engine.link(filler, full, fmt::format("{:0{}}", serial++, length))) {
+    }
+  }
+}
+
+PoolImage make_sample(Sample sample) {
+  ticks = 0;
+  SimulatedMedium medium(kSampleBytes);
+  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  const std::unique_ptr<Engine> engine = mount_sample(medium);
+  populate(*engine);
+  if (sample == Sample::kFull) fill(*engine);
+  if (sample != Sample::kCrashed) {
+    PMFUSE_CHECK(engine->unmount());
+    return PoolImage(medium);
+  }
+
+  PMFUSE_CHECK(put_file(*engine, kRootIno, "deleted", pattern_for("deleted", 2 * kPageBytes)));
+  PMFUSE_CHECK(engine->sync() && engine->unlink(kRootIno, "deleted") && engine->sync());
+  std::optional<PoolImage> image;
+  medium.observe([&](const MediumEvent& event) {
+    if (event.site == Site(FenceSite::kIntent)) image.emplace(medium);
+  });
+  PMFUSE_CHECK(engine->rename(kRootIno, "fifo", find_path(*engine, "/dir/sub").value(), "moved"));
+  PMFUSE_CHECK(engine->sync() && image);
+  medium.observe({});
+  engine->abandon();
+  return *image;
+}
+
+Result<> read_content(Engine& engine, const Stat& stat, FileState& state) {
+  constexpr std::uint64_t kRunBytesMax = 48 * kPageBytes;
+  constexpr std::size_t kRunsMax = 8;
+  if (S_ISLNK(stat.mode)) state.data[0] = PMFUSE_TRY(engine.read_link(stat.ino));
+  for (std::uint64_t end = 0; S_ISREG(stat.mode) && state.data.size() < kRunsMax;) {
+    const Result<std::uint64_t> begin = engine.seek(stat.ino, end, SEEK_DATA);
+    if (!begin && begin.error() == ENXIO) break;
+    if (!begin) return refuse(begin.error());
+    end = PMFUSE_TRY(engine.seek(stat.ino, *begin, SEEK_HOLE));
+    PMFUSE_CHECK(end > *begin);
+    std::string& run = state.data[*begin];
+    run.resize(std::min(end - *begin, kRunBytesMax));
+    run.resize(PMFUSE_TRY(engine.read(stat.ino, *begin, std::as_writable_bytes(std::span(run)))));
+  }
+  const std::string names = PMFUSE_TRY(engine.list_xattrs(stat.ino));
+  for (std::size_t at = 0; at < names.size(); at = names.find('\0', at) + 1) {
+    const char* name = names.c_str() + at;
+    state.xattrs[name] = PMFUSE_TRY(engine.get_xattr(stat.ino, name));
+  }
+  return {};
+}
+
+}  // namespace
+
+MountOptions sample_options(bool read_only) {
+  return {.read_only = read_only,
+          .persisters = 0,
+          .backlog_records = 512,
+          .cpus = 1,
+          .atime = AtimeMode::kNever,
+          .clock = [] { return Time{++ticks}; }};
+}
+
+std::unique_ptr<Engine> mount_sample(Medium& medium, bool read_only) {
+  return Engine::mount(medium, sample_options(read_only)).value();
+}
+
+std::string pattern_for(std::string_view name, std::size_t bytes) {
+  std::string text;
+  while (text.size() < bytes) text += fmt::format("<{:.20}@{}>", name, text.size());
+  text.resize(bytes);
+  return text;
+}
+
+Result<Ino> find_path(Engine& engine, std::string_view path) {
+  if (path.size() <= 1) return kRootIno;
+  const std::size_t slash = path.rfind('/');
+  const Ino directory = PMFUSE_TRY(find_path(engine, path.substr(0, slash)));
+  return PMFUSE_TRY(engine.lookup(directory, path.substr(slash + 1))).ino;
+}
+
+Result<Ino> put_file(Engine& engine, Ino directory, std::string_view name,
+                     std::string_view content) {
+  const Ino ino = PMFUSE_TRY(engine.create(directory, name, S_IFREG | 0644)).ino;
+  if (!content.empty()) PMFUSE_TRY(engine.write(ino, 0, bytes_of(content)));
+  return ino;
+}
+
+PoolImage::PoolImage(const Medium& medium) : size_bytes_(medium.size_bytes()) {
+  const std::string zeros(kPageBytes, '\0');
+  for (Offset page = 0; page < size_bytes_; page += kPageBytes) {
+    const std::string_view bytes(reinterpret_cast<const char*>(medium.bytes_at(page)), kPageBytes);
+    if (bytes != zeros) pages_.emplace(page, bytes);
+  }
+}
+
+std::unique_ptr<SimulatedMedium> PoolImage::restore() const {
+  auto medium = std::make_unique<SimulatedMedium>(size_bytes_);
+  for (const auto& [page, bytes] : pages_)
+    std::memcpy(&medium->raw_bytes()[page], bytes.data(), kPageBytes);
+  return medium;
+}
+
+const PoolImage& sample_image(Sample sample) {
+  static std::map<Sample, PoolImage> images;
+  if (!images.contains(sample)) images.emplace(sample, make_sample(sample));
+  return images.at(sample);
+}
+
+Snapshot read_tree(Engine& engine) {
+  Snapshot snapshot;
+  std::set<Ino> directories_seen;
+  std::vector<std::pair<std::string, Result<Stat>>> pending = {
+      {"", engine.get_attributes(kRootIno)}};
+  while (!pending.empty()) {
+    const auto [path, stat] = std::move(pending.back());
+    pending.pop_back();
+    FileState& state = snapshot[path.empty() ? "/" : path];
+    if (!stat) {
+      state.error = stat.error();
+      continue;
+    }
+    state = {stat->mode, stat->link_count, stat->size_bytes};
+    if (const Result<> read = read_content(engine, *stat, state); !read) state.error = read.error();
+    if (!S_ISDIR(stat->mode) || !directories_seen.insert(stat->ino).second) continue;
+    std::vector<std::string> names;
+    const Result<> listed = engine.read_directory(stat->ino, 0, [&](const DirectoryEntry& entry) {
+      if (entry.name != "." && entry.name != "..") names.emplace_back(entry.name);
+      return true;
+    });
+    if (!listed) state.error = listed.error();
+    for (const std::string& name : names)
+      pending.emplace_back(path + "/" + name, engine.lookup(stat->ino, name));
+  }
+  return snapshot;
+}
+
+Snapshot read_tree(SimulatedMedium& medium) {
+  Snapshot snapshot = read_tree(*mount_sample(medium, /*read_only=*/true));
+  medium.discard_private();
+  return snapshot;
+}
+
+Anatomy::Anatomy(Medium& medium) : pool_(medium, find_superblock(medium).value().superblock) {}
+
+Offset Anatomy::inode(std::string_view path) const {
+  if (path.size() <= 1) return root_inode_at(pool_.root_coffer());
+  return target_of(target_link_of(entry(path))).offset();
+}
+
+Offset Anatomy::entry(std::string_view path) const {
+  const std::size_t slash = path.rfind('/');
+  return entry_in(root_link_of(inode(path.substr(0, slash))), path.substr(slash + 1));
+}
+
+Offset Anatomy::xattr_entry(std::string_view path, std::string_view name) const {
+  return entry_in(xattr_link_of(inode(path)), name);
+}
+
+Offset Anatomy::current_twin(std::string_view path) const {
+  return twin_at(inode(path), twin_of(pool_.medium().load(inode(path))));
+}
+
+Offset Anatomy::entry_in(Offset index, std::string_view name) const {
+  for (const IndexEntry& entry : list_index(pool_, index).entries) {
+    if (pool_.entry(entry.offset, index).name == name) return entry.offset;
+  }
+  throw std::invalid_argument("the sample has no " + std::string(name));
+}
+
+void reseal_inode(Medium& medium, Offset inode) {
+  PmInode image;
+  medium.read(&image, inode, sizeof image);
+  PmTwin& twin = image.twins[twin_of(image.selector) % 2];
+  if (twin.attributes.xattr_bytes > sizeof twin.xattrs) return;
+  twin.attributes.checksum =
+      twin_checksum(twin, inode, generation_of(image.selector), image.birth_time);
+  medium.copy(inode, &image, sizeof image);
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,89 @@
+// A small pool that holds one of every structure, and ways to read it and to find its bytes. It
+// needs no test framework, since the fuzzer uses it too.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "format/pool.h"
+#include "media/simulated/simulated_medium.h"
+
+namespace pmfuse {
+
+inline constexpr std::uint64_t kSampleBytes = 3 * kExtentBytes;
+
+// One thread, no persister and a clock that only counts, so that a run can be replayed.
+MountOptions sample_options(bool read_only = false);
+std::unique_ptr<Engine> mount_sample(Medium& medium, bool read_only = false);
+
+// Bytes that are not zero, and differ from page to page and from name to name.
+std::string pattern_for(std::string_view name, std::size_t bytes);
+Result<Ino> find_path(Engine& engine, std::string_view path);
+Result<Ino> put_file(Engine& engine, Ino directory, std::string_view name,
+                     std::string_view content);
+
+// The pages of a pool that are not zero.
+class PoolImage {
+ public:
+  explicit PoolImage(const Medium& medium);
+  std::unique_ptr<SimulatedMedium> restore() const;
+  bool operator==(const PoolImage&) const = default;
+
+ private:
+  std::uint64_t size_bytes_;
+  std::map<Offset, std::string> pages_;
+};
+
+enum class Sample {
+  kClean,
+  kCrashed,  // With a file that was deleted while open, and a rename whose intent is sealed.
+  kFull,     // Clean, with no free slot of any kind.
+};
+const PoolImage& sample_image(Sample sample);
+
+struct FileState {
+  std::uint32_t mode = 0;
+  std::uint32_t link_count = 0;
+  std::uint64_t size_bytes = 0;
+  std::map<std::uint64_t, std::string> data;  // Runs by offset, or a symlink's target.
+  std::map<std::string, std::string> xattrs;
+  int error = 0;  // The first that reading it gave.
+
+  bool operator==(const FileState&) const = default;
+};
+using Snapshot = std::map<std::string, FileState>;  // By path; the root is "/".
+
+// Reads what it can, and ends whatever the pool holds. Of a large file it reads only the start.
+Snapshot read_tree(Engine& engine);
+// The same through a read-only mount, which it undoes.
+Snapshot read_tree(SimulatedMedium& medium);
+
+// Where things are in a pool that is sound and clean.
+class Anatomy {
+ public:
+  explicit Anatomy(Medium& medium);
+
+  const Pool& pool() const { return pool_; }
+  Offset inode(std::string_view path) const;
+  Offset entry(std::string_view path) const;
+  Offset xattr_entry(std::string_view path, std::string_view name) const;
+  Offset current_twin(std::string_view path) const;
+  Pointer target_of(Offset link) const { return Pointer(pool_.unseal(link)); }
+  // What the inode's root link points to.
+  Offset root_object(std::string_view path) const {
+    return target_of(root_link_of(inode(path))).offset();
+  }
+
+ private:
+  Offset entry_in(Offset index, std::string_view name) const;
+
+  Pool pool_;
+};
+
+// Gives an inode's current twin the checksum that its bytes call for.
+void reseal_inode(Medium& medium, Offset inode);
+
+}  // namespace pmfuse

@@ -1,0 +1,145 @@
+// Whatever a pool holds: nothing crashes or hangs; a check and a read-only mount write nothing; the
+// engine meets no damage where fsck finds none; and a repair leaves a pool that is clean and works.
+#include "fuzz/fuzz_target.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "base/cpu.h"
+#include "base/log.h"
+#include "engine/reclaim.h"
+#include "fsck/verdicts.h"
+#include "fuzz/mutations.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr std::size_t kMutationsMax = 32;
+
+std::string story;  // What the engine and fsck have said about this input.
+
+void tell(const std::vector<Finding>& errors) {
+  for (const Finding& error : errors) story += "fsck: " + describe(error) + "\n";
+}
+
+void require(bool is_kept, std::string_view promise) {
+  if (is_kept) return;
+  fmt::print(stderr, "{}broken promise: {}\n", story, promise);
+  std::abort();
+}
+
+void require_none(const std::vector<Finding>& errors, std::string_view promise) {
+  tell(errors);
+  require(errors.empty(), promise);
+}
+
+// A little of every operation. Any of them may fail.
+void change_things(Engine& engine) {
+  const auto at = [&](std::string_view path, const auto& operation) {
+    if (const Result<Ino> ino = find_path(engine, path)) std::ignore = operation(*ino);
+  };
+  const std::string text = pattern_for("fuzz", 2 * kPageBytes);
+  const auto bytes = std::as_bytes(std::span(text));
+  at("/small", [&](Ino ino) { return engine.write(ino, 50, bytes); });
+  at("/big", [&](Ino ino) { return engine.write(ino, 33 * kPageBytes + 9, bytes); });
+  at("/big", [&](Ino ino) {
+    return engine.allocate(ino, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 100, 20'000);
+  });
+  at("/reserved", [&](Ino ino) { return engine.write(ino, 6000, bytes); });
+  at("/sparse", [&](Ino ino) { return engine.set_attributes(ino, {.size_bytes = 10}); });
+  at("/attrs", [&](Ino ino) { return engine.set_xattr(ino, "user.slot", text); });
+  at("/attrs", [&](Ino ino) { return engine.remove_xattr(ino, "user.paged"); });
+  at("/many", [&](Ino ino) { return put_file(engine, ino, "new", text); });
+  at("/page", [&](Ino ino) { return engine.link(ino, kRootIno, "third"); });
+  at("/page", [&](Ino ino) { return engine.fsync(ino); });
+  at("/dir", [&](Ino ino) { return engine.rename(ino, "sub", kRootIno, "empty"); });
+  at("/many", [&](Ino ino) { return engine.rename(kRootIno, "dir", ino, "dir"); });
+  at("/many", [&](Ino ino) { return engine.rename(ino, "f1", ino, "f2"); });
+  at("/empty/deep", [&](Ino ino) { return engine.fsync(ino); });
+  at("/empty", [&](Ino ino) { return engine.unlink(ino, "deep"); });
+  std::ignore = engine.rmdir(kRootIno, "empty");
+  for (const char* name : {"big", "attrs", "longlink", "page"})
+    std::ignore = engine.unlink(kRootIno, name);
+  std::ignore = engine.space();
+}
+
+// Returns true if the engine met no damage.
+bool use(Medium& medium, bool read_only, bool reclaim_first) {
+  const auto engine = Engine::mount(medium, sample_options(read_only));
+  if (!engine) return false;
+  Reclaimer reclaimer(**engine);
+  if (reclaim_first) reclaimer.finish();
+  if (read_only) {
+    const Snapshot tree = read_tree(**engine);
+    return std::ranges::none_of(tree, [](const auto& file) { return file.second.error == EIO; });
+  }
+  change_things(**engine);
+  reclaimer.finish();
+  return (*engine)->sync() && !(*engine)->statistics().stopped;
+}
+
+void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first) {
+  const std::uint64_t stores = medium.shared_stores();
+  const Outcome<FsckReport> found = fsck(medium);
+  medium.discard_private();
+  const bool is_readable = use(medium, /*read_only=*/true, reclaim_first);
+  medium.discard_private();
+  require(medium.shared_stores() == stores, "a check and a read-only mount write nothing");
+  const bool is_sound = found && found->errors.empty() && !medium.is_lost(0, medium.size_bytes());
+  require(is_readable || !is_sound, "a sound pool can be read");
+  fuzz_tally.found_damaged += is_sound ? 0 : 1;
+  fuzz_tally.gave_eio += is_readable ? 0 : 1;
+
+  if (write_first) {
+    const bool is_writable = use(medium, /*read_only=*/false, reclaim_first);
+    medium.discard_private();  // A marked pool is mounted read-only.
+    require(is_writable || !is_sound, "a sound pool can be changed");
+  }
+  if (!found) return;
+  const Outcome<FsckReport> repaired = fsck(medium, {.mode = FsckMode::kRepair});
+  if (medium.is_lost(0, medium.size_bytes())) return;
+  require(repaired.has_value(), "a pool that can be checked can be repaired");
+  if (is_sound) require_none(repaired->errors, "a sound pool stays sound");
+  tell(repaired->errors);
+  story += "(repaired)\n";
+  if (repaired->advice.find("upgrade") != std::string::npos) return;
+
+  std::vector<Finding> left = check(medium).errors;
+  const bool is_full = repaired->advice.find("too full") != std::string::npos;
+  if (is_full)
+    std::erase_if(left, [](const Finding& error) { return error.kind == FindingKind::kCutOff; });
+  require_none(left, "a repaired pool is clean");
+  if (is_sound) return;
+  ++fuzz_tally.repaired;
+  require(use(medium, /*read_only=*/true, false), "a repaired pool can be read");
+  require(use(medium, /*read_only=*/false, false), "a repaired pool can be changed");
+  if (!is_full) require_none(check(medium).errors, "a repaired pool stays clean");
+}
+
+}  // namespace
+}  // namespace pmfuse
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace pmfuse;  // NOLINT(google-build-using-namespace)
+  if (size == 0) return 0;
+  pretend_cpu(0);
+  story.clear();
+  set_log_sink([](LogLevel, std::string_view line) { story.append(line).append("\n"); });
+  static const std::array mutators = {Mutator(Sample::kClean), Mutator(Sample::kCrashed),
+                                      Mutator(Sample::kFull)};
+  // The full pool is the slowest by far, so it gets one input in sixteen.
+  const std::size_t sample = data[0] % 16 == 15 ? 2 : data[0] % 2;
+
+  const auto medium = sample_image(static_cast<Sample>(sample)).restore();
+  for (std::size_t i = 0; i < std::min((size - 1) / sizeof(Mutation), kMutationsMax); ++i) {
+    Mutation mutation;
+    std::memcpy(&mutation, data + 1 + i * sizeof mutation, sizeof mutation);
+    mutators[sample].apply(mutation, *medium);
+  }
+  try_pool(*medium, (data[0] & 0x10) != 0, (data[0] & 0x20) != 0);
+  return 0;
+}

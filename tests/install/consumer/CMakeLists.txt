@@ -1,0 +1,7 @@
+# A user's project, built against an installed pmfuse.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES C)
+
+find_package(pmfuse 0.1 REQUIRED)
+add_executable(consumer main.c)
+target_link_libraries(consumer PRIVATE pmfuse::pmfuse)
