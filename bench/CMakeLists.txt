@@ -1,0 +1,39 @@
+# pmfuse-bench, and the baselines that it compares with. `run` and harness/ drive it.
+
+pmfuse_layer(bench_workloads
+  SOURCES systems/file_system.cpp workloads/calls.cpp workloads/filebench.cpp
+          workloads/fixtures.cpp workloads/fxmark.cpp workloads/trial.cpp workloads/workload.cpp
+  USES pmfuse_base)
+target_include_directories(pmfuse_bench_workloads PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The daemon's own parser, so that -o means the same to the engine in process and to the floor.
+pmfuse_layer(bench_options
+  SOURCES ${PROJECT_SOURCE_DIR}/src/fuse/options.cpp
+  USES pmfuse_fuse_session pmfuse_media)
+
+pmfuse_layer(bench_systems
+  SOURCES systems/engine_file_system.cpp systems/posix_file_system.cpp systems/server.cpp
+          systems/system.cpp systems/testbed.cpp
+  USES pmfuse_bench_options pmfuse_bench_workloads pmfuse_control pmfuse_engine pmfuse_mkfs)
+
+pkg_check_modules(pmemobj IMPORTED_TARGET libpmemobj)
+if(pmemobj_FOUND)
+  target_sources(pmfuse_bench_systems PRIVATE
+    systems/pmemobj/flush_meter.cpp systems/pmemobj/heap.cpp
+    systems/pmemobj/pmemobj_file_system.cpp systems/pmemobj/structures.cpp)
+  target_compile_definitions(pmfuse_bench_systems PUBLIC PMFUSE_HAVE_PMEMOBJ)
+  target_link_libraries(pmfuse_bench_systems PUBLIC PkgConfig::pmemobj ${CMAKE_DL_LIBS})
+endif()
+
+add_executable(pmfuse-bench driver/main.cpp driver/output.cpp driver/plan.cpp driver/recovery.cpp)
+target_link_libraries(pmfuse-bench PRIVATE pmfuse_bench_systems pmfuse_cli)
+
+add_executable(pmfuse-floor floor/handlers.cpp floor/main.cpp)
+target_include_directories(pmfuse-floor PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(pmfuse-floor PRIVATE pmfuse_bench_options pmfuse_cli pmfuse_control)
+
+add_dependencies(pmfuse-bench pmfuse pmfuse-floor)
+
+# These only set things up and print, and compile faster without optimisation.
+set_source_files_properties(driver/main.cpp driver/output.cpp driver/plan.cpp floor/main.cpp
+                            systems/server.cpp systems/testbed.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,1 @@
+"""What bench/run is made of. main.py is the place to start."""

@@ -1,0 +1,160 @@
+"""A run as tables, and tables as Markdown."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .charts import (
+    PARAMETER_NAMES,
+    Chart,
+    Panels,
+    arrange,
+    format_number,
+    format_value,
+    series_in,
+    spread_of,
+)
+from .results import Run, Sample, Spread
+from .suites import SUITES, Suite
+from .targets import Verdict, verdicts_of
+
+PERCENTILES = (0.5, 0.99, 0.999)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    note: str = ""  # The spread.
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[Cell]]
+    label_columns: int = 1  # The others hold figures.
+
+
+def title_of(run: Run) -> str:
+    if run.processor_is_emulated:
+        return "Emulated processor and emulated persistent memory"
+    if run.machine["pool"].startswith("Emulated"):
+        return "Emulated persistent memory"
+    return run.machine["pool"]
+
+
+def caveat_of(run: Run) -> str:
+    notes = []
+    if run.processor_is_emulated:
+        notes.append("Emulation slows calls unevenly, so even the ratios are only indicative.")
+    elif run.machine["pool"].startswith("Emulated"):
+        notes.append(
+            "The pool is DRAM: flushes and fences are real, but the media's latency is not."
+        )
+    if run.options["scale"] == "smoke":
+        notes.append("This was a smoke test, whose figures mean nothing.")
+    return " ".join(notes)
+
+
+def setup_table(run: Run) -> Table:
+    facts = {"started": run.started, "duration": f"{run.seconds:.0f} s"} | run.machine | run.options
+    rows = [[Cell(name.replace("_", " ")), Cell(value)] for name, value in facts.items()]
+    return Table(["Setup", ""], rows, label_columns=2)
+
+
+def range_note(least: float, most: float) -> str:
+    return "" if least == most else f"{format_number(least)}–{format_number(most)}"
+
+
+def ratio_cell(verdict: Verdict) -> Cell:
+    if verdict.ratio is None or verdict.least is None or verdict.most is None:
+        return Cell("")
+    return Cell(format_number(verdict.ratio), range_note(verdict.least, verdict.most))
+
+
+def target_table(verdicts: Sequence[Verdict]) -> Table:
+    rows = [
+        [
+            Cell(v.target),
+            Cell(v.check),
+            Cell(f"{v.relation} {v.bound:g}"),
+            ratio_cell(v),
+            Cell(v.status),
+        ]
+        for v in verdicts
+    ]
+    return Table(["Target", "Check", "Goal", "Ratio", "Result"], rows, label_columns=3)
+
+
+def spread_cell(spread: Spread) -> Cell:
+    return Cell(format_number(spread.median), range_note(spread.least, spread.most))
+
+
+def latency_at(samples: Sequence[Sample], share: float, chart: Chart) -> Spread:
+    return Spread.of(
+        ns / 1e9 / chart.unit.size for s in samples for at, ns in s.latency_ns if at == share
+    )
+
+
+def chart_table(chart: Chart, panels: Panels) -> Table:
+    names = series_in(panels)
+    labels = [""]
+    if chart.distribution:
+        labels.append("percentile")
+    elif chart.x is not None:
+        labels.append(PARAMETER_NAMES[chart.x])
+    rows = []
+    for title, panel in panels.items():
+        for x in sorted({x for series in panel.values() for x in series}):
+            found = [panel.get(name, {}).get(x) for name in names]
+            if chart.distribution:
+                for share in PERCENTILES:
+                    cells = [
+                        spread_cell(latency_at(s, share, chart)) if s else Cell("") for s in found
+                    ]
+                    rows.append([Cell(title), Cell(f"{100 * share:g}"), *cells])
+            else:
+                cells = [spread_cell(spread_of(chart, s)) if s else Cell("") for s in found]
+                at = [Cell(format_value(chart.x, x))] if chart.x else []
+                rows.append([Cell(title), *at, *cells])
+    return Table(labels + names, rows, len(labels))
+
+
+def sections_of(run: Run) -> Iterator[tuple[Suite, list[tuple[Chart, Panels]]]]:
+    """The suites that the run has samples of, each with its charts."""
+    for suite in SUITES:
+        samples = [sample for sample in run.samples if sample.suite == suite.name]
+        charts = [(chart, panels) for chart in suite.charts if (panels := arrange(chart, samples))]
+        if charts:
+            yield suite, charts
+
+
+def as_markdown(table: Table, spread: bool) -> str:
+    """Padded, so that it also reads well in a terminal."""
+    texts = [table.header] + [
+        [f"{cell.text} ({cell.note})" if spread and cell.note else cell.text for cell in row]
+        for row in table.rows
+    ]
+    widths = [max(3, *map(len, column)) for column in zip(*texts, strict=True)]
+    left = table.label_columns
+    lines = [
+        [text.ljust(widths[i]) if i < left else text.rjust(widths[i]) for i, text in enumerate(row)]
+        for row in texts
+    ]
+    lines.insert(1, ["-" * w if i < left else "-" * (w - 1) + ":" for i, w in enumerate(widths)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def measured_targets(run: Run) -> list[Verdict]:
+    return [verdict for verdict in verdicts_of(run) if verdict.ratio is not None]
+
+
+def markdown_of(run: Run, *, setup: bool, suites: bool) -> str:
+    parts = [f"### {title_of(run)}", caveat_of(run)]
+    if setup:
+        parts.append(as_markdown(setup_table(run), spread=False))
+    if verdicts := measured_targets(run):
+        parts.append(as_markdown(target_table(verdicts), spread=True))
+    for suite, charts in sections_of(run) if suites else ():
+        parts += [f"#### {suite.name}", f"{suite.summary}."]
+        for chart, panels in charts:
+            parts += [f"{chart.heading()}:", as_markdown(chart_table(chart, panels), spread=False)]
+    return "\n\n".join(part for part in parts if part)

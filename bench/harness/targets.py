@@ -1,0 +1,261 @@
+"""The speed that pmfuse aims for. Each check is a ratio of medians from one run."""
+
+import operator
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from .results import Parameters, Run, Sample, Spread
+from .scales import SCALES, Scale
+
+RELATIONS = {"at most": operator.le, "below": operator.lt, "at least": operator.ge}
+WORKLOAD_OF = {
+    "create": "filetest",
+    "unlink": "filetest",
+    "mkdir": "dirtest",
+    "rmdir": "dirtest",
+    "stream-write": "stream",
+    "stream-read": "stream",
+    "mount": "recovery",
+    "idle": "footprint",
+}
+METADATA = ("create", "unlink", "mkdir", "rmdir", "rename")
+TIME = "call_seconds"
+RATE = "operations_per_second"  # This and the next count the final drain.
+BANDWIDTH = "bytes_per_second"
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The samples of one figure."""
+
+    suite: str
+    system: str
+    operation: str
+    parameters: Parameters = field(default_factory=dict)
+
+    @property
+    def workload(self) -> str:
+        return WORKLOAD_OF.get(self.operation, self.operation)
+
+    def fits(self, parameters: Parameters) -> bool:
+        return self.parameters.items() <= parameters.items()
+
+    def by_repeat(self, samples: Sequence[Sample], metric: str) -> dict[int, float]:
+        return {
+            sample.repeat: sample.metrics[metric]
+            for sample in samples
+            if (sample.suite, sample.system) == (self.suite, self.system)
+            and sample.operation == self.operation
+            and self.fits(sample.parameters)
+        }
+
+
+@dataclass(frozen=True)
+class Check:
+    label: str
+    metric: str
+    measured: Pick
+    against: Pick | None  # None if the metric is a ratio already.
+    relation: str
+    bound: float
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    summary: str
+    checks: list[Check]
+
+    def picks(self) -> list[Pick]:
+        return [pick for c in self.checks for pick in (c.measured, c.against) if pick is not None]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    target: str
+    check: str
+    relation: str
+    bound: float
+    status: str  # "met", "missed" or "not measured".
+    ratio: float | None = None
+    least: float | None = None  # These two are the extremes of the ratios within a repeat.
+    most: float | None = None
+
+
+def versus(
+    suite: str,
+    system: str,
+    operations: Sequence[str],
+    metric: str,
+    other: str,
+    relation: str,
+    bound: float,
+) -> list[Check]:
+    noun = {TIME: "time", RATE: "rate", BANDWIDTH: "bandwidth"}[metric]
+    picks = [Pick(suite, system, operation) for operation in operations]
+    return [
+        Check(
+            f"{pick.operation}: {noun} against {other}",
+            metric,
+            pick,
+            replace(pick, system=other),
+            relation,
+            bound,
+        )
+        for pick in picks
+    ]
+
+
+def across(
+    suite: str,
+    system: str,
+    operations: Sequence[str],
+    metric: str,
+    change: tuple[str, int, int],
+    relation: str,
+    bound: float,
+) -> list[Check]:
+    """Compares a system with itself. `change` is a parameter, its value and its base value."""
+    name, value, base = change
+    noun = {TIME: "time", RATE: "rate"}[metric]
+    unit = {"flush_delay_ns": "ns"}.get(name, name)
+    return [
+        Check(
+            f"{system} {operation}: {noun} with {value:,} {unit} against {base:,}",
+            metric,
+            Pick(suite, system, operation, {name: value}),
+            Pick(suite, system, operation, {name: base}),
+            relation,
+            bound,
+        )
+        for operation in operations
+    ]
+
+
+def targets_at(scale: Scale) -> list[Target]:
+    mounted = (*METADATA, "append", "overwrite", "append-fsync")
+    streams = ("stream-write", "stream-read")
+    growth = ("files", scale.many_files, scale.few_files)
+    large = Pick("directory", "engine", "create", {"files": scale.many_files})
+    idle = Pick("daemon", "pmfuse", "idle")
+    return [
+        Target(
+            "mount-calls",
+            "Through the mount, calls are close to the floor and faster than bindfs",
+            versus("calls", "pmfuse", mounted, TIME, "floor", "at most", 1.15)
+            + versus("calls", "pmfuse", mounted, TIME, "bindfs", "below", 1),
+        ),
+        Target(
+            "mount-cached",
+            "Through the mount, cached calls are close to tmpfs",
+            versus("calls", "pmfuse", ("stat", "read"), TIME, "tmpfs", "at most", 1.2),
+        ),
+        Target(
+            "mount-stream",
+            "Through the mount, large transfers are close to a floor that copies the same bytes",
+            versus("stream", "pmfuse", streams, BANDWIDTH, "floor-copy", "at least", 0.7),
+        ),
+        Target(
+            "engine-metadata",
+            "In process, metadata calls outrun tmpfs and libpmemobj, drain included",
+            versus("calls", "engine", METADATA, RATE, "tmpfs", "at least", 8)
+            + versus("calls", "engine", METADATA, RATE, "pmemobj", "at least", 3),
+        ),
+        Target(
+            "engine-data",
+            "In process, data outruns tmpfs and is close to a bare copy, drain included",
+            versus("calls", "engine", ("append",), RATE, "tmpfs", "at least", 3)
+            + versus("calls", "engine", ("read",), RATE, "tmpfs", "at least", 2)
+            + versus("stream", "engine", streams[:1], BANDWIDTH, "bare-copy", "at least", 0.9),
+        ),
+        Target(
+            "slow-flush",
+            "A slow flush does not slow a metadata call while the backlog has room",
+            across("flush", "engine", METADATA, TIME, ("flush_delay_ns", 800, 0), "at most", 1.1),
+        ),
+        Target(
+            "large-directory",
+            "A large directory costs little more per call, and grows without a stall",
+            [
+                *across(
+                    "directory", "engine", ("create", "stat", "unlink"), TIME, growth, "at most", 2
+                ),
+                # Rehashing a whole table in one call would take several percent.
+                Check(
+                    "the slowest create against all of them together",
+                    "slowest_call_share",
+                    large,
+                    None,
+                    "at most",
+                    0.01,
+                ),
+            ],
+        ),
+        Target(
+            "two-threads",
+            "Persisting inline, two threads do nearly twice the work of one",
+            across(
+                "scaling",
+                "engine-sync",
+                (*METADATA, "overwrite-shared"),
+                RATE,
+                ("threads", 2, 1),
+                "at least",
+                1.7,
+            ),
+        ),
+        Target(
+            "footprint",
+            "The daemon uses no CPU when idle, and little memory",
+            [
+                Check("CPU time against idle time", "idle_cpu_share", idle, None, "at most", 0),
+                Check(
+                    "private memory against 32 MiB plus 200 B per inode",
+                    "memory_share",
+                    idle,
+                    None,
+                    "at most",
+                    1,
+                ),
+            ],
+        ),
+        Target(
+            "crash-mount",
+            "A mount after a crash does not depend on the number of files",
+            [
+                check
+                for system in ("engine", "pmfuse")
+                for check in across(
+                    "recovery",
+                    system,
+                    ("mount",),
+                    TIME,
+                    ("files", scale.many_files, 0),
+                    "at most",
+                    2,
+                )
+            ],
+        ),
+    ]
+
+
+def judge(target: Target, check: Check, run: Run) -> Verdict:
+    verdict = Verdict(target.name, check.label, check.relation, check.bound, "not measured")
+    measured = check.measured.by_repeat(run.samples, check.metric)
+    against = dict.fromkeys(measured, 1.0)
+    if check.against is not None:
+        against = check.against.by_repeat(run.samples, check.metric)
+    repeats = measured.keys() & against.keys()
+    if not repeats:
+        return verdict
+    ratio = statistics.median(measured[r] for r in repeats)
+    ratio /= statistics.median(against[r] for r in repeats)
+    spread = Spread.of(measured[r] / against[r] for r in repeats)
+    status = "met" if RELATIONS[check.relation](ratio, check.bound) else "missed"
+    return replace(verdict, status=status, ratio=ratio, least=spread.least, most=spread.most)
+
+
+def verdicts_of(run: Run) -> list[Verdict]:
+    targets = targets_at(SCALES[run.options["scale"]])
+    return [judge(target, check, run) for target in targets for check in target.checks]

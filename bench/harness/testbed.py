@@ -1,0 +1,64 @@
+"""What a run works with: the programs, a private directory in /dev/shm, and the media.
+
+Nothing is formatted but the file made here, and a pool or device that the user named as scratch.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import BenchError
+from .scales import MIB, Scale
+
+
+@dataclass(frozen=True)
+class Testbed:
+    programs: Path
+    directory: Path
+    scale: Scale
+    threads: tuple[int, ...]
+    mount_options: tuple[str, ...]
+    scratch_pool: Path | None
+    scratch_device: Path | None
+
+    def memory_file(self, least_bytes: int = 0) -> Path:
+        """A file in RAM, already faulted in, that the systems use in turn."""
+        path = self.directory / "memory"
+        with path.open("ab") as file:
+            while file.tell() < max(self.scale.pool_bytes, least_bytes):
+                file.write(bytes(2 * MIB))
+        return path
+
+    def pool(self) -> Path:
+        return self.scratch_pool or self.memory_file()
+
+    def option_words(self) -> list[str]:
+        return [word for options in self.mount_options for word in ("-o", options)]
+
+
+@contextmanager
+def private_directory(parent: Path) -> Iterator[Path]:
+    path = Path(tempfile.mkdtemp(prefix="pmfuse-bench-", dir=parent))
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path)
+
+
+def check_scratch_device(path: Path) -> None:
+    try:
+        if not stat.S_ISBLK(path.stat().st_mode):
+            raise BenchError(f"--scratch-device: {path} is not a block device such as /dev/pmem0")
+        os.close(os.open(path, os.O_RDWR | os.O_EXCL))  # Refused while it is mounted.
+    except OSError as error:
+        raise BenchError(f"--scratch-device: cannot use {path}: {error.strerror}") from error
+
+
+def check_scratch_pool(path: Path) -> None:
+    if not path.is_char_device() and not path.is_file():
+        raise BenchError(f"--scratch-pool: {path} is neither a devdax device nor a file")

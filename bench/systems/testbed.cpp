@@ -1,0 +1,57 @@
+#include "systems/testbed.h"
+
+#include <sys/stat.h>
+
+#include <cstdlib>
+
+#include "tools/mkfs/provision.h"
+
+namespace pmfuse::bench {
+
+Testbed::Testbed(TestbedOptions testbed_options)
+    : options(std::move(testbed_options)),
+      parsed_(must(parse_daemon_options(options.mount_options))) {
+  parsed_.pool.flush_delay = options.flush_delay;
+  if (mkdtemp(directory_.data()) == nullptr) fail(errno, "make a directory in", "/dev/shm");
+  pool_ = options.scratch_pool.empty() ? directory_ + "/pool" : options.scratch_pool;
+}
+
+Testbed::~Testbed() {
+  if (options.scratch_pool.empty()) unlink(pool_.c_str());
+  rmdir(mount_point().c_str());
+  rmdir(directory_.c_str());
+}
+
+std::unique_ptr<MappedMedium> Testbed::format_pool() const {
+  MkfsOptions mkfs{.force = true, .format = {.root_uid = getuid(), .root_gid = getgid()}};
+  if (options.scratch_pool.empty()) mkfs.size_bytes = options.pool_bytes;
+  return must(make_pool(pool_, mkfs)).medium;
+}
+
+std::unique_ptr<EngineFileSystem> Testbed::mount_engine(bool sync, bool prefault) const {
+  std::unique_ptr<MappedMedium> medium = must(MappedMedium::open(pool_, parsed_.pool));
+  if (prefault) medium->prefault();
+  MountOptions mount = parsed_.for_engine(*medium);
+  mount.sync = mount.sync || sync;
+  return std::make_unique<EngineFileSystem>(std::move(medium), mount);
+}
+
+std::unique_ptr<Server> Testbed::mount_daemon() const {
+  return serve("pmfuse", {"-f", pool_, mount_point()});
+}
+
+std::unique_ptr<Server> Testbed::mount_floor(std::uint64_t copy_bytes) const {
+  return serve("pmfuse-floor", {"--copy", std::to_string(copy_bytes), mount_point()});
+}
+
+std::unique_ptr<Server> Testbed::serve(const std::string& program,
+                                       std::vector<std::string> words) const {
+  words.insert(words.begin(), find_sibling(program));
+  if (words[0].empty()) throw Failure(program + " is not beside pmfuse-bench; build it first");
+  for (const std::string& list : options.mount_options) words.insert(words.end(), {"-o", list});
+  if (mkdir(mount_point().c_str(), 0700) != 0 && errno != EEXIST)
+    fail(errno, "mkdir", mount_point());
+  return std::make_unique<Server>(words, mount_point());
+}
+
+}  // namespace pmfuse::bench
