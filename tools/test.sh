@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Usage: tools/test.sh [--vm [--quick] | --install] [CTEST_ARGUMENT...]
+#
+# Installs the packages that the tests need, builds, and runs the tests through CTest.
+#
+#   --vm       Run the suites that use a pool on a real /dev/dax0.0, in tools/vm.sh; then the tests
+#              that need a machine of their own: a power cut, NFS, and a systemd shutdown
+#   --quick    With --vm, run only the cases in tests/vm/quick.txt on the device
+#   --install  Install from the .deb and from a fresh clone, and mount with each. Needs root, and
+#              changes nothing outside a private mount namespace
+#
+# Other arguments go to CTest: '-L engine' picks a suite, and '-R Rename' picks tests by name.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+mode=host quick=false arguments=()
+for argument; do
+  case $argument in
+    -h | --help) print_help && exit ;;
+    --vm | --install)
+      [[ $mode == host ]] || usage_error "choose one of --vm and --install"
+      mode=${argument#--}
+      ;;
+    --quick) quick=true ;;
+    *) arguments+=("$argument") ;;
+  esac
+done
+if $quick && [[ $mode != vm ]]; then usage_error "--quick goes with --vm"; fi
+
+ctest=(ctest --test-dir "$build_dir" --output-on-failure --no-tests=error)
+
+# Tests make their own pools, so they can run side by side, unless they share one device or
+# /dev/shm has no room for a gigabyte each.
+job_count() {
+  local jobs=$(($(free_shm_mib) / 1024))
+  if [[ -n ${PMFUSE_TEST_DEVICE:-} ]] || ((jobs < 1)); then jobs=1; fi
+  echo "${CTEST_PARALLEL_LEVEL:-$((jobs < $(nproc) ? jobs : $(nproc)))}"
+}
+
+# Joins the lines of a list in tests/vm into one regular expression.
+any_of() { grep -v '^\(#\|$\)' "$source_dir/tests/vm/$1" | paste -s -d '|'; }
+
+selects_any() { [[ $("${ctest[@]}" "$@" --show-only) != *"Total Tests: 0"* ]]; }
+
+test_in_vm() {
+  local on_device=(-L "^($(any_of suites.txt))\$") machines=(-C vm -L '^vm$') status=0 ran=false
+  if $quick; then on_device+=(-R "$(any_of quick.txt)"); fi
+  on_device+=("${arguments[@]}")
+  machines+=("${arguments[@]}")
+  # This also lists each suite's tests, which would be slow in the guest.
+  if selects_any "${on_device[@]}"; then
+    PMFUSE_TEST_DEVICE=/dev/dax0.0 "$source_dir/tools/vm.sh" --no-build --timeout 7200 \
+      "${ctest[@]}" "${on_device[@]}" --parallel 1 </dev/null || status=$?
+    ran=true
+  fi
+  if selects_any "${machines[@]}"; then
+    "${ctest[@]}" --parallel 2 "${machines[@]}" || status=$?
+    ran=true
+  fi
+  $ran || die "no test matches '${arguments[*]}'"
+  return $status
+}
+
+case $mode in
+  host) "$source_dir/tools/install-deps.sh" --test --apps ;;
+  install) "$source_dir/tools/install-deps.sh" --test --package ;;
+  vm) "$source_dir/tools/install-deps.sh" --test --vm --vm-test ;;
+esac
+configure -DPMFUSE_BUILD_TESTS=ON
+if [[ $mode == install ]]; then build programs; else build all; fi
+case $mode in
+  host) "${ctest[@]}" --parallel "$(job_count)" "${arguments[@]}" ;;
+  install) "${ctest[@]}" --parallel 2 -C install -L '^install$' "${arguments[@]}" ;;
+  vm) test_in_vm ;;
+esac
