@@ -1,0 +1,61 @@
+mount.pmfuse(8)
+
+# NAME
+
+mount.pmfuse - mount a pmfuse pool through mount(8) and fstab(5)
+
+# SYNOPSIS
+
+*mount -t pmfuse* [*-o* _OPTIONS_] _POOL_ _MOUNTPOINT_
+
+*mount.pmfuse* [*-fnsv*] [*-N* _NAMESPACE_] [*-t* _TYPE_] [*-o* _OPTIONS_] _POOL_ _MOUNTPOINT_
+
+# DESCRIPTION
+
+*mount*(8) runs this helper for the types *pmfuse* and *fuse.pmfuse*. It starts
+the *pmfuse* daemon of the same install, and returns once the mount is usable.
+
+Name the pool by its path. *LABEL=* and *UUID=* do not work, because libblkid
+does not know pmfuse.
+
+# OPTIONS
+
+*-o* _OPTIONS_
+	Options for the daemon; see *pmfuse*(8).
+
+*-f*
+	Do everything but mount.
+
+*-v*
+	Print the daemon's command line.
+
+*-N* _NAMESPACE_
+	Mount in the mount namespace that the file _NAMESPACE_ stands for.
+
+*-n*
+	Write nothing to _/run/mount/utab_. The entry there is what makes *umount*(8)
+	always run *umount.pmfuse*(8).
+
+*-s*, *-t* _TYPE_
+	Ignored. An unknown option is an error even with *-s*.
+
+*-h*, *--help*, *-V*, *--version*
+	Print the usage, or the version.
+
+# EXIT STATUS
+
+0 if the pool is mounted, 1 after a mistake in the arguments, and 32 if the mount
+failed.
+
+# EXAMPLES
+
+Lines for _/etc/fstab_:
+
+```
+/dev/dax0.0  /srv/pm    pmfuse  defaults,nofail  0 0
+/pmem/pool   /srv/file  pmfuse  size=8G,nofail   0 0
+```
+
+# SEE ALSO
+
+*pmfuse*(8), *umount.pmfuse*(8), *mkfs.pmfuse*(8), *fsck.pmfuse*(8), *fstab*(5)

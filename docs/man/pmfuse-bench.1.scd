@@ -1,0 +1,120 @@
+pmfuse-bench(1)
+
+# NAME
+
+pmfuse-bench - time file operations on pmfuse beside other file systems
+
+# SYNOPSIS
+
+*pmfuse-bench* [_options_] [_WORKLOAD_...]
+
+# DESCRIPTION
+
+*pmfuse-bench* runs workloads on several file systems, in turns, and prints the
+median time per operation. With no arguments it times each basic call on the
+engine in process, through a mount, and on the baselines that the build has.
+
+It makes its own pool and mount under _/dev/shm_, and removes them when it ends
+or is interrupted. Pools are faulted in before the clock starts. Times include
+the final drain: the wait until everything is durable. Compare figures only
+within one run, on a machine that is otherwise idle.
+
+A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
+*fxmark* or *filebench*. The workload *recovery* times a mount after a crash.
+
+# OPTIONS
+
+*-l*, *--list*
+	List the workloads, and the systems of this build.
+
+*-s*, *--system* _NAME_,...
+	Run these systems. *engine* is pmfuse's engine in process, and
+	*engine-sync* is the same persisting inline. *pmfuse* is the daemon.
+	*tmpfs* is a directory in _/dev/shm_. *bare-copy* is libpmem2's copy
+	alone. *pmemobj*, a file system on transactions, is there if the build
+	found libpmemobj. *floor*, a FUSE server that does nothing, and
+	*floor-copy*, which copies the data, are there in the build folder.
+
+*--dir* _NAME_=_PATH_
+	Run in a new directory under _PATH_. May be repeated. With this option
+	or *--system*, only the systems named are run.
+
+*-o*, *--options* _OPTION_,...
+	Mount options of *pmfuse*, for the engine, the daemon and the floor.
+
+*-t*, *--threads* _N_,...
+	Run with each of these thread counts. The default is 1.
+
+*--files* _N_
+	Files for all threads together. The default is 10000.
+
+*--data* _SIZE_
+	File data for all threads together. The default is 64M.
+
+*--block* _SIZE_
+	The size of an append, an overwrite or a read in the group *calls*. The
+	default is 4K.
+
+*--rounds* _N_
+	Passes over the files or the data in one turn. The default is 3.
+
+*--seconds* _SECONDS_
+	The time limit of *append-fsync*, *fxmark* and *filebench*. The default
+	is 1.
+
+*--repeats* _N_
+	Turns for each system. The default is 3.
+
+*--flush-delay* _NANOSECONDS_
+	Spin this long for each cache line that *engine*, *engine-sync* or
+	*pmemobj* flushes or streams.
+
+*--pool-size* _SIZE_
+	The size of the pool. The default is 1G; *fileserver* needs 2G.
+
+*--scratch-pool* _PATH_
+	Use this devdax device or file as the pool. *All that it holds is
+	destroyed.*
+
+*--latency*
+	Time each call, at the cost of a clock read, and show the distribution.
+
+*--details*
+	Also show times without the drain, and the flushes, fences and bytes of
+	the systems that run in process.
+
+*--json*
+	Print each measurement as one line of JSON instead of the tables.
+
+*-h*, *--help*
+	Print a summary of the options.
+
+*-V*, *--version*
+	Print the version.
+
+# JSON
+
+Each line has *system*, *workload*, *operation*, *threads*, *repeat*,
+*operations*, *bytes*, *call_seconds* and *drain_seconds*. Systems in process add
+*flushed_lines*, *streamed_bytes*, *fences* and *backlog_waits*. All are totals
+for the turn. *--latency* adds *latency_ns*, a list of pairs: a share of the
+calls, and the latency that they did not exceed.
+
+# EXIT STATUS
+
+0 on success, 1 if a system failed, and 2 after a mistake in the arguments. The
+other systems still run when one fails.
+
+# EXAMPLES
+
+Compare the engine with libpmemobj on slow media:
+
+	pmfuse-bench filetest --flush-delay 800 --details
+
+Compare a mount of real persistent memory with ext4-DAX:
+
+	pmfuse-bench fxmark -t 1,4,16 --dir pmfuse=/mnt/pm --dir ext4=/mnt/ext4
+
+# SEE ALSO
+
+*pmfuse*(8), *pmfusectl*(8)

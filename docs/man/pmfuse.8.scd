@@ -1,0 +1,149 @@
+pmfuse(8)
+
+# NAME
+
+pmfuse - mount a soft-updates file system on persistent memory
+
+# SYNOPSIS
+
+*pmfuse* _POOL_ _MOUNTPOINT_ [*-f*] [*-o* _OPTION_[,_OPTION_...]]
+
+# DESCRIPTION
+
+*pmfuse* mounts _POOL_, which is a devdax device or a file, and returns once the
+mount is usable. It prints one line that says what the pool is, how it is
+flushed, and what a power cut would do to the data. Later messages go to syslog.
+
+A pool that is entirely zero is formatted first, and a missing file is created
+if *size* is given. Nothing else is ever overwritten, and a mount that is refused
+leaves the pool as it was.
+
+A call returns before its effect is durable. *fsync*(2), *fdatasync*(2) and
+writes with O_SYNC or O_DSYNC wait for it; everything else starts to be persisted
+within *persist_interval*. *sync*(1) does not reach a FUSE daemon: use
+*pmfusectl sync*.
+
+Unmount with *fusermount3 -u* or *umount*(8). The daemon then persists everything,
+and releases the pool's lock last. Another mount of the pool is refused while
+this one exists, and waits while it is finishing.
+
+# OPTIONS
+
+*-f*, *--foreground*
+	Stay in front, and log to standard error.
+
+*-o*, *--options* _OPTION_[,_OPTION_...]
+	Mount options. May be repeated; the later of two options wins.
+
+*-h*, *--help*
+	Print a summary and exit.
+
+*-V*, *--version*
+	Print the version and exit.
+
+# MOUNT OPTIONS
+
+*size*=_SIZE_
+	Create _POOL_ with this size if it is missing or empty. Write it as 1G, 1g,
+	1GiB, 1GB, 1.5G or in bytes; all units are powers of 1024.
+
+*cache*=writethrough|none|writeback
+	With _writethrough_, the default, the kernel caches what is read and every
+	write goes straight to the pool. With _none_ there is no page cache, and
+	shared mappings need Linux 6.6. With _writeback_ the kernel holds writes
+	until fsync, close or its own writeback, and reports errors only then.
+
+*ro*, *rw*
+	With *ro*, nothing is written to the pool, even to recover from a crash.
+
+*sync*, *async*
+	With *sync*, each operation is durable when it returns. *dirsync* means the
+	same.
+
+*relatime*, *noatime*, *strictatime*
+	When reading updates the access time; see *mount*(8). The default is
+	*relatime*. A read that the kernel serves from its cache updates nothing, so
+	*strictatime* drops a file's cached pages at each open.
+
+*nodiratime*, *diratime*
+	With *nodiratime*, listing a directory does not update its access time.
+
+*allow_other*, *noallow_other*
+	Whether other users may use the mount, each within the files' permissions.
+	The default is yes for root and no for anyone else, who also needs
+	_user_allow_other_ in /etc/fuse.conf.
+
+*persist_interval*=_TIME_
+	How long a change may wait for the persister, from 1ms to 3600s. A bare
+	number is milliseconds. The default is 10ms, or 1s on a pool that is flushed
+	with msync.
+
+*persisters*=_N_
+	Persister threads, from 1 to 16. The default is one for each NUMA node of the
+	pool.
+
+*threads*=_N_
+	Threads that serve requests, from 1 to 1024. The default is one for each CPU,
+	but at least 4 and at most 16.
+
+*busy_poll*=_MICROSECONDS_
+	How long one thread polls for the next request before it sleeps, from 0 to
+	10000. The default is 50.
+
+*flush*=auto|cacheline|none|msync
+	How stores are made durable. _auto_ chooses cache-line flushes on persistent
+	memory and tmpfs, none with eADR, and msync on an ordinary file. A wrong
+	choice lets a power cut corrupt the pool, and the line at mount says so.
+
+*write_split*=auto|off|adaptive|256|512
+	Whether to cut large writes into fenced pieces of that many bytes. _auto_ is
+	_adaptive_ on Optane and _off_ elsewhere.
+
+*io_uring*
+	Take requests through io_uring. It needs a build with libfuse 3.18, and Linux
+	6.14 with the fuse module's _enable_uring_ set.
+
+*suid*, *nosuid*, *dev*, *nodev*, *exec*, *noexec*
+	As in *mount*(8). Root's mounts default to *suid* and *dev*; those of other
+	users are always *nosuid* and *nodev*.
+
+*auto_unmount*, *debug*, *context*, *fscontext*, *defcontext*, *rootcontext*
+	Passed to libfuse; see *mount.fuse3*(8).
+
+The options that only speak to *mount*(8), such as *noauto*, *nofail*, *user* and
+*x-*_NAME_, are accepted and have no effect, as are *lazytime*,
+*iversion* and *default_permissions*, which is always on. *remount* and
+*allow_root* are refused.
+
+# SIGNALS
+
+SIGTERM, SIGINT and SIGHUP make the daemon collect the kernel's dirty pages,
+unmount and persist everything. Files that are still open then give ENOTCONN.
+
+SIGKILL leaves a stale mount, which *fusermount3 -u* removes. The pool is then as
+after a power cut, and mounts at once.
+
+# EXIT STATUS
+
+*0*
+	The mount is usable; with *-f*, it has ended and everything is durable.
+
+*1*
+	The mount was refused; with *-f*, the final persist may also have failed.
+
+*2*
+	An argument or an option is wrong.
+
+# EXAMPLES
+
+Try it on emulated persistent memory:
+
+	pmfuse /dev/shm/demo.pool ~/mnt -o size=1G
+
+Mount a device with no page cache, as a DAX file system would:
+
+	pmfuse /dev/dax0.0 /mnt -o cache=none
+
+# SEE ALSO
+
+*mkfs.pmfuse*(8), *fsck.pmfuse*(8), *pmfusectl*(8), *fusermount3*(1), *mount*(8)
