@@ -1,0 +1,27 @@
+// Turns an inode that a direct client holds into a true descriptor on the mount, for the calls that
+// only the kernel can serve.
+#pragma once
+
+#include <string>
+
+#include "base/descriptor.h"
+#include "base/result.h"
+#include "engine/types.h"
+
+namespace pmfuse {
+
+class Attachment;
+
+// Call it outside any Attachment::Call. `path_hint` is the absolute path that the inode last had,
+// or empty. The inode need have no name left, and its mode need not permit `open_flags`, since the
+// caller checked that when it first opened it. O_CREAT, O_EXCL, O_TRUNC, O_TMPFILE and O_NOFOLLOW
+// are ignored, and the offset starts at 0. No other file is opened on the way, so no lock is lost.
+//
+// While the descriptor is open, clients get kUseTheMount for the file's content. With O_DIRECT, or
+// O_WRONLY and O_APPEND, they do not, until a mapping of it first reads a page.
+//
+// ENOTCONN if the daemon has gone, and ESTALE if no path leads to the mount any more.
+Result<Descriptor> reopen_on_mount(Attachment& attachment, Ino ino, int open_flags,
+                                   const std::string& path_hint);
+
+}  // namespace pmfuse
