@@ -1,3 +1,3 @@
 pmfuse_layer(alloc
-  SOURCES allocator.cpp extent_table.cpp free_space.cpp maps.cpp
+  SOURCES extent_table.cpp free_space.cpp list_allocator.cpp maps.cpp
   USES pmfuse_format)

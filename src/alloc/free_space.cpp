@@ -16,7 +16,8 @@ FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, CofferId coffer)
       table_(table),
       coffer_(coffer),
       extents_(pool.extent_count()),
-      unloaded_(table.owned_at_mount()) {
+      unloaded_(table.extents_of(coffer)) {
+  std::ranges::reverse(unloaded_);
   for (const std::uint32_t extent : unloaded_)
     extents_[extent].state.store(State::kUnloaded, std::memory_order_relaxed);
 }
@@ -45,7 +46,7 @@ Allocation FreeSpace::take_pages(Head head, std::uint64_t wanted) {
 // others are used up.
 std::optional<std::uint32_t> FreeSpace::choose_extent() {
   if (!clean_.empty()) return *clean_.begin();
-  if (table_.free_extents() > pool_.extent_count() / 16) return take_new_extent();
+  if (table_.balance_of(coffer_).obtainable > pool_.extent_count() / 16) return take_new_extent();
   while (holed_.empty() && clean_.empty() && load_next()) {
   }
   if (!holed_.empty()) return *holed_.begin();
@@ -54,7 +55,7 @@ std::optional<std::uint32_t> FreeSpace::choose_extent() {
 }
 
 std::optional<std::uint32_t> FreeSpace::take_new_extent() {
-  const std::optional<std::uint32_t> index = table_.take();
+  const std::optional<std::uint32_t> index = table_.take(coffer_);
   if (!index) return std::nullopt;
   Extent& extent = extents_[*index];
   for (std::uint64_t page = 1; page < kPagesPerExtent; ++page) {

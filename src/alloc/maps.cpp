@@ -40,8 +40,8 @@ void mark_free(Medium& medium, const Allocation& allocation) {
 bool is_allocated_inode(const Pool& pool, Offset offset) {
   if (!pool.can_hold(offset, kInodeBytes)) return false;
   pool.check_readable(map_word_at(offset), 8);
-  // The map of a free extent is whatever was there before.
-  if (pool.unseal(owner_word_at(offset / kExtentBytes)) == kFreeExtent) return false;
+  // Until an extent is claimed, its map is whatever was there before.
+  if (pool.unseal(owner_word_at(offset / kExtentBytes)) != pool.coffer()) return false;
   const std::uint64_t word = pool.medium().load(map_word_at(offset));
   return kind_of(word) == PageKind::kInodes && (word & slot_bit(PageKind::kInodes, offset)) != 0;
 }

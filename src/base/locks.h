@@ -22,12 +22,16 @@ class Lock {
     if ((state_.exchange(0, std::memory_order_release) & kSleepers) != 0) wake_all();
   }
 
-  void lock_shared() {
+  // Fails only for a writer, who holds the lock or is waiting for it.
+  bool try_lock_shared() {
     std::uint32_t seen = state_.load(std::memory_order_relaxed);
-    if (seen > kReaders ||
-        !state_.compare_exchange_weak(seen, seen + 1, std::memory_order_acquire)) {
-      lock_shared_slowly();
+    while (seen <= kReaders) {
+      if (state_.compare_exchange_weak(seen, seen + 1, std::memory_order_acquire)) return true;
     }
+    return false;
+  }
+  void lock_shared() {
+    if (!try_lock_shared()) lock_shared_slowly();
   }
   void unlock_shared() {
     // Among readers, only a writer sets kSleepers. It stays set, so that the writer goes next.

@@ -75,16 +75,6 @@ struct PoolState {
   bool is_clean() const { return unclean_since == kNoEpoch; }
 };
 
-constexpr Offset generation_limit_at() {
-  return kPoolStateOffset + offsetof(PmPoolState, generation_limit);
-}
-constexpr Offset unclean_since_at(CofferId id) {
-  return coffer_at(id) + offsetof(PmCoffer, unclean_since);
-}
-constexpr Offset damaged_mark_at(CofferId id) {
-  return coffer_at(id) + offsetof(PmCoffer, damaged);
-}
-
 // Sealed intents must have been replayed. `progress` may be empty.
 Survey survey_pool(const Pool& pool, const PoolState& state,
                    const std::function<void(const FsckProgress&)>& progress, unsigned pass);

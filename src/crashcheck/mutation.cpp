@@ -10,6 +10,9 @@ namespace {
 const char* case_that_needs(FlushSite site) {
   using enum FlushSite;
   switch (site) {
+    case FlushSite::kNewCoffer:
+    case FlushSite::kFreeExtent:
+      return "scenario/rename-over-file";
     case kStreamedData:
     case kNewObject:
     case kAllocation:

@@ -1,5 +1,6 @@
 // chmod, chown, truncate and utimes.
 #include "engine/acl.h"
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/rules.h"
 #include "structures/xattrs.h"
@@ -24,6 +25,8 @@ void apply(Change& change, Node& node, const AttributeChange& wanted) {
   PmAttributes& attributes =
       (wanted.size_bytes ? change.edit_modified(node) : change.edit_changed(node)).attributes;
   change.make_atomic(node);
+  if (node.is_directory() && (wanted.mode || wanted.uid || wanted.gid))
+    change.void_paths_through(node);
   if (wanted.mode) change_mode(change, node, *wanted.mode);
   attributes.mode &= ~(wanted.clear_mode_bits & (S_ISUID | S_ISGID));
   if (wanted.uid || wanted.gid) drop_capability(change, node);
@@ -42,8 +45,7 @@ void apply(Change& change, Node& node, const AttributeChange& wanted) {
 
 Result<Stat> Engine::set_attributes(Ino ino, const AttributeChange& wanted) {
   if (wanted.size_bytes > kFileBytesMax) return refuse(EFBIG);
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kSetAttributes, [&]() -> Result<Stat> {
+  return coffers_->run_change(ino, Operation::kSetAttributes, [&](Coffer& coffer) -> Result<Stat> {
     const Pin node = PMFUSE_TRY(wanted.size_bytes ? coffer.pin_file(ino) : coffer.pin(ino));
     const std::scoped_lock lock(node->lock);
     Change change(coffer);

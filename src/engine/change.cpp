@@ -1,6 +1,7 @@
 #include "engine/change.h"
 
 #include "base/check.h"
+#include "engine/coffers.h"
 
 namespace pmfuse {
 namespace {
@@ -34,7 +35,7 @@ InodeState& Change::edit_modified(Node& node) {
 
 Pin Change::new_inode(std::uint16_t mode) {
   Pin node(coffer_, coffer_.nodes.insert(draft_.new_slot(PageKind::kInodes)));
-  node->generation = coffer_.generations.take();
+  node->generation = coffer_.coffers.generations->take();
   node->birth_time = now_;
   node->type = mode & S_IFMT;
   initialise_inode(draft_, node->offset, node->generation, now_);
@@ -43,6 +44,13 @@ Pin Change::new_inode(std::uint16_t mode) {
   update.state.attributes = {
       .mode = mode, .access_time = now_, .modify_time = now_, .change_time = now_};
   return node;
+}
+
+void Change::void_paths_through(const Node& directory) {
+  // Paths know a gate by the root behind it.
+  const Offset inode =
+      directory.is_gate() ? root_inode_at(directory.attributes().device) : directory.offset;
+  coffer_.coffers.directory_changes.report(coffer_.ino_of(inode));
 }
 
 void Change::commit() {

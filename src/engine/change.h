@@ -12,7 +12,7 @@ class Change {
  public:
   explicit Change(Coffer& coffer)
       : coffer_(coffer),
-        draft_(coffer.view(), coffer.allocator, record_.delta),
+        draft_(coffer.view(), *coffer.allocator, record_.delta),
         now_(coffer.now()) {}
 
   Draft& draft() { return draft_; }
@@ -28,11 +28,14 @@ class Change {
   void make_atomic(Node& node) { update_of(node).change = InodeChange::kAtomic; }
 
   // A new inode of that mode, with all its times set and no links. It needs no lock: nobody can
-  // find it until the change is committed and the caller has set its is_live.
+  // find it until the change is committed and the caller has called Coffer::hand_over().
   Pin new_inode(std::uint16_t mode);
 
   // Orders this change after every earlier one that called this. The caller holds the rename lock.
   void join_directory_renames() { is_directory_rename_ = true; }
+  // Tells caches of paths that this locked directory is about to move, go, or change who may
+  // search it.
+  void void_paths_through(const Node& directory);
   // Lets file data go past the caches, at the price of a fence on this thread.
   void allow_streaming() { may_stream_ = true; }
 

@@ -2,43 +2,49 @@
 
 #include <ctime>
 
+#include "alloc/list_allocator.h"
 #include "alloc/maps.h"
+#include "engine/coffers.h"
 #include "engine/rules.h"
 #include "structures/xattrs.h"
 
 namespace pmfuse {
 namespace {
 
-unsigned cpus_of(const MountOptions& options) {
-  return options.cpus != 0 ? options.cpus : cpu_count();
-}
-
-Persister::Options persister_options(const MountOptions& options, bool is_sync) {
-  // In sync mode nothing is ever queued.
-  if (is_sync) return {.threads = 0, .queues = 1, .backlog_records = 1};
-  return {options.persisters, options.persist_interval, cpus_of(options), options.backlog_records};
+Persister::Options persister_options(const Coffer& coffer) {
+  const MountOptions& options = coffer.options;
+  // These never queue a record. Any other sync coffer may be made async.
+  if (options.sync || coffer.opened.epoch == kNoEpoch || coffer.mode == CofferMode::kDirect)
+    return {.threads = 0, .queues = 1, .backlog_records = 1};
+  // A backlog takes memory, and there may be many coffers.
+  const unsigned records = coffer.id == coffer.pool.root_coffer()
+                               ? options.backlog_records
+                               : std::min(options.backlog_records, 2048U);
+  return {options.persisters, options.persist_interval, cpus_of(options), records};
 }
 
 }  // namespace
 
-Coffer::Coffer(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options)
-    : options(mount_options),
-      pool(medium, superblock),
-      id(pool.root_coffer()),
-      generations(pool, 2ULL * options.backlog_records, cpus_of(options)),
-      opened(open_coffer(pool, id, generations, options.read_only)),
-      health(medium, id, options.read_only || opened.was_damaged),
-      extents(pool),
-      allocator(pool, extents, id, cpus_of(options)),
-      slots(medium, id),
-      persister({medium, allocator, generations, slots, health},
-                persister_options(options, is_sync())),
+Coffer::Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as)
+    : coffers(all),
+      options(all.options),
+      pool(own_pool),
+      id(pool.coffer()),
+      opened(opened_as),
+      mode(opened.mode),
+      health(pool, options.read_only || opened.was_damaged),
+      allocator(std::make_unique<ListAllocator>(pool, *coffers.extents, cpus_of(options))),
+      slots(pool.medium(), id),
+      persister({pool.medium(), *allocator, *coffers.generations, slots, health},
+                persister_options(*this)),
       nodes(persister, ranges),
       tallies(cpus_of(options)) {
   if (opened.was_damaged)
     health.report({coffer_at(id), "an earlier mount found damage that has not been repaired"});
-  if (extents.damage()) health.report(*extents.damage());
-  if (opened.needs_reclaim) census.begin(pool.extent_count());
+  if (opened.needs_reclaim) {
+    census.begin(pool.extent_count());
+    reclaim.extents_to_sweep = coffers.extents->extents_of(id);
+  }
 
   Pin root = try_pin(root_inode_at(id));
   if (!root || !root->is_directory())
@@ -53,8 +59,7 @@ Result<> Coffer::close() {
   PMFUSE_TRY(persister.drain());
   // Unfinished reclaim resumes at the next mount.
   if (health.is_stopped() || census.is_active()) return {};
-  generations.lower_limit();
-  if (!mark_clean(pool, id)) return refuse(EIO);
+  if (!mark_clean(pool)) return refuse(EIO);
   return {};
 }
 
@@ -66,10 +71,8 @@ std::uint64_t Coffer::now() const {
 }
 
 Offset Coffer::offset_of(Ino ino) const {
-  if (ino == kRootIno) return root_inode_at(id);
-  const bool is_valid =
-      ino < kPoolBytesMax / kInodeBytes && pool.can_hold(ino * kInodeBytes, kInodeBytes);
-  return is_valid && ino_of(ino * kInodeBytes) == ino ? ino * kInodeBytes : 0;
+  const Offset inode = coffers.offset_of(ino);
+  return pool.can_hold(inode, kInodeBytes) ? inode : 0;
 }
 
 Stat Coffer::stat_of(const Node& node) const {
@@ -89,7 +92,8 @@ Stat Coffer::stat_of(const Node& node) const {
           .access_time = unpack_time(attributes.access_time),
           .modify_time = unpack_time(attributes.modify_time),
           .change_time = unpack_time(attributes.change_time),
-          .birth_time = unpack_time(node.birth_time)};
+          .birth_time = unpack_time(node.birth_time),
+          .has_xattrs = !Xattrs(node.offset).is_empty(view(), node.state)};
 }
 
 std::unique_ptr<Node> Coffer::load(Offset inode) {
@@ -144,14 +148,39 @@ Pin Coffer::pin_target(const Node& directory, Pointer target) {
 }
 
 void Coffer::release(Node& node, std::uint64_t references) {
-  // The root's node lives as long as the coffer, whatever its count.
-  if (node.offset == root_inode_at(id)) return;
+  // Anyone may use the pool's root without a reference, so its count means nothing.
+  if (node.offset == root_inode_at(pool.root_coffer())) return;
   if (!nodes.release(node, references)) return;
   ++destructions_;
   destroy(node);
   if (--destructions_ == 0) destruction_done_.notify_all();
   std::ignore = nodes.release(node, 1);
 }
+
+void Coffer::hand_over(Node& node) { node.is_live.store(true, std::memory_order_release); }
+
+std::vector<HeldInode> Coffer::held_inodes() const {
+  std::vector<HeldInode> held = nodes.held();
+  // The coffer itself holds its root.
+  for (HeldInode& one : held) one.references -= one.inode == root_inode_at(id) ? 1 : 0;
+  std::erase_if(held, [](const HeldInode& one) { return one.references == 0; });
+  return held;
+}
+
+bool Coffer::hold_again(Offset inode, std::uint64_t generation, std::uint64_t references) {
+  try {
+    const Pin node = try_pin(inode);
+    // A repair may have had to make the root anew, and it is still the root.
+    if (!node || (node->generation != generation && inode != root_inode_at(id))) return false;
+    return nodes.acquire(
+               inode, [] { return nullptr; }, references) != nullptr;
+  } catch (const Damage& damage) {
+    health.report(damage);
+    return false;
+  }
+}
+
+bool Coffer::is_at_quota() const { return coffers.extents->balance_of(id).is_at_quota(); }
 
 // Frees an inode that nothing can reach. If that fails it leaks, for fsck or reclaim to find.
 void Coffer::destroy(Node& node) {

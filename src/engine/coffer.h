@@ -1,9 +1,10 @@
-// A mounted coffer: a subtree with its own extents, allocator, records and error state. A pool has
-// one. The engine's operations are written against this.
+// A mounted coffer: a subtree with its own extents, allocator, records and error state. The
+// engine's operations are written against this.
 //
-// Lock order: the rename lock; inode locks, by offset (LockSet); a shard of the node table; range
-// locks; an intent slot; then the locks inside the allocator, the backlog and the census. The
-// persister takes no inode lock, so a thread may wait for it while holding any.
+// Lock order: the coffer's cell (engine/coffers.h); the rename lock; inode locks, by offset
+// (LockSet); a shard of the node table; range locks; an intent slot; then the locks inside the
+// allocator, the backlog and the census. The persister takes no inode lock, so a thread may wait
+// for it while holding any.
 #pragma once
 
 #include <mutex>
@@ -18,6 +19,7 @@
 namespace pmfuse {
 
 class Coffer;
+class Coffers;
 
 // A reference to a node. Dropping the last can destroy the inode, so unlock the node first.
 class Pin {
@@ -53,25 +55,27 @@ struct ReclaimProgress {
 
   std::mutex mutex;  // Held for a step, and taken before all other locks.
   Cursor cursor;
-  std::size_t swept_extents = 0;
+  std::vector<std::uint32_t> extents_to_sweep;
   std::uint64_t reclaimed_bytes = 0;
 };
 
 class Coffer {
  public:
   // Throws Damage if the coffer cannot be opened.
-  Coffer(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options);
+  Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as);
   // Destroys the orphans, persists everything and marks the coffer clean.
   Result<> close();
 
   // The latest view. In sync mode that is the durable view.
   View view() const { return {pool, is_sync() ? kNoEpoch : opened.epoch}; }
-  bool is_sync() const { return options.sync || opened.epoch == kNoEpoch; }
+  bool is_sync() const {
+    return mode != CofferMode::kAsync || options.sync || opened.epoch == kNoEpoch;
+  }
   std::uint64_t now() const;
 
-  Offset offset_of(Ino ino) const;  // 0 for a number that no inode can have.
+  Offset offset_of(Ino ino) const;  // 0 for a number that no inode here can have.
   Ino ino_of(Offset inode) const {
-    return inode == root_inode_at(id) ? kRootIno : inode / kInodeBytes;
+    return inode == root_inode_at(pool.root_coffer()) ? kRootIno : inode / kInodeBytes;
   }
   Stat stat_of(const Node& node) const;  // The caller has locked it.
 
@@ -83,6 +87,12 @@ class Coffer {
   // The inode that an entry of a locked directory names.
   Pin pin_target(const Node& directory, Pointer target);
   void release(Node& node, std::uint64_t references);
+  // Lets others find a new inode, once its change is committed.
+  void hand_over(Node& node);
+  // What the engine's callers hold, while no call is running.
+  std::vector<HeldInode> held_inodes() const;
+  // Adds references to the inode, if it is still there.
+  bool hold_again(Offset inode, std::uint64_t generation, std::uint64_t references);
 
   // Runs an operation. This is where Damage becomes EIO.
   template <class Body>
@@ -114,13 +124,7 @@ class Coffer {
         continue;
       }
     }
-    return refuse(ENOSPC);
-  }
-
-  // For an operation of one such step.
-  template <class Body>
-  auto run_change(Operation operation, const Body& body) -> decltype(body()) {
-    return run(operation, [&] { return attempt(body); });
+    return refuse(is_at_quota() ? EDQUOT : ENOSPC);
   }
 
   // Sets the node's access time if that is due, and runs `body` with the node locked shared. In
@@ -145,14 +149,14 @@ class Coffer {
     std::array<std::atomic<std::uint64_t>, kOperationCount> operations{};
   };
 
-  const MountOptions options;
+  Coffers& coffers;
+  const MountOptions& options;
   const Pool pool;
   const CofferId id;
-  Generations generations;
   const OpenedCoffer opened;
+  CofferMode mode;  // Changes only while the coffer is frozen.
   Health health;
-  ExtentTable extents;
-  Allocator allocator;
+  const std::unique_ptr<Allocator> allocator;
   IntentSlots slots;
   Persister persister;
   RangeLocks ranges;
@@ -169,6 +173,7 @@ class Coffer {
  private:
   std::unique_ptr<Node> load(Offset inode);
   void destroy(Node& node);
+  bool is_at_quota() const;
   bool is_access_due(const Node& node) const;
   void record_access(Node& node);
 
@@ -178,6 +183,10 @@ class Coffer {
 
 inline Pin::~Pin() {
   if (node_ != nullptr) coffer_->release(*node_, 1);
+}
+
+inline unsigned cpus_of(const MountOptions& options) {
+  return options.cpus != 0 ? options.cpus : cpu_count();
 }
 
 // Refuses what cannot be the name of a directory entry.

@@ -2,6 +2,7 @@
 // whose record persist/round.cpp later makes durable.
 #include <shared_mutex>
 
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/lock_set.h"
 #include "engine/rules.h"
@@ -10,9 +11,9 @@ namespace pmfuse {
 namespace {
 
 // Lets others find a new inode, and gives the engine's caller the reference to it.
-Stat hand_over(const Coffer& coffer, Pin& node) {
+Stat hand_over(Coffer& coffer, Pin& node) {
   const Stat stat = coffer.stat_of(*node);
-  node->is_live.store(true, std::memory_order_release);
+  coffer.hand_over(*node);
   node.keep();
   return stat;
 }
@@ -59,6 +60,7 @@ Result<> remove_name(Coffer& coffer, Ino directory_ino, std::string_view name, b
     if (!locks.held_throughout()) continue;
 
     if (node.is_directory() != is_rmdir) return refuse(is_rmdir ? ENOTDIR : EISDIR);
+    if (node.is_gate()) return refuse(EBUSY);
     if (is_rmdir && !entries_of(node).is_empty(view)) return refuse(ENOTEMPTY);
     Change change(coffer);
     change.edit_modified(directory);
@@ -85,8 +87,9 @@ Result<Stat> Engine::create(Ino directory, std::string_view name, std::uint32_t 
   const bool is_known = S_ISREG(mode) || S_ISDIR(mode) || S_ISCHR(mode) || S_ISBLK(mode) ||
                         S_ISFIFO(mode) || S_ISSOCK(mode);
   if (!is_known) return refuse(EINVAL);
-  return coffer_->run_change(S_ISDIR(mode) ? Operation::kMkdir : Operation::kCreate, [&] {
-    return create_named(*coffer_, directory, name, mode, creator, device, {});
+  const Operation operation = S_ISDIR(mode) ? Operation::kMkdir : Operation::kCreate;
+  return coffers_->run_change(directory, operation, [&](Coffer& coffer) {
+    return create_named(coffer, directory, name, mode, creator, device, {});
   });
 }
 
@@ -94,27 +97,27 @@ Result<Stat> Engine::symlink(Ino directory, std::string_view name, std::string_v
                              const Creator& creator) {
   if (target.empty()) return refuse(ENOENT);
   if (target.size() > kSymlinkBytesMax) return refuse(ENAMETOOLONG);
-  return coffer_->run_change(Operation::kSymlink, [&] {
-    return create_named(*coffer_, directory, name, S_IFLNK | ACCESSPERMS, creator, 0, target);
+  return coffers_->run_change(directory, Operation::kSymlink, [&](Coffer& coffer) {
+    return create_named(coffer, directory, name, S_IFLNK | ACCESSPERMS, creator, 0, target);
   });
 }
 
 Result<Stat> Engine::create_unnamed(Ino directory_ino, std::uint32_t mode, const Creator& creator) {
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kCreate, [&]() -> Result<Stat> {
-    const Pin directory = PMFUSE_TRY(coffer.pin_directory(directory_ino));
-    const std::shared_lock lock(directory->lock);
-    Change change(coffer);
-    Pin node = new_inode_in(change, *directory, S_IFREG | (mode & ALLPERMS), creator);
-    node->is_linkable = true;
-    change.commit();
-    return hand_over(coffer, node);
-  });
+  return coffers_->run_change(
+      directory_ino, Operation::kCreate, [&](Coffer& coffer) -> Result<Stat> {
+        const Pin directory = PMFUSE_TRY(coffer.pin_directory(directory_ino));
+        const std::shared_lock lock(directory->lock);
+        Change change(coffer);
+        Pin node = new_inode_in(change, *directory, S_IFREG | (mode & ALLPERMS), creator);
+        node->is_linkable = true;
+        change.commit();
+        return hand_over(coffer, node);
+      });
 }
 
 Result<Stat> Engine::link(Ino ino, Ino directory_ino, std::string_view name) {
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kLink, [&]() -> Result<Stat> {
+  if (coffer_of(ino) != coffer_of(directory_ino)) return refuse(EXDEV);
+  return coffers_->run_change(ino, Operation::kLink, [&](Coffer& coffer) -> Result<Stat> {
     Pin for_caller = PMFUSE_TRY(coffer.pin(ino));
     LockSet locks;
     Node& directory = locks.add(PMFUSE_TRY(coffer.pin_directory(directory_ino)));
@@ -136,13 +139,15 @@ Result<Stat> Engine::link(Ino ino, Ino directory_ino, std::string_view name) {
 }
 
 Result<> Engine::unlink(Ino directory, std::string_view name) {
-  return coffer_->run_change(Operation::kUnlink,
-                             [&] { return remove_name(*coffer_, directory, name, false); });
+  return coffers_->run_change(directory, Operation::kUnlink, [&](Coffer& coffer) {
+    return remove_name(coffer, directory, name, false);
+  });
 }
 
 Result<> Engine::rmdir(Ino directory, std::string_view name) {
-  return coffer_->run_change(Operation::kRmdir,
-                             [&] { return remove_name(*coffer_, directory, name, true); });
+  return coffers_->run_change(directory, Operation::kRmdir, [&](Coffer& coffer) {
+    return remove_name(coffer, directory, name, true);
+  });
 }
 
 }  // namespace pmfuse

@@ -2,12 +2,32 @@
 #include "engine/engine.h"
 
 #include "base/log.h"
-#include "engine/coffer.h"
+#include "engine/coffers.h"
 #include "format/superblock.h"
 
 namespace pmfuse {
+namespace {
 
-Engine::Engine(std::unique_ptr<Coffer> coffer) : coffer_(std::move(coffer)) {}
+void add_counts(Statistics& sum, const Coffer& coffer) {
+  const Persister::Counts counts = coffer.persister.counts();
+  sum.backlog_records += counts.backlog_records;
+  sum.backlog_limit += counts.backlog_limit;
+  sum.backlog_waits += counts.backlog_waits;
+  sum.persisted_records += counts.persisted_records;
+  sum.rounds += counts.rounds;
+  sum.rounds_with_intent += counts.rounds_with_intent;
+  sum.cached_inodes += coffer.nodes.size();
+  sum.reclaim_pending |= coffer.census.is_active();
+  sum.stopped |= coffer.health.is_stopped();
+  for (const Coffer::Tally& tally : coffer.tallies) {
+    for (std::size_t i = 0; i < kOperationCount; ++i)
+      sum.operations[i] += tally.operations[i].load(std::memory_order_relaxed);
+  }
+}
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Coffers> coffers) : coffers_(std::move(coffers)) {}
 
 Engine::~Engine() { std::ignore = unmount(); }
 
@@ -18,8 +38,7 @@ Outcome<std::unique_ptr<Engine>> Engine::mount(Medium& medium, const MountOption
         found.primary_is_sound ? "backup superblock" : "superblock");
   }
   try {
-    return std::unique_ptr<Engine>(
-        new Engine(std::make_unique<Coffer>(medium, found.superblock, options)));
+    return std::make_unique<Engine>(std::make_unique<Coffers>(medium, found.superblock, options));
   } catch (const Damage& damage) {
     if (medium.has_failed())
       return problem(EIO,
@@ -30,15 +49,14 @@ Outcome<std::unique_ptr<Engine>> Engine::mount(Medium& medium, const MountOption
 }
 
 Result<> Engine::unmount() {
-  const std::unique_ptr<Coffer> coffer = std::move(coffer_);
-  return coffer ? coffer->close() : Result<>();
+  const std::unique_ptr<Coffers> coffers = std::move(coffers_);
+  return coffers ? coffers->close() : Result<>();
 }
 
-void Engine::abandon() { coffer_.reset(); }
+void Engine::abandon() { coffers_.reset(); }
 
 Result<> Engine::fsync(Ino ino) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kFsync, [&]() -> Result<> {
+  return coffers_->run(ino, Operation::kFsync, [&](Coffer& coffer) -> Result<> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     // The inode's own records include those that gave it its names, which follow those that made
     // the directories. Only a later rename of a directory can have changed the path since.
@@ -50,22 +68,35 @@ Result<> Engine::fsync(Ino ino) {
 }
 
 Result<> Engine::sync() {
-  return coffer_->run(Operation::kSync, [&] { return coffer_->persister.drain(); });
+  Result<> synced;
+  for (const CofferId id : coffers_->ids()) {
+    // One that has gone, or is broken, has nothing pending.
+    const Result<Visit> visit = coffers_->enter(id);
+    if (!visit) continue;
+    Coffer& coffer = **visit;
+    if (!coffer.run(Operation::kSync, [&] { return coffer.persister.drain(); }))
+      synced = refuse(EIO);
+  }
+  return synced;
 }
 
-Result<Space> Engine::space() {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kSpace, [&]() -> Result<Space> {
+Result<Space> Engine::space(Ino ino) {
+  return coffers_->run(ino, Operation::kSpace, [&](Coffer& coffer) -> Result<Space> {
     coffer.await_destructions();
     // If the medium has failed, the frees will never come.
     if (coffer.persister.has_pending_frees()) std::ignore = coffer.persister.await_drain();
-    const Allocator::Usage usage = coffer.allocator.usage();
+    Allocator::Usage usage = coffer.allocator->usage();
+    const ExtentTable::Balance balance = coffers_->extents->balance_of(coffer.id);
+    usage.free_pages += balance.obtainable_pages;
+    const std::uint64_t pool_pages =
+        (coffer.pool.extent_count() - coffer.pool.root_coffer()) * (kPagesPerExtent - 1) - 1;
     // A file's tree has a node for every kSlots pages, and so on upwards, and a path to the last.
     constexpr std::uint64_t kPagesPerTreePage =
         (PmNode::kSlots - 1) * (kPageBytes / sizeof(PmNode));
     const std::uint64_t tree_pages = usage.free_pages / kPagesPerTreePage + 2;
     return Space{
-        .total_pages = (coffer.pool.extent_count() - coffer.id) * (kPagesPerExtent - 1) - 1,
+        .total_pages =
+            balance.quota == 0 ? pool_pages : std::min(pool_pages, balance.quota * kPagesPerExtent),
         .free_pages = usage.free_pages,
         .available_pages = usage.free_pages - std::min(usage.free_pages, tree_pages),
         .used_inodes = usage.used_inodes,
@@ -74,42 +105,50 @@ Result<Space> Engine::space() {
 }
 
 Statistics Engine::statistics() const {
-  const Persister::Counts counts = coffer_->persister.counts();
-  Statistics statistics{.backlog_records = counts.backlog_records,
-                        .backlog_limit = counts.backlog_limit,
-                        .backlog_waits = counts.backlog_waits,
-                        .persisted_records = counts.persisted_records,
-                        .rounds = counts.rounds,
-                        .rounds_with_intent = counts.rounds_with_intent,
-                        .cached_inodes = coffer_->nodes.size(),
-                        .medium = coffer_->pool.medium().counts(),
-                        .reclaim_pending = coffer_->census.is_active(),
-                        .stopped = coffer_->health.is_stopped()};
-  for (const Coffer::Tally& tally : coffer_->tallies) {
-    for (std::size_t i = 0; i < kOperationCount; ++i)
-      statistics.operations[i] += tally.operations[i].load(std::memory_order_relaxed);
+  Statistics sum{.medium = coffers_->pool.medium().counts()};
+  for (const CofferId id : coffers_->ids()) {
+    const Result<Visit> visit = coffers_->try_enter(id);
+    if (visit) add_counts(sum, **visit);
+    sum.stopped |= !visit && visit.error() == EIO;
   }
-  return statistics;
+  return sum;
 }
 
-const PmSuperblock& Engine::superblock() const { return coffer_->pool.superblock(); }
+Result<Statistics> Engine::statistics(CofferId id) const {
+  Statistics counted{.medium = coffers_->pool.medium().counts()};
+  add_counts(counted, *PMFUSE_TRY(coffers_->enter(id)));
+  return counted;
+}
 
-Persister& Engine::persister() { return coffer_->persister; }
+const PmSuperblock& Engine::superblock() const { return coffers_->pool.superblock(); }
+
+const DirectoryChanges& Engine::directory_changes() const { return coffers_->directory_changes; }
+
+Coffer& Engine::coffer(Ino ino) { return *coffers_->cell_of(coffer_of(ino))->coffer; }
+
+Persister& Engine::persister(Ino ino) { return coffer(ino).persister; }
+
+bool Engine::is_shared(Ino /*ino*/) const { return false; }
+Result<> Engine::count_cached_open(Ino /*ino*/, int /*change*/) { return {}; }
+Result<Stat> Engine::lookup_for_client(Ino /*ino*/, std::uint64_t /*secret*/) {
+  return refuse(ESTALE);
+}
 
 std::uint64_t Engine::note_shutdown_count(std::uint64_t device_hash,
                                           std::uint64_t unsafe_shutdowns) {
   constexpr Offset kHashAt = kPoolStateOffset + offsetof(PmPoolState, device_hash);
   constexpr Offset kCountAt = kPoolStateOffset + offsetof(PmPoolState, unsafe_shutdowns);
-  Medium& medium = coffer_->pool.medium();
+  Medium& medium = coffers_->pool.medium();
+  Health& health = coffer().health;
   const bool is_same_device = medium.load(kHashAt) == device_hash;
   const std::uint64_t before = medium.load(kCountAt);
   if (is_same_device && before == unsafe_shutdowns) return 0;
-  if (coffer_->health.is_writable()) {
+  if (health.is_writable()) {
     // The count goes first, so that a new device is never seen with the old one's count.
     medium.store(kCountAt, unsafe_shutdowns);
     medium.store(kHashAt, device_hash);
     medium.flush(FlushSite::kStatus, kPoolStateOffset, sizeof(PmPoolState));
-    if (!medium.fence(FenceSite::kStatus)) coffer_->health.report(kMediumFailed);
+    if (!medium.fence(FenceSite::kStatus)) health.report(kMediumFailed);
   }
   // A count that has gone down has been reset or has wrapped, which says at least one.
   if (!is_same_device) return 0;

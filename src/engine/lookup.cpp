@@ -1,6 +1,7 @@
 // Finding inodes, and listing directories.
 #include <shared_mutex>
 
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/reclaim.h"
 #include "engine/rules.h"
@@ -16,8 +17,63 @@ Offset parent_of(const Coffer& coffer, const Node& directory) {
                              kInodeBytes);
 }
 
+Stat locked_stat(const Coffer& coffer, Node& node) {
+  const std::shared_lock lock(node.lock);
+  return coffer.stat_of(node);
+}
+
+// What ".." shows. A gate's moves are durable at once, so the parent coffer need not be entered.
+Ino listed_parent(const Coffer& coffer, const Node& directory) {
+  const Offset gate =
+      directory.offset == root_inode_at(coffer.id) ? coffer.coffers.gate_of(coffer.id) : 0;
+  if (gate == 0 || coffer.pool.medium().is_lost(gate, kInodeBytes))
+    return coffer.ino_of(parent_of(coffer, directory));
+  return coffer.ino_of(coffer.pool.medium().load(parent_link_of(gate)) & kValueMask);
+}
+
+// What an entry shows: for a gate, the root behind it.
+Ino listed_target(const Coffer& coffer, Pointer target) {
+  const std::optional<CofferId> child =
+      target.tag() == S_IFDIR >> 12 ? coffer.coffers.coffer_behind(target.offset()) : std::nullopt;
+  return coffer.ino_of(child ? root_inode_at(*child) : target.offset());
+}
+
+// Gives the engine's caller the reference.
+Stat keep_and_stat(const Coffer& coffer, Pin& node) {
+  const Stat stat = locked_stat(coffer, *node);
+  node.keep();
+  return stat;
+}
+
+// The second half of a lookup that has met a gate, outside the parent coffer.
+Result<Stat> cross(Coffers& coffers, const Gate& gate) {
+  const Ino root = coffers.ino_of(root_inode_at(gate.coffer));
+  Result<Stat> found = coffers.run(root, Operation::kLookup, [&](Coffer& child) -> Result<Stat> {
+    if (child.id != gate.coffer || coffers.gate_of(child.id) != gate.inode) return refuse(ESTALE);
+    Pin node = PMFUSE_TRY(child.pin(root));
+    return keep_and_stat(child, node);
+  });
+  if (!found && found.error() == ESTALE) return refuse(ENOENT);  // It has just been deleted.
+  return found;
+}
+
+void list(const Coffer& coffer, const Node& directory, std::uint64_t position,
+          absl::FunctionRef<bool(const DirectoryEntry&)> emit) {
+  if (position == 0 && !emit({".", coffer.ino_of(directory.offset), S_IFDIR, 1})) return;
+  if (position <= 1 && !emit({"..", listed_parent(coffer, directory), S_IFDIR, kFirstKeyPosition}))
+    return;
+  const std::uint64_t from_key = std::max(position, kFirstKeyPosition) - kFirstKeyPosition;
+  entries_of(directory).scan(coffer.view(), from_key, [&](const NameIndex::Entry& entry) {
+    if (!check_name(entry.name)) throw Damage{entry.slot.offset, "illegal name"};
+    return emit({entry.name, listed_target(coffer, entry.target), entry.target.tag() << 12 & S_IFMT,
+                 kFirstKeyPosition + entry.key + 1});
+  });
+}
+
+}  // namespace
+
 // Pins the inode while the directory is locked, so that it cannot be destroyed in between.
-Result<Pin> find(Coffer& coffer, Node& directory, std::string_view name) {
+Result<Pin> find_in(Coffer& coffer, Node& directory, std::string_view name) {
   const std::shared_lock lock(directory.lock);
   if (directory.attributes().link_count == 0) return refuse(ENOENT);
   if (name == "..") {
@@ -32,61 +88,64 @@ Result<Pin> find(Coffer& coffer, Node& directory, std::string_view name) {
   return coffer.pin_target(directory, place.target);
 }
 
-Stat locked_stat(const Coffer& coffer, Node& node) {
-  const std::shared_lock lock(node.lock);
-  return coffer.stat_of(node);
+Result<CofferId> coffer_behind(Coffer& parent, const Node& gate) {
+  if (gate.attributes().link_count == 0) return refuse(ENOENT);
+  Coffers& coffers = parent.coffers;
+  const CofferId id = gate.attributes().device;
+  if (coffers.coffer_behind(gate.offset) == id) return id;
+  // A broken coffer may not know its own gate. A repair will need it.
+  if (id == coffers.pool.root_coffer() || coffers.gate_of(id) != 0 ||
+      std::ranges::count(coffers.ids(), id) == 0) {
+    throw Damage{gate.offset, "a gate leads to no coffer"};
+  }
+  coffers.set_gate(id, gate.offset);
+  return id;
 }
-
-void list(const Coffer& coffer, const Node& directory, std::uint64_t position,
-          absl::FunctionRef<bool(const DirectoryEntry&)> emit) {
-  if (position == 0 && !emit({".", coffer.ino_of(directory.offset), S_IFDIR, 1})) return;
-  if (position <= 1 &&
-      !emit({"..", coffer.ino_of(parent_of(coffer, directory)), S_IFDIR, kFirstKeyPosition}))
-    return;
-  const std::uint64_t from_key = std::max(position, kFirstKeyPosition) - kFirstKeyPosition;
-  entries_of(directory).scan(coffer.view(), from_key, [&](const NameIndex::Entry& entry) {
-    if (!check_name(entry.name)) throw Damage{entry.slot.offset, "illegal name"};
-    return emit({entry.name, coffer.ino_of(entry.target.offset()),
-                 entry.target.tag() << 12 & S_IFMT, kFirstKeyPosition + entry.key + 1});
-  });
-}
-
-}  // namespace
 
 Result<Stat> Engine::lookup(Ino directory_ino, std::string_view name) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kLookup, [&]() -> Result<Stat> {
-    Pin node = PMFUSE_TRY(coffer.pin_directory(directory_ino));
-    if (name != ".") node = PMFUSE_TRY(find(coffer, *node, name));
-    const Stat stat = locked_stat(coffer, *node);
-    node.keep();
-    return stat;
-  });
+  Coffers& coffers = *coffers_;
+  // Above a coffer's root is what is above its gate.
+  if (name == ".." && coffers.has_gates()) {
+    const CofferId id = coffers.coffer_of(directory_ino);
+    const Offset gate =
+        coffers.offset_of(directory_ino) == root_inode_at(id) ? coffers.gate_of(id) : 0;
+    if (gate != 0) directory_ino = coffers.ino_of(gate);
+  }
+  std::optional<Gate> gate;
+  Result<Stat> found =
+      coffers.run(directory_ino, Operation::kLookup, [&](Coffer& coffer) -> Result<Stat> {
+        Pin node = PMFUSE_TRY(coffer.pin_directory(directory_ino));
+        if (name != ".") node = PMFUSE_TRY(find_in(coffer, *node, name));
+        const std::shared_lock lock(node->lock);
+        if (node->is_gate()) {
+          gate = {node->offset, PMFUSE_TRY(coffer_behind(coffer, *node))};
+          return refuse(EXDEV);
+        }
+        const Stat stat = coffer.stat_of(*node);
+        node.keep();
+        return stat;
+      });
+  return gate ? cross(coffers, *gate) : found;
 }
 
 Result<Stat> Engine::lookup_number(Ino ino) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kLookup, [&]() -> Result<Stat> {
+  return coffers_->run(ino, Operation::kLookup, [&](Coffer& coffer) -> Result<Stat> {
     const Offset inode = coffer.offset_of(ino);
     if (inode == 0) return refuse(ESTALE);
-    if (!coffer.census.is_marked(inode)) Reclaimer(*this).finish();
+    if (!coffer.census.is_marked(inode)) finish_reclaim(coffer);
     if (!coffer.census.is_marked(inode)) return refuse(ESTALE);
     Pin node = PMFUSE_TRY(coffer.pin(ino));
     const Stat stat = locked_stat(coffer, *node);
-    if (stat.link_count == 0) return refuse(ESTALE);
+    if (stat.link_count == 0 || coffer.coffers.coffer_behind(inode)) return refuse(ESTALE);
     node.keep();
     return stat;
   });
 }
 
-void Engine::forget(Ino ino, std::uint64_t references) {
-  Node* const node = coffer_->nodes.acquire(coffer_->offset_of(ino), [] { return nullptr; });
-  if (node != nullptr) coffer_->release(*node, references + 1);
-}
+void Engine::forget(Ino ino, std::uint64_t references) { coffers_->forget(ino, references); }
 
 Result<Stat> Engine::get_attributes(Ino ino) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kGetAttributes, [&]() -> Result<Stat> {
+  return coffers_->run(ino, Operation::kGetAttributes, [&](Coffer& coffer) -> Result<Stat> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     return locked_stat(coffer, *node);
   });
@@ -95,8 +154,7 @@ Result<Stat> Engine::get_attributes(Ino ino) {
 Result<> Engine::read_directory(Ino ino, std::uint64_t position,
                                 absl::FunctionRef<bool(const DirectoryEntry&)> emit,
                                 bool keep_times) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kReadDirectory, [&]() -> Result<> {
+  return coffers_->run(ino, Operation::kReadDirectory, [&](Coffer& coffer) -> Result<> {
     const Pin directory = PMFUSE_TRY(coffer.pin_directory(ino));
     return coffer.access(*directory, keep_times, [&]() -> Result<> {
       if (directory->attributes().link_count == 0) return refuse(ENOENT);

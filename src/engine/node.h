@@ -37,6 +37,7 @@ struct Node {
 
   const PmAttributes& attributes() const { return state.attributes; }
   bool is_directory() const { return type == S_IFDIR; }
+  bool is_gate() const { return (attributes().flags & PmAttributes::kGate) != 0; }
 };
 // There is one for each inode that the kernel holds.
 static_assert(sizeof(Node) <= 168);

@@ -65,7 +65,8 @@ void NodeTable::Shard::push_idle(Node* node) {
   last_idle = node;
 }
 
-Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load) {
+Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
+                         std::uint64_t references) {
   Shard& shard = shard_of(inode);
   const std::scoped_lock lock(shard.lock);
   Node* node = shard.find(inode);
@@ -76,7 +77,7 @@ Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()
     shard.hash(node);
   }
   if (!node->is_live.load(std::memory_order_acquire)) return nullptr;
-  ++node->references;
+  node->references += references;
   return node;
 }
 
@@ -157,6 +158,20 @@ std::vector<Node*> NodeTable::take_orphans() {
     }
   }
   return orphans;
+}
+
+std::vector<HeldInode> NodeTable::held() const {
+  std::vector<HeldInode> held;
+  for (const Shard& shard : shards_) {
+    const std::scoped_lock lock(shard.lock);
+    for (const Node* const first : shard.buckets) {
+      for (const Node* node = first; node != nullptr; node = node->next_in_bucket) {
+        if (node->references != 0 && node->is_live)
+          held.push_back({node->offset, node->generation, node->references});
+      }
+    }
+  }
+  return held;
 }
 
 std::uint64_t NodeTable::size() const {

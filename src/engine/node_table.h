@@ -12,15 +12,22 @@
 
 namespace pmfuse {
 
+struct HeldInode {
+  Offset inode;
+  std::uint64_t generation;
+  std::uint64_t references;
+};
+
 class NodeTable {
  public:
   NodeTable(const Persister& persister, RangeLocks& ranges)
       : persister_(persister), ranges_(ranges) {}
   ~NodeTable();
 
-  // Adds a reference to the node. If there is none, `load` may make one. Null if it does not, or if
+  // Adds references to the node. If there is none, `load` may make one. Null if it does not, or if
   // the node is not live.
-  Node* acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load);
+  Node* acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
+                std::uint64_t references = 1);
   // Adds a node that is not live yet, with one reference.
   Node* insert(Offset inode);
   // Returns true if those were the last references to an inode with no name. The node is then no
@@ -31,6 +38,7 @@ class NodeTable {
   [[nodiscard]] bool retire_if_unshared(Node& node);
   // Retires every inode with no name, whatever its references. No other call may overlap.
   std::vector<Node*> take_orphans();
+  std::vector<HeldInode> held() const;
   std::uint64_t size() const;
 
  private:

@@ -2,7 +2,7 @@
 // As on ext4, it may overlap an overwrite, and see part of it.
 #include <unistd.h>
 
-#include "engine/coffer.h"
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "structures/content.h"
 
@@ -38,11 +38,11 @@ std::size_t copy_out(const Coffer& coffer, const Node& node, std::uint64_t offse
 
 }  // namespace
 
-Result<std::size_t> Engine::read(Ino ino, std::uint64_t offset, std::span<std::byte> buffer) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kRead, [&]() -> Result<std::size_t> {
+Result<std::size_t> Engine::read(Ino ino, std::uint64_t offset, std::span<std::byte> buffer,
+                                 bool keep_times) {
+  return coffers_->run(ino, Operation::kRead, [&](Coffer& coffer) -> Result<std::size_t> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
-    return coffer.access(*file, buffer.empty(), [&]() -> Result<std::size_t> {
+    return coffer.access(*file, keep_times || buffer.empty(), [&]() -> Result<std::size_t> {
       return copy_out(coffer, *file, offset, buffer);
     });
   });
@@ -51,8 +51,7 @@ Result<std::size_t> Engine::read(Ino ino, std::uint64_t offset, std::span<std::b
 Result<> Engine::read_in_place(Ino ino, std::uint64_t offset, std::size_t bytes,
                                absl::FunctionRef<void(std::span<const iovec>)> use,
                                bool keep_times) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kRead, [&]() -> Result<> {
+  return coffers_->run(ino, Operation::kRead, [&](Coffer& coffer) -> Result<> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     return coffer.access(*file, keep_times, [&]() -> Result<> {
       absl::InlinedVector<iovec, 8> pieces;
@@ -78,8 +77,7 @@ Result<> Engine::read_in_place(Ino ino, std::uint64_t offset, std::size_t bytes,
 }
 
 Result<std::string> Engine::read_link(Ino ino) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kReadLink, [&]() -> Result<std::string> {
+  return coffers_->run(ino, Operation::kReadLink, [&](Coffer& coffer) -> Result<std::string> {
     const Pin link = PMFUSE_TRY(coffer.pin(ino));
     if (link->type != S_IFLNK) return refuse(EINVAL);
     return coffer.access(*link, false, [&]() -> Result<std::string> {
@@ -92,8 +90,7 @@ Result<std::string> Engine::read_link(Ino ino) {
 
 Result<std::uint64_t> Engine::seek(Ino ino, std::uint64_t offset, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) return refuse(EINVAL);
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kSeek, [&]() -> Result<std::uint64_t> {
+  return coffers_->run(ino, Operation::kSeek, [&](Coffer& coffer) -> Result<std::uint64_t> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     const std::shared_lock lock(file->lock);
     const std::uint64_t size = file->attributes().size_bytes;

@@ -3,6 +3,7 @@
 #include "alloc/maps.h"
 #include "base/log.h"
 #include "engine/change.h"
+#include "engine/coffers.h"
 #include "engine/rules.h"
 #include "structures/xattrs.h"
 
@@ -128,7 +129,7 @@ bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
 void sweep(Coffer& coffer, std::uint32_t extent, ReclaimProgress& progress) {
   Medium& medium = coffer.pool.medium();
   const Offset map = extent * kExtentBytes;
-  coffer.allocator.load_map_of(map);
+  coffer.allocator->load_map_of(map);
   Change change(coffer);
   bool has_leaks = false;
   // An object is marked before it enters the map, so the map must be read first.
@@ -157,14 +158,15 @@ void sweep(Coffer& coffer, std::uint32_t extent, ReclaimProgress& progress) {
 bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
   if (walk_step(coffer, progress)) return true;
   if (!coffer.health.is_writable()) return false;
-  const std::vector<std::uint32_t>& extents = coffer.extents.owned_at_mount();
-  if (progress.swept_extents < extents.size()) {
-    sweep(coffer, extents[progress.swept_extents++], progress);
+  if (!progress.extents_to_sweep.empty()) {
+    const std::uint32_t extent = progress.extents_to_sweep.back();
+    progress.extents_to_sweep.pop_back();
+    sweep(coffer, extent, progress);
     return true;
   }
   // This also flushes the links that operations changed before the walk could scrub them.
   if (!coffer.persister.await_drain() || !coffer.health.is_writable()) return false;
-  mark_reclaimed(coffer.pool, coffer.id);
+  mark_reclaimed(coffer.pool);
   coffer.census.end();
   if (progress.reclaimed_bytes != 0)
     log(LogLevel::kInfo, "reclaimed {} bytes that a crash had left unreachable",
@@ -172,7 +174,31 @@ bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
   return false;
 }
 
+bool load_one_map(Coffer& coffer) {
+  try {
+    return coffer.allocator->load_next_map();
+  } catch (const Damage& damage) {
+    coffer.health.report(damage);
+    return true;
+  }
+}
+
 }  // namespace
+
+bool step_reclaim(Coffer& coffer) {
+  const std::scoped_lock lock(coffer.reclaim.mutex);
+  try {
+    return coffer.census.is_active() && reclaim_step(coffer, coffer.reclaim);
+  } catch (const Damage& damage) {
+    coffer.health.report(damage);
+    return true;
+  }
+}
+
+void finish_reclaim(Coffer& coffer) {
+  while (step_reclaim(coffer)) {
+  }
+}
 
 Reclaimer::~Reclaimer() {
   stopping_ = true;
@@ -180,33 +206,31 @@ Reclaimer::~Reclaimer() {
 }
 
 bool Reclaimer::step() {
-  const std::scoped_lock lock(coffer_.reclaim.mutex);
-  try {
-    return coffer_.census.is_active() && reclaim_step(coffer_, coffer_.reclaim);
-  } catch (const Damage& damage) {
-    coffer_.health.report(damage);
-    return true;
-  }
+  return std::ranges::any_of(coffers_.ids(), [&](CofferId id) {
+    const Result<Visit> visit = coffers_.enter(id);
+    return visit && step_reclaim(**visit);
+  });
 }
 
-void Reclaimer::finish() {
-  while (step()) {
+void Reclaimer::finish() { in_each_coffer(step_reclaim); }
+
+// The coffer is left after each step, so that it can be frozen.
+void Reclaimer::in_each_coffer(bool (*step_in)(Coffer&)) {
+  for (const CofferId id : coffers_.ids()) {
+    while (!stopping_) {
+      const Result<Visit> visit = coffers_.enter(id);
+      if (!visit || !step_in(**visit)) break;
+    }
   }
 }
 
 void Reclaimer::start() {
   thread_ = std::thread([this] {
     become_background_thread("pmfuse-reclaim");
-    for (bool more = true; more && !stopping_;) {
-      try {
-        more = coffer_.allocator.load_next_map();
-      } catch (const Damage& damage) {
-        coffer_.health.report(damage);
-      }
-    }
-    // A read-only mount walks only if a file handle needs it.
-    while (!stopping_ && coffer_.health.is_writable() && step()) {
-    }
+    in_each_coffer(load_one_map);
+    // A read-only coffer is walked only if a file handle needs it.
+    in_each_coffer(
+        [](Coffer& coffer) { return coffer.health.is_writable() && step_reclaim(coffer); });
   });
 }
 

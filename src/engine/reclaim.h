@@ -16,10 +16,15 @@
 
 namespace pmfuse {
 
-// The progress is the engine's, so several of these may work on it. None may outlive the mount.
+// In one coffer: a bounded piece of the work, which returns false once there is none left, or all.
+bool step_reclaim(Coffer& coffer);
+void finish_reclaim(Coffer& coffer);
+
+// In every coffer. The progress is the engine's, so several of these may work on it. None may
+// outlive the mount.
 class Reclaimer {
  public:
-  explicit Reclaimer(Engine& engine) : coffer_(engine.coffer()) {}
+  explicit Reclaimer(Engine& engine) : coffers_(engine.coffers()) {}
   ~Reclaimer();
 
   // Does a bounded piece of the work. Returns false once there is none left.
@@ -29,7 +34,9 @@ class Reclaimer {
   void start();
 
  private:
-  Coffer& coffer_;
+  void in_each_coffer(bool (*step_in)(Coffer&));
+
+  Coffers& coffers_;
   std::atomic<bool> stopping_{false};
   std::thread thread_;
 };

@@ -2,6 +2,7 @@
 // the file has the old name or the new, never both or neither.
 #include <cstdio>
 
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/lock_set.h"
 #include "engine/rules.h"
@@ -25,11 +26,11 @@ End lock_end(Coffer& coffer, LockSet& locks, Node& directory, std::string_view n
 }
 
 // The caller holds the rename lock, and `directory` has not been removed.
-bool is_within(const Coffer& coffer, const Node& directory, const Node& ancestor) {
+bool is_within(const Coffer& coffer, Offset directory, const Node& ancestor) {
   const View view = coffer.view();
   Offset milestone = 0;  // Meeting it again means that damage has made a loop.
   std::uint64_t steps = 0;
-  for (Offset at = directory.offset; at != root_inode_at(coffer.id);) {
+  for (Offset at = directory; at != root_inode_at(coffer.id);) {
     if (at == ancestor.offset) return true;
     if (at == milestone) throw Damage{at, "a directory is its own ancestor"};
     if (std::has_single_bit(++steps)) milestone = at;
@@ -46,8 +47,9 @@ Result<> check_rename(const Coffer& coffer, const End& from, const End& to, unsi
   if (to.place.collides) return refuse(EOVERFLOW);
 
   if (&from.directory != &to.directory) {
-    if (from.is_directory() && is_within(coffer, to.directory, *from.node)) return refuse(EINVAL);
-    if (to.is_directory() && is_within(coffer, from.directory, *to.node))
+    if (from.is_directory() && is_within(coffer, to.directory.offset, *from.node))
+      return refuse(EINVAL);
+    if (to.is_directory() && is_within(coffer, from.directory.offset, *to.node))
       return refuse(exchange ? EINVAL : ENOTEMPTY);
     const auto overflows = [](const End& source, const End& destination) {
       return source.is_directory() && !destination.is_directory() &&
@@ -58,6 +60,7 @@ Result<> check_rename(const Coffer& coffer, const End& from, const End& to, unsi
   if (to.node == nullptr || to.node == from.node || exchange) return {};
   if (from.is_directory() != to.is_directory())
     return refuse(from.is_directory() ? ENOTDIR : EISDIR);
+  if (to.node->is_gate()) return refuse(EBUSY);
   if (to.is_directory() && !entries_of(*to.node).is_empty(coffer.view())) return refuse(ENOTEMPTY);
   return {};
 }
@@ -70,6 +73,7 @@ void move(Change& change, const End& source, const End& destination) {
   // Two moves that share no inode can still make a cycle if only the later survives. And an fsync
   // needs the path to its file, but has no list of the directories on it.
   change.join_directory_renames();
+  change.void_paths_through(*source.node);
   if (&source.directory == &destination.directory) return;
   change.draft().set(parent_link_of(source.node->offset), Pointer(destination.directory.offset));
   std::uint32_t& source_link_count = change.edit(source.directory).attributes.link_count;
@@ -105,7 +109,15 @@ void apply_rename(Coffer& coffer, const End& from, const End& to, unsigned flags
   change.edit(*whiteout).attributes.link_count = 1;
   entries_of(from.directory).put(change.draft(), old_place, target_of(*whiteout));
   change.commit();
-  whiteout->is_live.store(true, std::memory_order_release);
+  coffer.hand_over(*whiteout);
+}
+
+// True if the path to another coffer leads through that end.
+bool leads_to_gate(const Coffer& coffer, const End& end) {
+  if (!end.is_directory() || !coffer.coffers.has_gates()) return false;
+  return std::ranges::any_of(coffer.coffers.gates_in(coffer.id), [&](const Gate& gate) {
+    return is_within(coffer, gate.inode, *end.node);
+  });
 }
 
 }  // namespace
@@ -117,8 +129,8 @@ Result<> Engine::rename(Ino from_ino, std::string_view from_name, Ino to_ino,
   if (!is_known) return refuse(EINVAL);
   PMFUSE_TRY(check_name(from_name));
   PMFUSE_TRY(check_name(to_name));
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kRename, [&]() -> Result<> {
+  if (coffer_of(from_ino) != coffer_of(to_ino)) return refuse(EXDEV);
+  return coffers_->run_change(from_ino, Operation::kRename, [&](Coffer& coffer) -> Result<> {
     LockSet locks;
     Node& from_directory = locks.add(PMFUSE_TRY(coffer.pin_directory(from_ino)));
     Node& to_directory =
@@ -131,8 +143,11 @@ Result<> Engine::rename(Ino from_ino, std::string_view from_name, Ino to_ino,
 
       PMFUSE_TRY(check_rename(coffer, from, to, flags));
       // Two names of one file: POSIX has it that nothing happens.
-      if (from.node != to.node) apply_rename(coffer, from, to, flags, creator);
-      return {};
+      if (from.node == to.node) return {};
+      const bool moves_coffer = leads_to_gate(coffer, from) || leads_to_gate(coffer, to);
+      apply_rename(coffer, from, to, flags, creator);
+      // An fsync in that coffer needs its path, and must not have to wait for this one.
+      return moves_coffer ? coffer.persister.persist(coffer.last_directory_rename) : Result<>();
     }
   });
 }

@@ -57,6 +57,7 @@ void drop_link(Change& change, Node& directory, Node& node) {
   if (link_count == 0 || (node.is_directory() && directory_link_count <= 2))
     throw Damage{node.offset, "a link count is too low"};
   if (node.is_directory()) {
+    change.void_paths_through(node);
     link_count = 0;
     --directory_link_count;
   } else {

@@ -11,6 +11,12 @@ inline NameIndex entries_of(const Node& directory) {
   return NameIndex(root_link_of(directory.offset));
 }
 
+// The inode that a name, or "..", leads to in a directory that is not locked. It may be a gate.
+Result<Pin> find_in(Coffer& coffer, Node& directory, std::string_view name);
+
+// The coffer that a locked gate stands for.
+Result<CofferId> coffer_behind(Coffer& parent, const Node& gate);
+
 // Where a new name goes in a locked directory, if it can.
 Result<NameIndex::Place> place_for_new_name(const View& view, const Node& directory,
                                             std::string_view name);

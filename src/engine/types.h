@@ -2,12 +2,13 @@
 #pragma once
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "format/words.h"
+#include "format/layout.h"
 
 namespace pmfuse {
 
@@ -28,6 +29,9 @@ struct MountOptions {
   unsigned backlog_records = 8192;
   // How many free lists and record queues to keep; 0 is one for each CPU.
   unsigned cpus = 0;
+  // Keep the locks of direct coffers in memory that other processes can share. Otherwise they are
+  // just sync coffers.
+  bool shares_direct_coffers = false;
   AtimeMode atime = AtimeMode::kRelative;
   // The source of timestamps; null is the system's coarse clock, as in the kernel.
   Time (*clock)() = nullptr;
@@ -47,6 +51,8 @@ struct Stat {
   Time modify_time;
   Time change_time;
   Time birth_time;
+  bool has_xattrs;  // If not, it has no ACL.
+  bool is_shared;   // Direct clients may change it at any moment.
 };
 
 // Who makes a file. The umask applies only where the directory has no default ACL.
@@ -79,6 +85,45 @@ struct DirectoryEntry {
   std::uint64_t next_position;
 };
 
+struct Appended {
+  std::uint64_t offset;
+  std::size_t bytes;
+};
+
+// What a direct client is told when it touches the content of a file that is open through the
+// mount. The kernel may have pages of that file, so the I/O must go through the mount too.
+inline constexpr int kUseTheMount = EREMOTE;
+
+inline constexpr std::size_t kCoffersMax = 256;
+
+// The inode that stands for a coffer in its parent.
+struct Gate {
+  Offset inode;
+  CofferId coffer;
+};
+
+struct CofferSettings {
+  std::uint64_t quota_bytes = 0;  // Rounded up to whole extents; 0 is no limit.
+  CofferMode mode = CofferMode::kAsync;
+};
+
+enum class CofferState {
+  kServing,
+  kStopped,  // Damage has made it read-only.
+  kBroken,   // Damage keeps it from opening, and calls in it give EIO.
+};
+
+struct CofferInfo {
+  CofferId id;
+  CofferId parent;  // The root coffer is its own.
+  Ino root;
+  CofferSettings settings;
+  CofferState state;
+  std::uint64_t extents;
+  unsigned clients;  // Direct clients that are attached.
+};
+
+// As seen from one coffer. With a quota, the total is the quota.
 struct Space {
   std::uint64_t total_pages;
   std::uint64_t free_pages;
@@ -125,7 +170,7 @@ struct Statistics {
   std::uint64_t cached_inodes;
   MediumCounts medium;
   bool reclaim_pending;
-  bool stopped;  // Damage or a media error has made the coffer read-only.
+  bool stopped;  // Damage or a media error has made a coffer read-only.
 };
 
 }  // namespace pmfuse

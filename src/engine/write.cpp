@@ -2,6 +2,7 @@
 // or a full pool leaves a prefix of it.
 #include <fcntl.h>
 
+#include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/rules.h"
 
@@ -76,9 +77,12 @@ Result<> content_step(Coffer& coffer, Node& file, bool keep_times, const Edit& e
   });
 }
 
+// The file is locked.
 Result<std::size_t> write_in_steps(Coffer& coffer, Node& file, std::uint64_t offset,
                                    std::span<const std::byte> data, bool keep_times) {
-  const std::scoped_lock lock(file.lock);
+  if (data.empty()) return 0;
+  if (offset >= kFileBytesMax) return refuse(EFBIG);
+  data = data.first(std::min<std::uint64_t>(data.size(), kFileBytesMax - offset));
   std::uint64_t step_bytes = kStepBytes;
   for (std::size_t done = 0; done < data.size();) {
     const std::uint64_t begin = offset + done;
@@ -88,7 +92,7 @@ Result<std::size_t> write_in_steps(Coffer& coffer, Node& file, std::uint64_t off
     });
     if (step) {
       done += bytes;
-    } else if (step.error() == ENOSPC && step_bytes > kPageBytes) {
+    } else if ((step.error() == ENOSPC || step.error() == EDQUOT) && step_bytes > kPageBytes) {
       step_bytes = kPageBytes;  // Take what room there is.
     } else if (done == 0) {
       return refuse(step.error());
@@ -119,8 +123,7 @@ Result<> reserve_in_steps(Coffer& coffer, Node& file, int mode, std::uint64_t be
 
 Result<std::size_t> Engine::write(Ino ino, std::uint64_t offset, std::span<const std::byte> data,
                                   bool keep_times) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kWrite, [&]() -> Result<std::size_t> {
+  return coffers_->run(ino, Operation::kWrite, [&](Coffer& coffer) -> Result<std::size_t> {
     const bool may_be_plain = !data.empty() && data.size() <= kPlainBytesMax &&
                               offset < kFileBytesMax && !coffer.pool.medium().is_paged() &&
                               coffer.health.is_writable();
@@ -130,11 +133,17 @@ Result<std::size_t> Engine::write(Ino ino, std::uint64_t offset, std::span<const
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     if (may_be_plain && try_shared_overwrite(coffer, *file, offset, data, keep_times))
       return data.size();
-
-    if (data.empty()) return 0;
-    if (offset >= kFileBytesMax) return refuse(EFBIG);
-    data = data.first(std::min<std::uint64_t>(data.size(), kFileBytesMax - offset));
+    const std::scoped_lock lock(file->lock);
     return write_in_steps(coffer, *file, offset, data, keep_times);
+  });
+}
+
+Result<Appended> Engine::append(Ino ino, std::span<const std::byte> data) {
+  return coffers_->run(ino, Operation::kWrite, [&](Coffer& coffer) -> Result<Appended> {
+    const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
+    const std::scoped_lock lock(file->lock);
+    const std::uint64_t offset = file->attributes().size_bytes;
+    return Appended{offset, PMFUSE_TRY(write_in_steps(coffer, *file, offset, data, false))};
   });
 }
 
@@ -168,8 +177,7 @@ Result<> Engine::allocate(Ino ino, int mode, std::uint64_t offset, std::uint64_t
   const std::uint64_t end = begin + std::min(bytes, kFileBytesMax - begin);
   if (!is_punch && end - begin != bytes) return refuse(EFBIG);
 
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kAllocate, [&]() -> Result<> {
+  return coffers_->run(ino, Operation::kAllocate, [&](Coffer& coffer) -> Result<> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     const std::scoped_lock lock(file->lock);
     if (!is_punch) return reserve_in_steps(coffer, *file, mode, begin, end);

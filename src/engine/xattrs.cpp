@@ -5,6 +5,7 @@
 
 #include "engine/acl.h"
 #include "engine/change.h"
+#include "engine/coffers.h"
 #include "engine/engine.h"
 
 namespace pmfuse {
@@ -30,6 +31,7 @@ Result<> set_acl(Change& change, Node& node, std::string_view name, std::string_
   const std::optional<Acl> acl = Acl::parse(value);
   if (!acl) return refuse(EINVAL);
   InodeState& state = change.edit_changed(node);
+  if (node.is_directory()) change.void_paths_through(node);
   bool is_needed = !acl->is_empty();
   if (is_needed && name == kDefaultAclName && !node.is_directory()) return refuse(EACCES);
   if (is_needed && name == kAccessAclName) {
@@ -50,8 +52,7 @@ Result<> set_acl(Change& change, Node& node, std::string_view name, std::string_
 
 Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
   PMFUSE_TRY(check_xattr_name(name));
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kGetXattr, [&]() -> Result<std::string> {
+  return coffers_->run(ino, Operation::kGetXattr, [&](Coffer& coffer) -> Result<std::string> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::shared_lock lock(node->lock);
     std::optional<std::string> value = Xattrs(node->offset).get(coffer.view(), node->state, name);
@@ -61,8 +62,7 @@ Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
 }
 
 Result<std::string> Engine::list_xattrs(Ino ino) {
-  Coffer& coffer = *coffer_;
-  return coffer.run(Operation::kGetXattr, [&]() -> Result<std::string> {
+  return coffers_->run(ino, Operation::kGetXattr, [&](Coffer& coffer) -> Result<std::string> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::shared_lock lock(node->lock);
     std::string names;
@@ -78,8 +78,7 @@ Result<> Engine::set_xattr(Ino ino, std::string_view name, std::string_view valu
   PMFUSE_TRY(check_xattr_name(name));
   if ((flags & ~(XATTR_CREATE | XATTR_REPLACE)) != 0) return refuse(EINVAL);
   if (value.size() > kXattrBytesMax) return refuse(E2BIG);
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kSetXattr, [&]() -> Result<> {
+  return coffers_->run_change(ino, Operation::kSetXattr, [&](Coffer& coffer) -> Result<> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::scoped_lock lock(node->lock);
     const Xattrs xattrs(node->offset);
@@ -102,8 +101,7 @@ Result<> Engine::set_xattr(Ino ino, std::string_view name, std::string_view valu
 
 Result<> Engine::remove_xattr(Ino ino, std::string_view name) {
   PMFUSE_TRY(check_xattr_name(name));
-  Coffer& coffer = *coffer_;
-  return coffer.run_change(Operation::kSetXattr, [&]() -> Result<> {
+  return coffers_->run_change(ino, Operation::kSetXattr, [&](Coffer& coffer) -> Result<> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::scoped_lock lock(node->lock);
     Change change(coffer);
@@ -111,6 +109,7 @@ Result<> Engine::remove_xattr(Ino ino, std::string_view name) {
         Xattrs(node->offset).remove(change.draft(), change.edit_changed(*node), name);
     // As on ext4, removing an ACL that is not there succeeds.
     if (!existed && !is_acl(name)) return refuse(ENODATA);
+    if (is_acl(name) && node->is_directory()) change.void_paths_through(*node);
     change.commit();
     return {};
   });

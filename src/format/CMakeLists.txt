@@ -1,3 +1,3 @@
 pmfuse_layer(format
-  SOURCES checksum.cpp pool.cpp superblock.cpp
+  SOURCES checksum.cpp home.cpp pool.cpp superblock.cpp
   USES pmfuse_media PkgConfig::xxhash)

@@ -1,6 +1,6 @@
 // Where things are in a pool, and how space is accounted for. All numbers are little-endian.
 //
-//   extent 0 (more if the table needs it)   the root coffer's home extent        any other extent
+//   extent 0 (more if the table needs it)   each coffer's home extent            any other extent
 //   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
 //   | superblock | state | extent table |   | map | coffer | intents | pages |   | map | pages   |
 //   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
@@ -63,13 +63,22 @@ static_assert(is_laid_out<PmPoolState>(24));
 
 inline constexpr Offset kPoolStateOffset = kPageBytes;
 inline constexpr Offset kExtentTableOffset = 2 * kPageBytes;
+constexpr Offset generation_limit_at() {
+  return kPoolStateOffset + offsetof(PmPoolState, generation_limit);
+}
 
 // The extent table has a sealed word for each extent: its owner. A coffer's id is the index of its
-// home extent.
+// home extent, which it owns from before it has any other until after it has none.
 using CofferId = std::uint32_t;
 inline constexpr CofferId kFreeExtent = 0xffffffff;
 inline constexpr CofferId kPoolExtent = 0xfffffffe;
 
+constexpr std::uint32_t extent_of(Offset offset) {
+  return static_cast<std::uint32_t>(offset / kExtentBytes);
+}
+constexpr std::uint64_t extents_for(std::uint64_t bytes) {
+  return (bytes + kExtentBytes - 1) / kExtentBytes;
+}
 constexpr Offset owner_word_at(std::uint64_t extent) { return kExtentTableOffset + extent * 8; }
 
 constexpr CofferId root_coffer_of(std::uint64_t pool_bytes) {
@@ -138,6 +147,20 @@ constexpr PageKind lines_for(std::uint64_t bytes) {
                                std::bit_width((bytes - 1) / kLineBytes));
 }
 
+// Both words share a cache line. Operations store the latest word and the persister stores the
+// durable one, so neither waits for the other.
+struct PmLink {
+  std::uint64_t durable = seal(0);  // A sealed Pointer.
+  std::uint64_t latest = 0;  // A Pointer and an epoch. In any other epoch the durable word counts.
+};
+static_assert(is_laid_out<PmLink>(16));
+
+enum class CofferMode : std::uint8_t {
+  kAsync = 0,
+  kSync = 1,    // Each operation is durable before it returns.
+  kDirect = 2,  // Sync, and open to direct clients. It holds no other coffer.
+};
+
 // A coffer's header. All its words are sealed.
 struct PmCoffer {
   std::uint64_t epoch = seal(0);  // Of the last writable mount.
@@ -145,8 +168,15 @@ struct PmCoffer {
   // latest pointers that differ from their durable ones.
   std::uint64_t unclean_since = seal(0);
   std::uint64_t damaged = seal(0);  // 1 once a mount has met damage, until fsck has repaired it.
+  std::uint64_t quota_extents = seal(0);  // The most that it may own, or 0 for no limit.
+  std::uint64_t mode = seal(0);           // A CofferMode.
+  std::uint64_t spare = seal(0);
+  // The inode that stands for the coffer in its parent (PmAttributes::kGate); only the durable word
+  // is used. It changes in the same intent as the gate's name. Null in the root coffer. Any other
+  // coffer with a null gate is half made or half deleted, and its extents are to be freed.
+  PmLink gate;
 };
-static_assert(is_laid_out<PmCoffer>(24));
+static_assert(is_laid_out<PmCoffer>(kLineBytes));
 
 // One change to the durable view: a word, or a run of links.
 struct PmCommitWord {
@@ -179,6 +209,16 @@ static_assert(is_laid_out<PmIntent>(kPageBytes));
 inline constexpr std::uint64_t kIntentSlotCount = 32;
 
 constexpr Offset coffer_at(CofferId id) { return id * kExtentBytes + kPageBytes; }
+constexpr Offset epoch_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, epoch); }
+constexpr Offset unclean_since_at(CofferId id) {
+  return coffer_at(id) + offsetof(PmCoffer, unclean_since);
+}
+constexpr Offset damaged_mark_at(CofferId id) {
+  return coffer_at(id) + offsetof(PmCoffer, damaged);
+}
+constexpr Offset quota_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, quota_extents); }
+constexpr Offset mode_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, mode); }
+constexpr Offset gate_link_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, gate); }
 constexpr Offset intent_at(CofferId id, std::uint64_t slot) {
   return coffer_at(id) + (1 + slot) * kPageBytes;
 }

@@ -12,14 +12,6 @@
 
 namespace pmfuse {
 
-// Both words share a cache line. Operations store the latest word and the persister stores the
-// durable one, so neither waits for the other.
-struct PmLink {
-  std::uint64_t durable = seal(0);  // A sealed Pointer.
-  std::uint64_t latest = 0;  // A Pointer and an epoch. In any other epoch the durable word counts.
-};
-static_assert(is_laid_out<PmLink>(16));
-
 // An inner node of a file tree or a name index.
 struct PmNode {
   static constexpr int kBits = 5;
@@ -36,6 +28,8 @@ inline constexpr std::uint32_t kLinkCountMax = 0x7fffffff;
 struct PmAttributes {
   // The content is in PmInode::inline_data, and the root is null. Past that area a file is a hole.
   static constexpr std::uint8_t kInlineData = 1;
+  // An empty directory that stands for the root of another coffer, whose id is in `device`.
+  static constexpr std::uint8_t kGate = 2;
 
   std::uint16_t mode;
   std::uint8_t flags;

@@ -32,16 +32,24 @@ std::int64_t size_limit(const PmAttributes& attributes) {
 bool is_plausible(const PmTwin& twin) {
   const PmAttributes& attributes = twin.attributes;
   const std::int64_t limit = size_limit(attributes);
-  return limit >= 0 && attributes.size_bytes <= static_cast<std::uint64_t>(limit) &&
+  const bool is_gate = (attributes.flags & PmAttributes::kGate) != 0;
+  return limit >= 0 && (!is_gate || S_ISDIR(attributes.mode)) &&
+         attributes.size_bytes <= static_cast<std::uint64_t>(limit) &&
          attributes.link_count <= kLinkCountMax &&
          for_each_inline_xattr(twin.xattrs, attributes.xattr_bytes,
                                [](std::string_view, std::string_view) {});
 }
 
 Pool::Pool(Medium& medium, const PmSuperblock& superblock)
+    : Pool(medium, superblock, root_coffer_of(superblock.size_bytes), nullptr) {}
+
+Pool::Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
+           const std::atomic<CofferId>* owners)
     : medium_(medium),
       superblock_(superblock),
       root_coffer_(root_coffer_of(superblock.size_bytes)),
+      coffer_(coffer),
+      owners_(owners),
       objects_begin_(root_inode_at(root_coffer_)),
       objects_end_(backup_superblock_at(superblock.size_bytes)) {}
 

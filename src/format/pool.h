@@ -2,6 +2,7 @@
 // that does not check out throws Damage.
 #pragma once
 
+#include <atomic>
 #include <string>
 #include <string_view>
 
@@ -26,18 +27,26 @@ struct EntryImage {
 
 class Pool {
  public:
+  // The whole pool.
   Pool(Medium& medium, const PmSuperblock& superblock);
+  // One coffer: a pointer into an extent that `owners` gives to another is damage.
+  Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
+       const std::atomic<CofferId>* owners);
 
   Medium& medium() const { return medium_; }
   const PmSuperblock& superblock() const { return superblock_; }
   std::uint64_t extent_count() const { return superblock_.size_bytes / kExtentBytes; }
   CofferId root_coffer() const { return root_coffer_; }
+  CofferId coffer() const { return coffer_; }  // For the whole pool, the root coffer.
 
   // True if an object may lie there: aligned, and in a page that a coffer can allocate.
   // `alignment` is the object's slot size, or the page size.
   bool can_hold(Offset offset, std::uint64_t alignment) const {
     return offset >= objects_begin_ && offset < objects_end_ && (offset & (alignment - 1)) == 0 &&
-           offset % kExtentBytes >= kPageBytes;
+           offset % kExtentBytes >= kPageBytes &&
+           offset - coffer_at(coffer_) >= root_inode_at(0) - coffer_at(0) &&
+           (owners_ == nullptr ||
+            owners_[extent_of(offset)].load(std::memory_order_acquire) == coffer_);
   }
   // Returns `offset` if an object of that slot size may be read there.
   Offset checked(Offset offset, std::uint64_t alignment) const {
@@ -68,6 +77,8 @@ class Pool {
   Medium& medium_;
   const PmSuperblock superblock_;
   const CofferId root_coffer_;
+  const CofferId coffer_;
+  const std::atomic<CofferId>* const owners_;
   const Offset objects_begin_;
   const Offset objects_end_;
 };

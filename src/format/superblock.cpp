@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "format/checksum.h"
+#include "format/home.h"
 
 namespace pmfuse {
 namespace {
@@ -29,45 +30,28 @@ PmSuperblock new_superblock(std::uint64_t size_bytes, const FormatOptions& optio
   return superblock;
 }
 
-PmInode new_root(Offset root, std::uint64_t now, const FormatOptions& options) {
-  PmInode inode{.selector = selector_word(1, 0), .birth_time = now, .parent = {seal(root)}};
-  PmTwin& twin = inode.twins[0];
-  twin.attributes = {.mode = S_IFDIR | 0755,
-                     .uid = options.root_uid,
-                     .gid = options.root_gid,
-                     .link_count = 2,
-                     .access_time = now,
-                     .modify_time = now,
-                     .change_time = now};
-  twin.attributes.checksum = twin_checksum(twin, root, 1, now);
-  return inode;
-}
-
 // Everything but the superblocks.
 void write_body(Medium& medium, const PmSuperblock& superblock, const FormatOptions& options) {
   const std::uint64_t extents = superblock.size_bytes / kExtentBytes;
   const CofferId coffer = root_coffer_of(superblock.size_bytes);
   medium.zero(kPoolStateOffset, kPageBytes);
-  medium.store(kPoolStateOffset + offsetof(PmPoolState, generation_limit), seal(2));
+  medium.store(generation_limit_at(), seal(2));
   for (std::uint64_t extent = 0; extent < extents; ++extent) {
     const CofferId owner = extent == coffer ? coffer : kFreeExtent;
     medium.store(owner_word_at(extent), seal(extent < coffer ? kPoolExtent : owner));
   }
   medium.flush(FlushSite::kFormat, kPoolStateOffset, owner_word_at(extents) - kPoolStateOffset);
 
-  const Offset home = coffer * kExtentBytes;
-  const Offset root = root_inode_at(coffer);
-  medium.zero(home, root - home);
-  medium.store(home, map_word(PageKind::kMap, coffer));
-  for (Offset page = coffer_at(coffer); page < root; page += kPageBytes) {
-    medium.store(map_word_at(page), map_word(PageKind::kReserved));
-  }
-  const PmCoffer header;
-  medium.copy(coffer_at(coffer), &header, sizeof header);
-  medium.store(map_word_at(root), map_word(PageKind::kInodes, 1));
-  const PmInode inode = new_root(root, superblock.created_time, options);
-  medium.copy(root, &inode, sizeof inode);
-  medium.flush(FlushSite::kFormat, home, root + sizeof inode - home);
+  const std::uint64_t now = superblock.created_time;
+  write_home(medium, FlushSite::kFormat, coffer, {},
+             {.mode = S_IFDIR | 0755,
+              .uid = options.root_uid,
+              .gid = options.root_gid,
+              .link_count = 2,
+              .access_time = now,
+              .modify_time = now,
+              .change_time = now},
+             1);
 }
 
 // Zeros unless the medium holds readable bytes there.

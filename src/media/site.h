@@ -22,6 +22,9 @@ enum class FlushSite : std::uint8_t {
   kCommitWord,   // The links and inode selectors that make operations durable.
   kRetire,       // The header of a finished intent.
   kRelease,      // Map words that lose an object.
+  // Coffers.
+  kNewCoffer,   // The home extent of a new coffer.
+  kFreeExtent,  // The table's word for an extent that goes back to the pool.
   // Mount, recovery, reclaim and unmount.
   kInherited,   // What a killed predecessor may have left in the caches.
   kMountState,  // The epoch and the in-use mark.
@@ -42,6 +45,8 @@ enum class FenceSite : std::uint8_t {
   kIntent,   // The commit point of a round with an intent.
   kCommit,   // The commit point of a round without one; otherwise the intent is carried out.
   kRetire,   // The intent is void, and freed objects are free.
+  kNewCoffer,
+  kFreeExtent,
   kInherited,
   kMountState,
   kReclaim,

@@ -25,7 +25,7 @@ class Generations {
   void lower_limit();
 
  private:
-  static constexpr Offset kLimitOffset = kPoolStateOffset + offsetof(PmPoolState, generation_limit);
+  static constexpr Offset kLimitOffset = generation_limit_at();
 
   // Each CPU takes this many at a time.
   static constexpr std::uint64_t kChunk = 16;

@@ -14,8 +14,10 @@ void Health::report(const Damage& damage) {
   }
   if (stopped_.exchange(true)) return;
   log(LogLevel::kError,
-      "the file system is read-only from here on; unmount it and run fsck.pmfuse");
-  const Offset mark = coffer_at(coffer_) + offsetof(PmCoffer, damaged);
+      "{} is read-only from here on; run 'pmfusectl coffer check --repair' on it, or unmount and "
+      "run fsck.pmfuse",
+      is_root_ ? "the root coffer" : fmt::format("coffer {}", coffer_));
+  const Offset mark = damaged_mark_at(coffer_);
   if (read_only_ || medium_.has_failed() || medium_.is_lost(mark, 8)) return;
   medium_.store(mark, seal(1));
   medium_.flush(FlushSite::kStatus, mark, 8);

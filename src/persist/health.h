@@ -10,19 +10,23 @@ namespace pmfuse {
 
 class Health {
  public:
-  Health(Medium& medium, CofferId coffer, bool read_only)
-      : medium_(medium), coffer_(coffer), read_only_(read_only) {}
+  Health(const Pool& pool, bool read_only)
+      : medium_(pool.medium()),
+        coffer_(pool.coffer()),
+        is_root_(pool.coffer() == pool.root_coffer()),
+        read_only_(read_only) {}
 
   bool is_stopped() const {
     return stopped_.load(std::memory_order_relaxed) || medium_.has_failed();
   }
   bool is_writable() const { return !read_only_ && !is_stopped(); }
-  // Logs the damage and stops the coffer. The first time, marks the pool for fsck.
+  // Logs the damage and stops the coffer. The first time, marks it for fsck.
   void report(const Damage& damage);
 
  private:
   Medium& medium_;
   const CofferId coffer_;
+  const bool is_root_;
   const bool read_only_;
   std::atomic<bool> stopped_{false};
   std::atomic<Offset> last_logged_{~Offset{0}};

@@ -46,12 +46,25 @@ std::vector<SlotImage> read_slots(const Pool& pool, CofferId coffer) {
   return slots;
 }
 
+// The one word that a coffer may change in another.
+bool is_gate_link(const Pool& pool, const PmCommitWord& word) {
+  const CofferId child = extent_of(word.offset());
+  if (word.offset() != gate_link_at(child) || word.link_count() != 1 ||
+      child <= pool.root_coffer() || child >= pool.extent_count()) {
+    return false;
+  }
+  pool.check_readable(owner_word_at(child), 8);
+  return pool.medium().load(owner_word_at(child)) == seal(child);
+}
+
 void check_commit_word(const Pool& pool, const PmCommitWord& word, Offset slot) {
   const bool is_link = word.link_count() != 0;
   const bool fits = pool.can_hold(word.offset(), is_link ? sizeof(PmLink) : kInodeBytes) &&
                     word.offset() % sizeof(PmNode) + bytes_of(word) <= sizeof(PmNode) &&
                     (!is_link || word.value < pool.superblock().size_bytes);
-  if (!fits) throw Damage{slot, "bad intent"};
+  const bool is_setting =
+      word.target == quota_at(extent_of(slot)) || word.target == mode_at(extent_of(slot));
+  if (!fits && !is_setting && !is_gate_link(pool, word)) throw Damage{slot, "bad intent"};
   pool.check_readable(word.offset(), bytes_of(word));
 }
 

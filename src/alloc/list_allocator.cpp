@@ -1,4 +1,4 @@
-#include "alloc/allocator.h"
+#include "alloc/list_allocator.h"
 
 #include <mutex>
 
@@ -14,17 +14,17 @@ constexpr std::size_t kListSlotsMax = 256;
 
 }  // namespace
 
-Allocator::Allocator(const Pool& pool, ExtentTable& table, CofferId coffer, unsigned cpus)
+ListAllocator::ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus)
     : medium_(pool.medium()),
       table_(table),
-      coffer_(coffer),
+      coffer_(pool.coffer()),
       cpus_(cpus),
-      space_(pool, table, coffer) {}
+      space_(pool, table, coffer_) {}
 
-Allocator::Cpu& Allocator::this_cpu() { return cpus_[current_cpu() % cpus_.size()]; }
+ListAllocator::Cpu& ListAllocator::this_cpu() { return cpus_[current_cpu() % cpus_.size()]; }
 
 template <class Pop>
-Allocation Allocator::take(const Pop& pop) {
+Allocation ListAllocator::take(const Pop& pop) {
   for (const bool last_try : {false, true}) {
     if (last_try) empty_free_lists();
     Cpu& cpu = this_cpu();
@@ -34,15 +34,15 @@ Allocation Allocator::take(const Pop& pop) {
   throw OutOfSpace{};
 }
 
-Allocation Allocator::take_pages(std::uint64_t wanted) {
+Allocation ListAllocator::take_pages(std::uint64_t wanted) {
   return take([&](Cpu& cpu) { return pop_pages(cpu, Head::kData, wanted); });
 }
 
-Allocation Allocator::take_slot(PageKind kind) {
+Allocation ListAllocator::take_slot(PageKind kind) {
   return take([&](Cpu& cpu) { return pop_slot(cpu, kind); });
 }
 
-Allocation Allocator::pop_pages(Cpu& cpu, Head head, std::uint64_t wanted) {
+Allocation ListAllocator::pop_pages(Cpu& cpu, Head head, std::uint64_t wanted) {
   Allocation& run = cpu.pages[static_cast<std::size_t>(head)];
   if (run.count == 0) {
     const std::scoped_lock lock(shared_lock_);
@@ -55,7 +55,7 @@ Allocation Allocator::pop_pages(Cpu& cpu, Head head, std::uint64_t wanted) {
   return taken;
 }
 
-Allocation Allocator::pop_slot(Cpu& cpu, PageKind kind) {
+Allocation ListAllocator::pop_slot(Cpu& cpu, PageKind kind) {
   std::vector<Offset>& list = cpu.slots[slot_kind_index(kind)];
   if (list.empty()) refill_slots(cpu, kind);
   if (list.empty()) return {};
@@ -66,7 +66,7 @@ Allocation Allocator::pop_slot(Cpu& cpu, PageKind kind) {
   return {slot, 1, kind};
 }
 
-void Allocator::refill_slots(Cpu& cpu, PageKind kind) {
+void ListAllocator::refill_slots(Cpu& cpu, PageKind kind) {
   std::vector<Offset>& list = cpu.slots[slot_kind_index(kind)];
   const auto add = [&](FreeSlots slots) {
     for (; slots.bits != 0; slots.bits &= slots.bits - 1) {
@@ -96,7 +96,7 @@ void Allocator::refill_slots(Cpu& cpu, PageKind kind) {
   std::reverse(list.begin(), list.end());  // Hand them out in rising order.
 }
 
-void Allocator::give_back(std::span<const Allocation> allocations) {
+void ListAllocator::give_back(std::span<const Allocation> allocations) {
   Cpu& cpu = this_cpu();
   const std::scoped_lock lock(cpu.lock);
   bool has_pages = false;
@@ -118,7 +118,7 @@ void Allocator::give_back(std::span<const Allocation> allocations) {
 }
 
 // Returns all but the `keep` most recently freed slots.
-void Allocator::spill_slots(Cpu& cpu, PageKind kind, std::size_t keep) {
+void ListAllocator::spill_slots(Cpu& cpu, PageKind kind, std::size_t keep) {
   std::vector<Offset>& list = cpu.slots[slot_kind_index(kind)];
   if (list.size() <= keep) return;
   const auto end = list.end() - static_cast<std::ptrdiff_t>(keep);
@@ -132,7 +132,7 @@ void Allocator::spill_slots(Cpu& cpu, PageKind kind, std::size_t keep) {
   list.erase(list.begin(), end);
 }
 
-void Allocator::empty_free_lists() {
+void ListAllocator::empty_free_lists() {
   for (Cpu& cpu : cpus_) {
     const std::scoped_lock lock(cpu.lock);
     for (std::size_t i = 0; i < kSlotKindCount; ++i) spill_slots(cpu, slot_kind_at(i), 0);
@@ -144,7 +144,7 @@ void Allocator::empty_free_lists() {
   }
 }
 
-void Allocator::load_slowly(Offset offset) {
+void ListAllocator::load_slowly(Offset offset) {
   const std::scoped_lock lock(shared_lock_);
   const auto extent = static_cast<std::uint32_t>(offset / kExtentBytes);
   space_.load(extent);
@@ -152,39 +152,23 @@ void Allocator::load_slowly(Offset offset) {
     throw Damage{offset, "pointer into a free extent"};
 }
 
-bool Allocator::load_next_map() {
+bool ListAllocator::load_next_map() {
   const std::scoped_lock lock(shared_lock_);
   return space_.load_next();
 }
 
-bool Allocator::claim(std::span<const std::uint32_t> extents) {
+bool ListAllocator::claim(std::span<const std::uint32_t> extents) {
   const std::scoped_lock lock(claim_lock_);
   // Another thread may have claimed some while we waited.
   std::vector<std::uint32_t> ours;
   std::ranges::copy_if(extents, std::back_inserter(ours),
                        [&](std::uint32_t extent) { return needs_claim(extent * kExtentBytes); });
-
-  // The map is whatever the extent last held, so it must be empty before the extent is owned.
-  for (const std::uint32_t extent : ours) {
-    const Offset map = extent * kExtentBytes;
-    medium_.zero(map, kPageBytes);
-    medium_.store(map, map_word(PageKind::kMap, coffer_));
-    medium_.flush(FlushSite::kExtentMap, map, kPageBytes);
-  }
-  if (!medium_.fence(FenceSite::kExtentMap)) return false;
-
-  // Commit point. A crash after it leaves the coffer an empty extent.
-  for (const std::uint32_t extent : ours) {
-    medium_.store(owner_word_at(extent), seal(coffer_));
-    medium_.flush(FlushSite::kExtentOwner, owner_word_at(extent), 8);
-  }
-  // Other threads will build on the claim, and their fences do not cover our flush.
-  if (!medium_.fence(FenceSite::kExtentOwner)) return false;
+  if (!table_.claim(coffer_, ours)) return false;
   for (const std::uint32_t extent : ours) space_.set_claimed(extent);
   return true;
 }
 
-Allocator::Usage Allocator::usage() {
+Allocator::Usage ListAllocator::usage() {
   while (load_next_map()) {
   }
   empty_free_lists();
@@ -194,7 +178,7 @@ Allocator::Usage Allocator::usage() {
     inodes += cpu.inodes;
   }
   const std::scoped_lock lock(shared_lock_);
-  return {space_.free_pages() + table_.free_pages(), space_.inodes_when_loaded() + inodes};
+  return {space_.free_pages(), space_.inodes_when_loaded() + inodes};
 }
 
 }  // namespace pmfuse
