@@ -49,6 +49,9 @@ const char* case_that_needs(FlushSite site) {
 const char* case_that_needs(FenceSite site) {
   using enum FenceSite;
   switch (site) {
+    case FenceSite::kNewCoffer:
+    case FenceSite::kFreeExtent:
+      return "scenario/rename-over-file";
     case kStreamedData:
     case kPrepare:
     case kIntent:
