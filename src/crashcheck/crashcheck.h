@@ -64,6 +64,8 @@ const char* replay_in_progress();
 // Sites are named like "flush:intent" and "fence:commit".
 std::vector<Site> all_sites();
 std::string name_of(Site site);
+// An empty name is no site.
+Outcome<Site> site_named(std::string_view name);
 // Runs the cases that need `site` without it. If they pass, the site is needless or untested.
 Outcome<Report> check_without(Site site, Options options);
 

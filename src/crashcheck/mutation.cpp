@@ -96,6 +96,16 @@ std::string name_of(Site site) {
   return fmt::format("fence:{}", pmfuse::name_of(std::get<FenceSite>(site)));
 }
 
+Outcome<Site> site_named(std::string_view name) {
+  if (name.empty()) return Site();
+  std::string names;
+  for (const Site site : all_sites()) {
+    if (name_of(site) == name) return site;
+    names += " " + name_of(site);
+  }
+  return problem(EINVAL, fmt::format("there is no site '{}'; the sites are:{}", name, names));
+}
+
 Outcome<Report> check_without(Site site, Options options) {
   const auto* flush = std::get_if<FlushSite>(&site);
   // With another seed the likeliest case may pass, so the other scenarios get their turn.

@@ -53,6 +53,8 @@ class Backlog {
   }
   // Empty if the record is no longer pending.
   std::optional<Predecessors> predecessors(Ticket ticket) const;
+  // For looking at a pending record while no other thread can claim it.
+  const Record& record(Ticket ticket) const { return place_of(ticket).record; }
   // Asks for the lines that most records fill, which were last used on another CPU.
   void prefetch(Ticket ticket) const;
   // Null if another thread was quicker.

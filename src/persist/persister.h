@@ -59,6 +59,7 @@ class Persister {
   bool has_pending_frees() const { return backlog_.has_pending_frees(); }
   // Queue by queue, oldest first.
   std::vector<Ticket> pending() const;
+  const Backlog& backlog() const { return backlog_; }
   Counts counts() const;
   void stop_threads() { workers_.clear(); }
 

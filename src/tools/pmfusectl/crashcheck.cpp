@@ -161,11 +161,9 @@ int run_crashcheck(int argc, const char* const* argv) {
         "--drop-each picks its own cases; leave out --only, --script, --drop and --list");
   const std::uint64_t planned = options.soak ? crashcheck::kSoakImages : crashcheck::kQuickImages;
   options.images = images != UINT64_MAX ? images : whole_plan ? planned : 0;
-  for (const Site site : crashcheck::all_sites()) {
-    if (crashcheck::name_of(site) == dropped) options.dropped = site;
-  }
-  if (!dropped.empty() && options.dropped == Site())
-    return refuse_usage(fmt::format("there is no site '{}'; --drop-each shows them", dropped));
+  const Outcome<Site> site = crashcheck::site_named(dropped);
+  if (!site) return refuse_usage(site.error().message);
+  options.dropped = *site;
 
   for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, print_replay_and_die);
   if (list) return list_cases(options, json);

@@ -1,0 +1,196 @@
+// Each step is run whole, and then told: its events are replayed one at a time, and after each the
+// views are drawn and the power is cut.
+#include "explain/explain.h"
+
+#include <fmt/format.h>
+
+#include "base/cpu.h"
+#include "base/log.h"
+#include "crashcheck/crashcheck.h"
+#include "explain/cuts.h"
+#include "explain/drawing.h"
+#include "explain/wording.h"
+
+namespace pmfuse::explain {
+namespace {
+
+// A longer script has more points to cut at and more files to read, so each point gets less.
+crashcheck::ImageBudget budget_for(const Script& script) {
+  const std::uint64_t samples = std::clamp<std::uint64_t>(7000 / script.statements.size(), 70, 700);
+  return {.few = 2 * samples, .samples = samples};
+}
+
+std::string word_numbers(const std::vector<QueuedRecord>& records) {
+  std::vector<int> numbers;
+  for (const QueuedRecord& queued : records) numbers.push_back(queued.number);
+  return fmt::format("record{} {}", numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
+}
+
+std::string word_call(const crashcheck::Action& action, const Turnover& turnover) {
+  if (action.is_operation()) return "The caller changes the latest view";
+  const bool is_fsync = action.verb == crashcheck::Verb::kFsync;
+  if (turnover.persisted.empty())
+    return is_fsync ? "The file needs no pending record" : "No record is pending";
+  return fmt::format("The {} takes {}", is_fsync ? "caller" : "persister",
+                     word_numbers(turnover.persisted));
+}
+
+std::string word_return(const std::vector<Event>& events) {
+  std::uint64_t lines = 0;
+  std::uint64_t fences = 0;
+  for (const Event& event : events) {
+    if (event.is_dropped) continue;
+    if (event.kind == EventKind::kFlush) lines += lines_in(event.offset, event.bytes);
+    if (event.kind == EventKind::kFence) ++fences;
+  }
+  if (lines + fences == 0) return "no flush and no fence";
+  return fmt::format("{} flushed, {}", counted(lines, "line"), counted(fences, "fence"));
+}
+
+class Teller {
+ public:
+  Teller(Runner& runner, Site dropped, crashcheck::ImageBudget budget)
+      : runner_(runner),
+        dropped_(dropped),
+        atlas_(runner.medium()),
+        cuts_(caches_, atlas_, lister_, budget) {
+    if (dropped != Site()) story_.dropped = crashcheck::name_of(dropped);
+    for (; played_ < runner.trace().size(); ++played_) caches_.play(runner.trace(), played_);
+    lister_.learn(0, runner.latest_tree());
+  }
+
+  Outcome<> tell(const Statement& statement) {
+    const std::size_t step = story_.steps.size() + 1;
+    const Turnover turnover = PMFUSE_TRY(runner_.run(statement.action, step));
+    for (const QueuedRecord& queued : turnover.queued) {
+      for (const NewObject& object : queued.record.delta.allocated) {
+        atlas_.forget(object.allocation.offset, object.allocation.bytes());
+        caches_.forget(object.allocation.offset, object.allocation.bytes());
+      }
+    }
+    atlas_.survey();
+    lister_.learn(step, runner_.latest_tree());
+    story_.steps.push_back({statement.line, statement.text});
+
+    const crashcheck::Contract during(runner_.history(), step);
+    if (step == 1) cut_power(during);
+    add({EventKind::kCall, word_call(statement.action, turnover)});
+    for (; played_ < runner_.trace().size(); ++played_) replay(during);
+    for (const QueuedRecord& queued : turnover.persisted) retire(queued);
+    for (const QueuedRecord& queued : turnover.queued) enqueue(queued);
+    // What the step has promised counts from here on.
+    if (!statement.action.is_operation()) cuts_.start_afresh();
+    cut_power(crashcheck::Contract(runner_.history(), step + 1));
+    add({EventKind::kReturn, word_return(story_.steps.back().events)});
+    return {};
+  }
+
+  Story story() && { return std::move(story_); }
+
+ private:
+  void replay(const crashcheck::Contract& contract) {
+    const MediumEvent& event = runner_.trace().event(played_);
+    const bool is_dropped = dropped_ != Site() && event.site == dropped_;
+    const std::uint64_t old_word = caches_.cached().load(event.offset / 8 * 8);
+    if (!is_dropped) caches_.play(runner_.trace(), played_);
+
+    Event told = word_event(event, old_word, caches_.cached(), atlas_);
+    told.is_dropped = is_dropped;
+    if (is_dropped) {
+      told.details = {"LEFT OUT"};
+    } else if (event.kind == MediumEvent::kFence) {
+      told.is_commit_point = event.site == Site(FenceSite::kIntent) ||
+                             (event.site == Site(FenceSite::kCommit) && !follows_intent_);
+      follows_intent_ = event.site == Site(FenceSite::kIntent);
+      cuts_.start_afresh();
+    }
+    // A flush alone changes nothing that a power cut could show.
+    if (!is_dropped && event.kind != MediumEvent::kFlush) cut_power(contract);
+    add(std::move(told));
+  }
+
+  void enqueue(const QueuedRecord& queued) {
+    pending_.emplace(queued.number, queued.record);
+    add(word_record(queued, atlas_));
+  }
+
+  void retire(const QueuedRecord& queued) {
+    pending_.erase(queued.number);
+    for (const Allocation& freed : queued.record.delta.freed) {
+      // Without some flush or fence, the durable view may still lead to it.
+      if (dropped_ == Site()) atlas_.forget(freed.offset, freed.bytes());
+    }
+  }
+
+  void cut_power(const crashcheck::Contract& contract) {
+    story_.cuts.push_back(cuts_.cut(contract));
+  }
+
+  // Adds an event to the step, with the state that it has left.
+  void add(Event event) {
+    LatestAttributes attributes;
+    for (const auto& [number, record] : pending_) {
+      event.pending.push_back(number);
+      for (const InodeUpdate& update : record.inodes)
+        attributes[update.inode] = update.state.attributes;
+    }
+    event.cut = story_.cuts.size() - 1;
+    event.latest = share(draw_latest(caches_, atlas_, attributes));
+    event.durable = share(draw_durable(caches_, atlas_));
+    story_.steps.back().events.push_back(std::move(event));
+  }
+
+  // An event changes few boxes, so the story keeps each once.
+  std::vector<std::size_t> share(const std::vector<Box>& boxes) {
+    std::vector<std::size_t> indexes;
+    for (const Box& box : boxes) {
+      const auto [known, is_new] = box_indexes_.try_emplace(box, story_.boxes.size());
+      if (is_new) story_.boxes.push_back(box);
+      indexes.push_back(known->second);
+    }
+    return indexes;
+  }
+
+  Runner& runner_;
+  const Site dropped_;
+  Caches caches_;
+  Atlas atlas_;
+  Lister lister_;
+  PowerCuts cuts_;
+  std::size_t played_ = 0;  // Events of the trace.
+  bool follows_intent_ = false;
+  std::map<int, Record> pending_;
+  std::map<Box, std::size_t> box_indexes_;
+  Story story_;
+};
+
+Outcome<Story> run_and_tell(const Script& script, Site dropped) {
+  const std::unique_ptr<Runner> runner = PMFUSE_TRY(Runner::start());
+  Teller teller(*runner, dropped, budget_for(script));
+  for (const Statement& statement : script.statements) {
+    if (const Outcome<> told = teller.tell(statement); !told) {
+      return problem(
+          told.error().error,
+          script.message_at(statement.line, statement.text + ": " + told.error().message));
+    }
+  }
+  return std::move(teller).story();
+}
+
+}  // namespace
+
+Outcome<Story> tell(const Script& script, Site dropped) {
+  pretend_cpu(0);
+  set_log_sink([](LogLevel, std::string_view) {});  // Broken images complain when they are mounted.
+  Outcome<Story> story = run_and_tell(script, dropped);
+  set_log_sink({});
+  pretend_cpu(-1);
+  return story;
+}
+
+bool Story::breaks_contract() const {
+  return std::ranges::any_of(
+      cuts, [](const PowerCut& cut) { return !cut.aftermaths.back().fault.empty(); });
+}
+
+}  // namespace pmfuse::explain
