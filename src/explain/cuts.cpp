@@ -9,11 +9,17 @@ namespace pmfuse::explain {
 namespace {
 
 // One missing fence can spoil a pool in hundreds of ways.
-constexpr std::ptrdiff_t kFaultsMax = 4;
+constexpr int kFaultsMax = 6;
+constexpr int kFaultsPerTreeMax = 3;
 
-bool is_fault(const Aftermath& aftermath) { return !aftermath.fault.empty(); }
-bool are_alike(const Aftermath& a, const Aftermath& b) {
-  return a.tree == b.tree && is_fault(a) == is_fault(b);
+bool has_room_for(const std::vector<Aftermath>& found, const Aftermath& fault) {
+  int faults = 0;
+  int with_its_tree = 0;
+  for (const Aftermath& old : found) {
+    faults += old.is_broken() ? 1 : 0;
+    with_its_tree += old.is_broken() && old.tree == fault.tree ? 1 : 0;
+  }
+  return faults < kFaultsMax && with_its_tree < kFaultsPerTreeMax;
 }
 
 std::uint64_t count_images(const CacheModel& model, std::uint64_t limit) {
@@ -33,19 +39,20 @@ PowerCut PowerCuts::cut(const crashcheck::Contract& contract) {
         images.insert(caches_.durable_to_change().save().content_hash);
         Aftermath now = examine(contract);
         const auto known =
-            std::ranges::find_if(found_, [&](const Aftermath& old) { return are_alike(old, now); });
+            std::ranges::find_if(found_, [&](const Aftermath& old) { return old.is_like(now); });
         if (known != found_.end()) {
           known->leaked_bytes = std::max(known->leaked_bytes, now.leaked_bytes);
-        } else if (!is_fault(now)) {
+        } else if (!now.is_broken()) {
           found_.push_back(now);
-        } else if (std::ranges::count_if(found_, is_fault) < kFaultsMax) {
+        } else if (has_room_for(found_, now)) {
           now.witness = find_witness(contract, now);
           found_.push_back(now);
         }
         return {};
       });
   std::ranges::sort(found_, {}, [&](const Aftermath& aftermath) {
-    return std::tuple(is_fault(aftermath), lister_.step_of(aftermath.tree), aftermath.tree);
+    return std::tuple(aftermath.is_broken(), lister_.step_of(aftermath.tree), aftermath.tree,
+                      aftermath.fault);
   });
   return {found_, images.size(), count_images(model, budget_.few) <= budget_.few};
 }
@@ -99,7 +106,7 @@ std::string PowerCuts::find_witness(const crashcheck::Contract& contract, const 
     const RewindableMedium::Checkpoint before = image.save();
     for (const auto& [offset, line] : lines) image.set_line(offset, line);
     const Aftermath& now = examine(contract);
-    if (now.tree == fault.tree && now.fault == fault.fault) continue;
+    if (now.is_like(fault)) continue;
     image.rewind(before);
     needed.push_back(name);
   }

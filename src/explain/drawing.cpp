@@ -17,8 +17,10 @@ class Draughtsman {
         medium_(is_latest() ? caches.cached() : caches.durable()) {}
 
   std::vector<Box> draw() && {
+    // A mount would finish a sealed intent, which changes what is reachable.
+    const bool shows_leaks = !is_latest() && !is_sealed_intent(intent_at(kCoffer, 0));
     for (const auto& [offset, object] : atlas_.objects()) {
-      const bool is_leak = !is_latest() && is_marked(medium_, object);
+      const bool is_leak = shows_leaks && is_marked(medium_, object);
       Box box{object.id, std::string(name_of(object.kind)), object.name, offset,
               is_leak ? "leaked" : "unreachable"};
       if (object.kind == ObjectKind::kMap) {
@@ -39,6 +41,9 @@ class Draughtsman {
 
  private:
   bool is_latest() const { return attributes_ != nullptr; }
+  bool is_sealed_intent(Offset slot) const {
+    return (medium_.load(slot) & 0xff) == PmIntent::kSealed;
+  }
   bool is_junk(Offset offset) const { return !is_latest() && !caches_.has_been_durable(offset); }
 
   Box::Row row(Offset offset, std::uint64_t bytes, std::string field, std::string value) const {
@@ -114,7 +119,7 @@ class Draughtsman {
     const std::uint64_t header = medium_.load(slot.offset);
     box.rows.push_back(row(slot.offset, kLineBytes, "header", word_intent_header(header)));
     box.standing = "reachable";
-    if ((header & 0xff) != PmIntent::kSealed) return;
+    if (!is_sealed_intent(slot.offset)) return;
     Offset at = slot.offset + offsetof(PmIntent, words);
     for (std::string& word : word_commit_words(medium_, slot.offset, header >> 8, atlas_)) {
       box.rows.push_back(row(at, sizeof(PmCommitWord), "", std::move(word)));

@@ -56,6 +56,9 @@ class Teller {
         cuts_(caches_, atlas_, lister_, budget) {
     if (dropped != Site()) story_.dropped = crashcheck::name_of(dropped);
     for (; played_ < runner.trace().size(); ++played_) caches_.play(runner.trace(), played_);
+    // mkfs writes all of the root's inode, but means only its header and its first twin.
+    const Offset root = root_inode_at(kCoffer);
+    caches_.forget(twin_at(root, 1), root + kInodeBytes - twin_at(root, 1));
     lister_.learn(0, runner.latest_tree());
   }
 
@@ -189,8 +192,8 @@ Outcome<Story> tell(const Script& script, Site dropped) {
 }
 
 bool Story::breaks_contract() const {
-  return std::ranges::any_of(
-      cuts, [](const PowerCut& cut) { return !cut.aftermaths.back().fault.empty(); });
+  return std::ranges::any_of(cuts,
+                             [](const PowerCut& cut) { return cut.aftermaths.back().is_broken(); });
 }
 
 }  // namespace pmfuse::explain

@@ -18,6 +18,8 @@ struct Aftermath {
   std::string fault;               // Empty if the contract allows it.
   std::string witness;             // For a fault: the lines that were lost, to bring it about.
 
+  bool is_broken() const { return !fault.empty(); }
+  bool is_like(const Aftermath& other) const { return tree == other.tree && fault == other.fault; }
   bool operator==(const Aftermath&) const = default;
 };
 

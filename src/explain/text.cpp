@@ -18,9 +18,7 @@ constexpr std::string_view kCyan = "36";
 
 // The size of a leak creeps up with each store to the map, which is not worth a line each time.
 bool tell_the_same(const PowerCut& a, const PowerCut& b) {
-  return std::ranges::equal(a.aftermaths, b.aftermaths, [](const Aftermath& x, const Aftermath& y) {
-    return x.tree == y.tree && x.fault == y.fault;
-  });
+  return std::ranges::equal(a.aftermaths, b.aftermaths, &Aftermath::is_like);
 }
 
 class Printer {
@@ -83,11 +81,13 @@ class Printer {
       std::string text = fmt::format("   | {:>18}: {}", std::exchange(lead, "or"), aftermath.tree);
       if (aftermath.leaked_bytes != 0)
         text += fmt::format("  [up to {} bytes to reclaim]", aftermath.leaked_bytes);
-      if (aftermath.fault.empty()) {
+      if (!aftermath.is_broken()) {
         line(kCyan, text);
         continue;
       }
       line(kRed, text + "   <== BROKEN");
+      const auto is_it = [&](const Aftermath& old) { return old.is_like(aftermath); };
+      if (std::ranges::any_of(shown_->aftermaths, is_it)) continue;
       line(kPlain, fmt::format("   | {:18}  {}", "", aftermath.fault));
       line(kPlain, fmt::format("   | {:18}  when {}", "", aftermath.witness));
     }

@@ -2,7 +2,7 @@
 // textContent, never as markup.
 "use strict";
 
-const BOX_WIDTH = 244, PAGE_WIDTH = 150, ROW = 15, HEAD = 18, GAP_X = 34, GAP_Y = 26, MARGIN = 8;
+const BOX_WIDTH = 256, PAGE_WIDTH = 160, ROW = 15, HEAD = 18, GAP_X = 34, GAP_Y = 26, MARGIN = 8;
 const CHARACTER = 6.63, BAR = 12, LINE_BYTES = 64, SCALE_MIN = 0.6, SCALE_MAX = 1.25;
 const STATES = {
   d: { name: "dirty", letter: "D" },
@@ -111,7 +111,7 @@ function drawBox(svg, box, place, event, differs) {
   shape(group, "title", {}, `${box.title} at 0x${box.offset.toString(16)}`);
   shape(group, "rect", { class: "body", width, height, rx: 4 });
   shape(group, "rect", { class: "head", width, height: HEAD, rx: 4 });
-  const aside = box.standing === "leaked" ? "leaked" : "";
+  const aside = box.standing === "leaked" ? "would leak" : "";
   label(group, { class: "title", x: 6, y: 13 }, box.title, width - 12 - aside.length * CHARACTER);
   shape(group, "text", { class: "aside", x: width - 6, y: 13 }, aside);
 
@@ -119,8 +119,8 @@ function drawBox(svg, box, place, event, differs) {
     const y = HEAD + i * ROW + 1.5;
     if (overlaps(row, event)) shape(group, "rect", { class: "touched", y, width, height: ROW });
     if (box.kind === "page") return drawPage(group, row, width);
-    const field = row.field.replace("twins", "twin").replace("inline_data", "inline");
-    const x = BAR + 7 + (field ? (Math.max(field.length, box.kind === "inode" ? 0 : 6) + 1) * CHARACTER : 0);
+    const { field } = row;
+    const x = BAR + 7 + (field ? (Math.max(field.length, box.kind === "inode" ? 8 : 6) + 1) * CHARACTER : 0);
     shape(group, "text", { class: "field", x: BAR + 7, y: y + 11 }, field);
     const style = row.value === "junk" ? "junk" : row.bytes === 0 ? "dram" : differs(row) ? "differs" : "";
     label(group, { class: style, x, y: y + 11 }, row.value.replace(/ bytes?\b/, " B"), width - x - 2);

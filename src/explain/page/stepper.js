@@ -38,7 +38,7 @@ function showCut(cut) {
   for (const { tree, leaked_bytes: leaked, fault, witness } of cut.aftermaths) {
     const item = add(byId("cut"), "li", "", fault ? "broken" : "");
     add(item, "code", tree);
-    if (leaked) add(item, "small", `and up to ${leaked} bytes to reclaim`);
+    if (leaked) add(item, "small", `up to ${leaked} bytes to reclaim`, "leak");
     if (fault) add(item, "small", `✗ Broken when ${witness}. ${fault}`);
   }
 }
@@ -107,7 +107,7 @@ const KEYS = {
 
 events.forEach((event, i) => {
   const isBroken = story.cuts[event.cut].aftermaths.some((aftermath) => aftermath.fault);
-  const text = headline(event) + (event.commit_point ? "  ◆ commit" : "");
+  const text = headline(event) + (event.commit_point ? "  ◆ commit point" : "");
   const item = add(byId("trace"), "li", text, `${event.kind} ${styleOf(event)} ${isBroken ? "broken" : ""}`);
   item.title = text;
   item.onclick = () => go(i);
