@@ -23,6 +23,7 @@ add_subdirectory(src/explain)
 add_subdirectory(src/doctor)
 add_subdirectory(src/control)
 add_subdirectory(src/tools/mkfs)
+add_subdirectory(src/client)
 add_subdirectory(src/fuse)
 add_subdirectory(src/tools/fsck)
 add_subdirectory(src/tools/pmfusectl)
@@ -30,7 +31,7 @@ add_subdirectory(bench)
 include(cmake/Install.cmake)
 
 # The layers that every operation passes through are worth the longer compile.
-foreach(layer format alloc structures persist engine)
+foreach(layer format alloc structures persist engine client)
   target_compile_options(pmfuse_${layer} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 

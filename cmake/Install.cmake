@@ -14,7 +14,6 @@ foreach(program pmfuse mkfs.pmfuse fsck.pmfuse pmfusectl pmfuse-bench)
 endforeach()
 
 # The library, and the two ways to find it. Both work wherever the prefix is moved.
-add_subdirectory(src/client)
 add_dependencies(programs libpmfuse)
 install(TARGETS libpmfuse EXPORT pmfuse FILE_SET HEADERS)
 

@@ -1,3 +1,9 @@
+# Calls by path over an engine, for libpmfuse and for the preload library.
+pmfuse_layer(client
+  SOURCES credentials.cpp file_system.cpp heat.cpp names.cpp open.cpp open_file.cpp permissions.cpp
+          pivots.cpp stage.cpp walker.cpp xattrs.cpp
+  USES pmfuse_engine)
+
 add_library(libpmfuse SHARED pmfuse.cpp)
 target_sources(libpmfuse PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include
                FILES ${PROJECT_SOURCE_DIR}/include/pmfuse/pmfuse.h)
