@@ -1,4 +1,9 @@
 pmfuse_layer(check
-  SOURCES editor.cpp findings.cpp fsck.cpp index_builder.cpp lost_found.cpp mend.cpp pool_state.cpp
-          repair.cpp space_maps.cpp walk_index.cpp walk_inode.cpp walk_strays.cpp walker.cpp
+  SOURCES editor.cpp findings.cpp fsck.cpp fsck_coffer.cpp home_state.cpp index_builder.cpp
+          lost_found.cpp mend.cpp ownership.cpp pool_survey.cpp repair.cpp space_maps.cpp
+          walk_gates.cpp walk_index.cpp walk_inode.cpp walk_strays.cpp walker.cpp
   USES pmfuse_persist)
+
+# Apart from the rest, since nlohmann-json is slow to optimise, and this runs once.
+pmfuse_layer(check_report SOURCES report/report.cpp USES pmfuse_check nlohmann_json::nlohmann_json)
+target_compile_options(pmfuse_check_report PRIVATE -O0)

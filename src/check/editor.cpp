@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "check/mend.h"
@@ -46,10 +47,6 @@ void Editor::select_twin(Offset inode, const InodeEdit& edit) {
 }
 
 InodeEdit Editor::new_inode(std::uint16_t mode) {
-  // A crash may keep the inode and lose this store. The next run then raises the limit.
-  const std::uint64_t generation =
-      std::min(pool_.unseal(generation_limit_at()), kGenerationEnd - 1);
-  store(generation_limit_at(), seal(generation + 1));
   const std::uint64_t now = pack_time({std::time(nullptr)});
   const PmAttributes attributes{.mode = mode,
                                 .uid = geteuid(),
@@ -58,12 +55,28 @@ InodeEdit Editor::new_inode(std::uint16_t mode) {
                                 .access_time = now,
                                 .modify_time = now,
                                 .change_time = now};
-  return {{generation, now, {attributes}}, 0};
+  return {{supplier_.take_generation(), now, {attributes}}, 0};
+}
+
+InodeEdit Editor::new_gate(CofferId child) {
+  InodeEdit edit = new_inode(S_IFDIR | 0700);
+  edit.image.twin.attributes.flags = PmAttributes::kGate;
+  edit.image.twin.attributes.device = child;
+  return edit;
+}
+
+bool Editor::grow() {
+  if (quota_extents_ != 0 && extents_.size() >= quota_extents_) return false;
+  const std::optional<std::uint32_t> extent = supplier_.take_extent(coffer_);
+  if (extent) extents_.push_back(*extent);
+  return extent.has_value();
 }
 
 std::optional<Offset> Editor::allocate(PageKind kind) {
-  for (Offset& page = cursors_[static_cast<int>(kind)]; page < pool_.superblock().size_bytes;
-       page += kPageBytes) {
+  for (std::uint64_t& at = cursors_[static_cast<int>(kind)];
+       at < extents_.size() * kPagesPerExtent || grow(); ++at) {
+    const Offset page =
+        extents_[at / kPagesPerExtent] * kExtentBytes + at % kPagesPerExtent * kPageBytes;
     if (!pool_.can_hold(page, kPageBytes)) continue;
     const std::uint64_t word = claims_.word_for(page);
     const std::uint64_t free_slots = ~word & all_slots(kind);
@@ -77,7 +90,9 @@ std::optional<Offset> Editor::allocate(PageKind kind) {
 
 void Editor::release(Claim claim) {
   claims_.remove(claim);
-  for (Offset& cursor : cursors_) cursor = std::min(cursor, claim.offset / kPageBytes * kPageBytes);
+  const auto extent = std::ranges::find(extents_, extent_of(claim.offset));
+  const std::uint64_t at = (extent - extents_.begin()) * kPagesPerExtent;
+  for (std::uint64_t& cursor : cursors_) cursor = std::min(cursor, at);
 }
 
 void Editor::reassign(Claim data) {
@@ -88,20 +103,17 @@ void Editor::reassign(Claim data) {
 // A header vouches for its map, and an owner word for both, so they are written in that order.
 void Editor::write_maps() {
   const auto for_each_map = [&](const auto& visit) {
-    for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
-      if (const Claims::Map* map = claims_.map_of(extent)) visit(extent * kExtentBytes, *map);
-    }
+    for (const std::uint32_t extent : claims_.extents())
+      visit(extent * kExtentBytes, *claims_.map_of(extent));
     fence();
   };
   for_each_map([&](Offset begin, const Claims::Map& map) {
     for (std::uint64_t i = 1; i < map.size(); ++i) update(begin + i * 8, map[i]);
   });
   for_each_map([&](Offset begin, const Claims::Map& map) { update(begin, map[0]); });
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
-    const CofferId unused = extent < pool_.root_coffer() ? kPoolExtent : kFreeExtent;
-    update(owner_word_at(extent), seal(claims_.map_of(extent) ? pool_.root_coffer() : unused));
-  }
-  fence();
+  for_each_map([&](Offset begin, const Claims::Map&) {
+    update(owner_word_at(extent_of(begin)), seal(coffer_));
+  });
 }
 
 }  // namespace pmfuse

@@ -13,6 +13,7 @@ struct Fault {
   Finding at(Offset offset, std::string path = {}) const {
     return {kind, what, remedy, offset, std::move(path)};
   }
+  bool is(const Finding& finding) const { return std::string_view(finding.what) == what; }
 };
 
 namespace fault {
@@ -25,9 +26,13 @@ inline constexpr Fault kBackup{kSuperblock, "the backup superblock is damaged",
                                "copy the superblock over it"};
 
 inline constexpr Fault kStateWord{kState, "a state word is damaged", "reset it"};
-inline constexpr Fault kMarked{kState, "the pool is marked as damaged",
+inline constexpr Fault kMarked{kState, "the coffer is marked as damaged",
                                "clear the mark when all is well"};
 inline constexpr Fault kIntent{kState, "an intent slot is damaged", "empty it"};
+inline constexpr Fault kUnfinishedIntent{kState, "a sealed intent was not carried out",
+                                         "carry it out, or empty it if it makes no sense"};
+inline constexpr Fault kHeaderBit{kState, "a bit of the coffer's header has flipped",
+                                  "flip it back"};
 inline constexpr Fault kGeneration{kState, "the generation is not below the pool's limit",
                                    "raise the limit"};
 inline constexpr Fault kLatest{kState, "a latest pointer has outlived its mount", "clear it"};
@@ -36,7 +41,7 @@ inline constexpr Fault kTable{kAllocation, "the extent table is wrong", "rebuild
 inline constexpr Fault kMap{kAllocation, "an allocation map is damaged", "rebuild it"};
 inline constexpr Fault kNotInMap{kAllocation, "the allocation map lacks space that is in use",
                                  "allocate it"};
-inline constexpr Fault kLeak{kAllocation, "a clean pool has space that nothing uses", "free it"};
+inline constexpr Fault kLeak{kAllocation, "a clean coffer has space that nothing uses", "free it"};
 
 inline constexpr Fault kLinkCount{kBookkeeping, "the link count is wrong", "correct it"};
 inline constexpr Fault kPageCount{kBookkeeping, "the page count is wrong", "correct it"};
@@ -45,6 +50,20 @@ inline constexpr Fault kTypeTag{kBookkeeping, "the entry has the wrong file type
 inline constexpr Fault kFlags{kBookkeeping, "the inode has unknown flags", "clear them"};
 inline constexpr Fault kPointerBit{kBookkeeping, "a bit of a pointer has flipped", "flip it back"};
 inline constexpr Fault kInodeBit{kBookkeeping, "a bit of the inode has flipped", "flip it back"};
+
+inline constexpr Fault kGateLink{kBookkeeping, "the coffer's pointer to its gate is wrong",
+                                 "correct it"};
+inline constexpr Fault kGateInode{kBookkeeping, "the coffer's gate is destroyed", "make a new one"};
+
+inline constexpr Fault kQuota{kCoffer, "the coffer's quota is damaged", "remove the quota"};
+inline constexpr Fault kMode{kCoffer, "the coffer's mode is damaged", "make it sync"};
+inline constexpr Fault kRootMode{kCoffer, "the root coffer's mode is damaged", "make it async"};
+inline constexpr Fault kDirectParent{kCoffer, "a direct coffer holds another coffer",
+                                     "make it sync"};
+inline constexpr Fault kFalseGate{kCoffer, "the gate leads to no coffer of its own",
+                                  "make it a plain directory"};
+inline constexpr Fault kGateEntries{kCoffer, "the gate is not empty",
+                                    "move what it holds to lost+found"};
 
 inline constexpr Fault kTwin{kInode, "the inode is damaged",
                              "use its other copy, which may be older"};
@@ -79,6 +98,8 @@ inline constexpr Fault kBadXattr{kXattr, "an extended attribute is damaged", "re
 inline constexpr Fault kStrayEntry{kCutOff, "the name was cut off from its directory",
                                    "put it back"};
 inline constexpr Fault kOrphan{kCutOff, "no name leads to the inode", "move it to lost+found"};
+inline constexpr Fault kLostCoffer{kCutOff, "no gate leads to a coffer",
+                                   "give it one in lost+found"};
 inline constexpr Fault kRemnant{kCutOff, "data was cut off from the inode",
                                 "save it in lost+found"};
 

@@ -31,8 +31,9 @@ std::size_t plain_character_bytes(std::string_view bytes) {
 }  // namespace
 
 std::string_view name_of(FindingKind kind) {
-  constexpr std::array kNames = {"superblock", "state",   "allocation", "bookkeeping", "inode",
-                                 "directory",  "content", "xattr",      "cut_off",     "media"};
+  constexpr std::array kNames = {"superblock", "state",   "allocation", "bookkeeping",
+                                 "coffer",     "inode",   "directory",  "content",
+                                 "xattr",      "cut_off", "media"};
   static_assert(kNames.size() == static_cast<std::size_t>(FindingKind::kMedia) + 1);
   return kNames[static_cast<std::size_t>(kind)];
 }

@@ -48,6 +48,18 @@ IndexParts list_index(const Pool& pool, Offset link) {
   return parts;
 }
 
+std::optional<Offset> first_entry_of(const Pool& pool, Offset link) {
+  Pointer pointer = recover_link(pool, link).value_or(Pointer());
+  for (int depth = 0; pointer.tag() == kIndexNodeTag && depth < kIndexDepthMax; ++depth) {
+    const Offset node = std::exchange(pointer, Pointer()).offset();
+    if (!pool.can_hold(node, sizeof(PmNode))) break;
+    for (std::uint64_t slot = 0; slot < PmNode::kSlots && !pointer; ++slot) {
+      pointer = recover_link(pool, slot_link_of(node, slot)).value_or(Pointer());
+    }
+  }
+  return pointer ? std::optional(pointer.offset()) : std::nullopt;
+}
+
 void IndexBuilder::replace(Offset root_link, std::vector<IndexEntry> entries) {
   std::sort(entries.begin(), entries.end());
   jobs_.push_back({root_link, 0, std::move(entries)});

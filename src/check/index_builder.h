@@ -17,6 +17,8 @@ struct IndexParts {
 
 // All that lies below a link of an index that a survey has found sound.
 IndexParts list_index(const Pool& pool, Offset link);
+// The first that a link of any index leads to. It may not be an entry at all.
+std::optional<Offset> first_entry_of(const Pool& pool, Offset link);
 
 class IndexBuilder {
  public:

@@ -95,7 +95,8 @@ std::optional<std::pair<Offset, std::string>> open_lost_found(Editor& editor, Of
                                                               Shelter& top) {
   std::string name(kLostFound);
   for (unsigned attempt = 1; const Pointer existing = top.find(name); ++attempt) {
-    if (existing == target_for(existing.offset(), S_IFDIR)) return {{existing.offset(), name}};
+    const PmAttributes attributes = editor.pool().inode(existing.offset()).twin.attributes;
+    if (S_ISDIR(attributes.mode) && !is_gate(attributes)) return {{existing.offset(), name}};
     name = fmt::format("{}.{}", kLostFound, attempt);
   }
   const std::optional<Offset> inode = editor.allocate(PageKind::kInodes);
@@ -163,11 +164,26 @@ std::optional<std::string> save_remnant(Editor& editor, Shelter& shelter, Offset
   return name;
 }
 
+// Returns the new gate and its name.
+std::optional<std::pair<Offset, std::string>> make_gate(Editor& editor, Shelter& shelter,
+                                                        CofferId child) {
+  const std::optional<Offset> inode = editor.allocate(PageKind::kInodes);
+  if (!inode) return std::nullopt;
+  const std::optional<std::string> name = shelter.add(
+      fmt::format("#{}", root_inode_at(child) / kInodeBytes), target_for(*inode, S_IFDIR));
+  if (!name) {
+    editor.release(Claim::inode(*inode));
+    return std::nullopt;
+  }
+  write_inode(editor, *inode, editor.new_gate(child), {}, {});
+  return {{*inode, *name}};
+}
+
 }  // namespace
 
 std::optional<std::vector<std::string>> adopt(Editor& editor, const Plan& plan, AdoptInto where) {
   const Pool& pool = editor.pool();
-  const Offset root = root_inode_at(pool.root_coffer());
+  const Offset root = root_inode_at(editor.coffer());
   Shelter top(editor, root);
   std::optional<Shelter> lost_found;
   std::string prefix = "/";
@@ -180,6 +196,13 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const Plan& plan, 
   Shelter& shelter = lost_found ? *lost_found : top;
 
   std::vector<std::string> paths;
+  std::map<CofferId, Offset> gates;
+  for (const CofferId child : plan.lost_coffers) {
+    if (const auto gate = make_gate(editor, shelter, child)) {
+      gates[child] = gate->first;
+      paths.push_back(prefix + gate->second);
+    }
+  }
   for (const Offset inode : plan.orphans) {
     const Pointer target = target_for(inode, pool.inode(inode).twin.attributes.mode);
     const auto name = shelter.add(fmt::format("#{}", inode / kInodeBytes), target);
@@ -190,7 +213,7 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const Plan& plan, 
       paths.push_back(prefix + *name);
   }
   // So far only free space has been written.
-  const bool all_fit = paths.size() == plan.orphans.size() + plan.remnants.size();
+  const bool all_fit = paths.size() == plan.adoptions();
   if (!all_fit && lost_found && top.has_additions()) return std::nullopt;
   editor.fence();
 
@@ -199,6 +222,8 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const Plan& plan, 
   if (lost_found) lost_found->plan_links(builder);
   builder.break_links();
   builder.build();
+  for (const auto& [child, gate] : gates) editor.set_link(gate_link_at(child), Pointer(gate));
+  editor.fence();
   return paths;
 }
 

@@ -1,5 +1,7 @@
 #include "check/mend.h"
 
+#include <sys/stat.h>
+
 #include <tuple>
 
 #include "format/checksum.h"
@@ -77,6 +79,20 @@ std::optional<Pointer> recover_link(const Pool& pool, Offset link) {
   const std::optional<std::uint64_t> bits = mend_word(pool.medium().load(link));
   if (!bits) return std::nullopt;
   return Pointer(*bits);
+}
+
+std::optional<Offset> recover_gate(const Pool& pool, CofferId id) {
+  return mend_word(read_word(pool, gate_link_at(id)));
+}
+
+bool is_gate(const PmAttributes& attributes) {
+  return S_ISDIR(attributes.mode) && (attributes.flags & PmAttributes::kGate) != 0;
+}
+
+bool is_gate_to(const Pool& pool, Offset inode, CofferId id) {
+  const std::optional<RecoveredInode> found = recover_inode(pool, inode);
+  return found && is_gate(found->image.twin.attributes) &&
+         found->image.twin.attributes.device == id;
 }
 
 }  // namespace pmfuse

@@ -8,6 +8,11 @@
 
 namespace pmfuse {
 
+// A word that cannot be read is a bad word.
+inline std::uint64_t read_word(const Pool& pool, Offset offset) {
+  return pool.medium().is_lost(offset, 8) ? ~0ULL : pool.medium().load(offset);
+}
+
 // The value of a sealed word, or of the only sealed word that is one bit away.
 constexpr std::optional<std::uint64_t> mend_word(std::uint64_t word) {
   if (is_sealed(word)) return word & kValueMask;
@@ -44,5 +49,11 @@ std::optional<RecoveredInode> recover_inode(const Pool& pool, Offset inode);
 
 // The pointer in a link at a trusted offset, mended if need be.
 std::optional<Pointer> recover_link(const Pool& pool, Offset link);
+
+// Where a coffer's header says that its gate is: 0 for nowhere, nothing if it is beyond mending.
+std::optional<Offset> recover_gate(const Pool& pool, CofferId id);
+bool is_gate(const PmAttributes& attributes);
+// Any offset will do.
+bool is_gate_to(const Pool& pool, Offset inode, CofferId id);
 
 }  // namespace pmfuse

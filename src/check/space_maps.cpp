@@ -1,5 +1,7 @@
 #include "check/space_maps.h"
 
+#include <algorithm>
+
 namespace pmfuse {
 
 std::uint64_t bytes_in(std::uint64_t word) {
@@ -7,20 +9,30 @@ std::uint64_t bytes_in(std::uint64_t word) {
   return kind_of(word) == PageKind::kData ? kPageBytes : 0;
 }
 
+CofferId coffer_named_by_map(const Pool& pool, std::uint32_t extent) {
+  const std::uint64_t word = read_word(pool, extent * kExtentBytes);
+  const bool names_one = kind_of(word) == PageKind::kMap && can_be_coffer(pool, detail_of(word));
+  return names_one ? static_cast<CofferId>(detail_of(word)) : kNoCoffer;
+}
+
 bool StoredMaps::is_well_formed(Offset page, std::uint64_t word) const {
   const std::uint64_t detail = detail_of(word);
   if (!pool_.can_hold(page, kPageBytes)) return false;
   if (has_slots(kind_of(word))) return detail != 0 && (detail & ~all_slots(kind_of(word))) == 0;
-  return kind_of(word) == PageKind::kData && pool_.can_hold(owner_of(detail), kInodeBytes);
+  if (kind_of(word) != PageKind::kData) return false;
+  // A direct client takes a page before it says whose it is.
+  if (detail == 0) return mode_ == CofferMode::kDirect;
+  // The owner of a leaked page may have been in an extent that has been given back.
+  return can_be_coffer(pool_, owner_of(detail) / kExtentBytes);
 }
 
 StoredMaps::Owner StoredMaps::owner(std::uint64_t extent) const {
   const std::uint64_t word = load(owner_word_at(extent));
-  if (word == seal(pool_.root_coffer())) return Owner::kCoffer;
+  if (word == seal(coffer_)) return Owner::kCoffer;
   return word == seal(kFreeExtent) ? Owner::kNobody : Owner::kUnknown;
 }
 
-Claims::Claims(const Pool& pool) : coffer_(pool.root_coffer()), maps_(pool.extent_count()) {
+Claims::Claims(CofferId coffer) : coffer_(coffer) {
   Map& home = open(coffer_);
   for (Offset page = coffer_at(coffer_); page < root_inode_at(coffer_); page += kPageBytes) {
     home[page % kExtentBytes / kPageBytes] = map_word(PageKind::kReserved);
@@ -28,8 +40,22 @@ Claims::Claims(const Pool& pool) : coffer_(pool.root_coffer()), maps_(pool.exten
 }
 
 Claims::Map& Claims::open(std::uint64_t extent) {
-  if (!maps_[extent]) maps_[extent] = std::make_unique<Map>(Map{map_word(PageKind::kMap, coffer_)});
-  return *maps_[extent];
+  const auto [map, is_new] = maps_.try_emplace(extent);
+  if (is_new) map->second[0] = map_word(PageKind::kMap, coffer_);
+  return map->second;
+}
+
+bool Claims::holds_objects(std::uint64_t extent) const {
+  const Map* map = map_of(extent);
+  return map != nullptr && std::any_of(map->begin() + 1, map->end(), std::identity());
+}
+
+std::vector<std::uint32_t> Claims::extents() const {
+  std::vector<std::uint32_t> extents;
+  extents.reserve(maps_.size());
+  for (const auto& [extent, map] : maps_) extents.push_back(static_cast<std::uint32_t>(extent));
+  std::ranges::sort(extents);
+  return extents;
 }
 
 bool Claims::add(Claim claim) {

@@ -2,10 +2,11 @@
 // it should hold, built up in memory as the walk claims each object.
 #pragma once
 
-#include <memory>
+#include <unordered_map>
 #include <vector>
 
-#include "format/pool.h"
+#include "check/mend.h"
+#include "check/territory.h"
 
 namespace pmfuse {
 
@@ -43,16 +44,22 @@ void for_each_slot(Offset page, std::uint64_t word, const Visit& visit) {
   }
 }
 
-// What the pool says. Nothing here throws: a word that cannot be read is a bad word.
+// True if that is the index of an extent that could be a home.
+inline bool can_be_coffer(const Pool& pool, std::uint64_t id) {
+  return id >= pool.root_coffer() && id < pool.extent_count();
+}
+// The coffer that the first word of an extent's map names, or kNoCoffer.
+CofferId coffer_named_by_map(const Pool& pool, std::uint32_t extent);
+
+// What the pool says about one coffer's space. Nothing here throws.
 class StoredMaps {
  public:
   enum class Owner { kNobody, kCoffer, kUnknown };
 
-  explicit StoredMaps(const Pool& pool) : pool_(pool) {}
+  StoredMaps(const Pool& pool, CofferId coffer, CofferMode mode)
+      : pool_(pool), coffer_(coffer), mode_(mode) {}
 
-  std::uint64_t load(Offset offset) const {
-    return pool_.medium().is_lost(offset, 8) ? ~0ULL : pool_.medium().load(offset);
-  }
+  std::uint64_t load(Offset offset) const { return read_word(pool_, offset); }
   std::uint64_t word_for(Offset offset) const { return load(map_word_at(offset)); }
   bool has(Claim claim) const { return claim.is_part_of(word_for(claim.offset)); }
   // True if `word` describes objects that `page` may hold.
@@ -61,20 +68,22 @@ class StoredMaps {
   Owner owner(std::uint64_t extent) const;
   // A map without its header has been overwritten, so what it leaves out may still be in use.
   bool has_header(std::uint64_t extent) const {
-    return load(extent * kExtentBytes) == map_word(PageKind::kMap, pool_.root_coffer());
+    return load(extent * kExtentBytes) == map_word(PageKind::kMap, coffer_);
   }
 
  private:
   const Pool& pool_;
+  const CofferId coffer_;
+  const CofferMode mode_;
 };
 
-// What the pool should say. It takes one page of memory for each extent that holds something.
+// What it should say. It takes one page of memory for each extent that holds something.
 class Claims {
  public:
   using Map = std::array<std::uint64_t, kPagesPerExtent>;
 
-  // Starts with the pages that every pool reserves.
-  explicit Claims(const Pool& pool);
+  // Starts with the pages that every coffer reserves.
+  explicit Claims(CofferId coffer);
 
   // False if the space is taken, or is no slot. The pool must be able to hold the object.
   bool add(Claim claim);
@@ -85,13 +94,19 @@ class Claims {
     return map == nullptr ? 0 : (*map)[offset % kExtentBytes / kPageBytes];
   }
   // Null if nothing was ever claimed there.
-  const Map* map_of(std::uint64_t extent) const { return maps_[extent].get(); }
+  const Map* map_of(std::uint64_t extent) const {
+    const auto map = maps_.find(extent);
+    return map == maps_.end() ? nullptr : &map->second;
+  }
+  bool holds_objects(std::uint64_t extent) const;
+  // Those that have a map, in order.
+  std::vector<std::uint32_t> extents() const;
   // Gives the extent a map, even if it stays empty.
   Map& open(std::uint64_t extent);
 
  private:
   CofferId coffer_;
-  std::vector<std::unique_ptr<Map>> maps_;
+  std::unordered_map<std::uint64_t, Map> maps_;
 };
 
 }  // namespace pmfuse

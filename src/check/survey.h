@@ -1,11 +1,13 @@
-// One pass over a pool, which writes nothing: what is wrong, and a plan that would put it right.
+// One pass over a coffer, which writes nothing: what is wrong, and a plan that would put it right.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
-#include "check/fsck.h"
+#include "check/home_state.h"
+#include "check/progress.h"
 #include "check/space_maps.h"
 
 namespace pmfuse {
@@ -29,16 +31,17 @@ struct InodeEdit {
 
 struct Plan {
   // Mending. None of it needs space, except for the nodes of the new indexes.
-  std::map<Offset, std::uint64_t> words;  // State words and intent headers.
+  std::map<Offset, std::uint64_t> words;  // In the header and the intent slots.
   bool space_differs = false;             // The maps or the extent table are not the claims.
   std::vector<std::pair<Offset, Pointer>> links;
   std::map<Offset, InodeEdit> inodes;
   std::map<Offset, std::vector<IndexEntry>> indexes;  // By root link: all that each should hold.
-  std::vector<Offset> destroyed_directories;
+  std::map<Offset, CofferId> destroyed_directories;   // A gate has its coffer, others kNoCoffer.
 
   // Adopting. What is cut off stays claimed.
   std::vector<Offset> orphans;
   std::map<Offset, std::vector<DataPage>> remnants;  // By the inode that the maps name.
+  std::vector<CofferId> lost_coffers;
 
   // Finishing.
   std::vector<Offset> stale_links;  // Their latest words differ from their durable ones.
@@ -47,36 +50,35 @@ struct Plan {
     return space_differs || !words.empty() || !links.empty() || !inodes.empty() ||
            !indexes.empty() || !destroyed_directories.empty();
   }
-  bool needs_adopting() const { return !orphans.empty() || !remnants.empty(); }
+  std::size_t adoptions() const { return orphans.size() + remnants.size() + lost_coffers.size(); }
+};
+
+struct FoundGate {
+  Offset inode;
+  CofferId child;
+  std::string path;
 };
 
 struct Survey {
+  Territory territory;
+  HomeState state;
   Claims claims;
   Plan plan;
   std::vector<Finding> errors;
+  std::vector<FoundGate> gates;
+  std::set<std::uint32_t> foreign_extents;  // Where the pointers that leave the territory lead.
+  std::uint64_t generation_max = 0;
   std::uint64_t reclaimable_bytes = 0;
   FsckUsage usage;
 };
 
-// The words that describe the pool as a whole.
-struct PoolState {
-  explicit PoolState(const Pool& pool);
-
-  // True if a mount that did not end cleanly may have stored a latest word in that epoch.
-  bool is_unclean_epoch(Epoch stored) const;
-
-  std::optional<std::uint64_t> generation_limit;  // Nothing if the word is damaged.
-  Epoch epoch = kNoEpoch;
-  Epoch unclean_since = kNoEpoch;
-  bool is_marked = false;
-  std::map<Offset, std::uint64_t> corrections;
-  std::vector<Finding> errors;  // In those words, the intent slots and the extent table.
-
-  bool is_clean() const { return unclean_since == kNoEpoch; }
+enum class Depth {
+  kReachable,  // Only what pointers lead to.
+  kSalvage,    // After damage, also what is allocated and cut off.
 };
 
-// Sealed intents must have been replayed. `progress` may be empty.
-Survey survey_pool(const Pool& pool, const PoolState& state,
-                   const std::function<void(const FsckProgress&)>& progress, unsigned pass);
+// Sealed intents must have been replayed.
+Survey survey_coffer(const Territory& territory, const Neighbours& neighbours, Depth depth,
+                     ProgressCounter& progress);
 
 }  // namespace pmfuse

@@ -10,6 +10,7 @@ namespace pmfuse {
 namespace {
 
 constexpr unsigned kDirectoryTag = S_IFDIR >> 12;
+constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttributes::kGate;
 
 bool is_inline(const PmAttributes& attributes) {
   return (attributes.flags & PmAttributes::kInlineData) != 0;
@@ -86,18 +87,15 @@ void Walker::visit_inode(Offset inode, const RecoveredInode& found, Place place)
     report(is_mended ? fault::kInodeBit : fault::kTwin, inode, place);
     edit(inode);
   }
-  if ((attributes.flags & ~PmAttributes::kInlineData) != 0) {
-    report(fault::kFlags, inode, place);
-    edit(inode).flags &= PmAttributes::kInlineData;
-  }
-  if (state_.generation_limit && found.image.generation >= *state_.generation_limit) {
+  const bool is_gate = visit_flags(inode, attributes, place);
+  if (generation_limit_ && found.image.generation >= *generation_limit_) {
     report(fault::kGeneration, inode, place);
   }
-  generation_max_ = std::max(generation_max_, found.image.generation);
+  survey_.generation_max = std::max(survey_.generation_max, found.image.generation);
 
   std::uint64_t page_count = 0;
   if (S_ISDIR(attributes.mode)) {
-    visit_directory(inode, place, attributes.link_count);
+    visit_directory(inode, place, attributes.link_count, is_gate);
   } else {
     ++survey_.usage.files;
     if (attributes.link_count != 1) names_[inode] = {place, attributes.link_count, 1};
@@ -110,25 +108,39 @@ void Walker::visit_inode(Offset inode, const RecoveredInode& found, Place place)
     bereft_[inode] = place;
   }
   walk_index({inode, place, kNoDirectory});
+  progress_.count_inode();
+}
 
-  constexpr std::uint64_t kInodesPerCall = 4096;
-  if (on_progress_ != nullptr && ++progress_.inodes_done % kInodesPerCall == 0) {
-    progress_.inodes_total = std::max(progress_.inodes_total, progress_.inodes_done);
-    (*on_progress_)(progress_);
+// True of a gate that stays one.
+bool Walker::visit_flags(Offset inode, const PmAttributes& attributes, Place place) {
+  const bool may_be_gate = S_ISDIR(attributes.mode) && inode != root_;
+  const auto known = static_cast<std::uint8_t>(
+      may_be_gate ? kKnownInodeFlags : kKnownInodeFlags & ~PmAttributes::kGate);
+  if ((attributes.flags & ~known) != 0) {
+    report(fault::kFlags, inode, place);
+    edit(inode).flags &= known;
   }
+  if (!may_be_gate || !is_gate(attributes)) return false;
+  if (visit_gate(inode, attributes.device, place)) return true;
+  report(fault::kFalseGate, inode, place);
+  edit(inode).flags &= ~PmAttributes::kGate;
+  edit(inode).device = 0;
+  return false;
 }
 
 void Walker::visit_destroyed_directory(Offset inode, Place place) {
-  report(fault::kNoDirectory, inode, place);
-  plan_.destroyed_directories.push_back(inode);
-  visit_directory(inode, place, 0);
+  const CofferId child = inode == root_ ? kNoCoffer : recall_gate(inode, place);
+  report(child == kNoCoffer ? fault::kNoDirectory : fault::kGateInode, inode, place);
+  plan_.destroyed_directories[inode] = child;
+  visit_directory(inode, place, 0, child != kNoCoffer);
   directories_.back().is_destroyed = true;
   walk_index({inode, place, kNoDirectory, /*is_broken=*/true});
 }
 
-void Walker::visit_directory(Offset inode, Place place, std::uint32_t link_count) {
-  ++survey_.usage.directories;
-  directories_.push_back({inode, place, link_count});
+void Walker::visit_directory(Offset inode, Place place, std::uint32_t link_count, bool is_gate) {
+  if (!is_gate) ++survey_.usage.directories;
+  directories_.push_back(
+      {.inode = inode, .place = place, .link_count = link_count, .is_gate = is_gate});
   Pointer parent(root_);
   if (place.directory != kNoDirectory) {
     parent = Pointer(directories_[place.directory].inode);
@@ -137,7 +149,7 @@ void Walker::visit_directory(Offset inode, Place place, std::uint32_t link_count
     return;  // An orphan gets its parent once it has been adopted.
   }
   if (follow(parent_link_of(inode), place) == parent) return;
-  if (last_report_ != std::pair(&fault::kNoDirectory, place)) {
+  if (!plan_.destroyed_directories.contains(inode)) {
     report(fault::kParent, parent_link_of(inode), place);
   }
   plan_.links.emplace_back(parent_link_of(inode), parent);
@@ -259,13 +271,6 @@ void Walker::settle_link_counts() {
   for (const auto& [inode, names] : names_) {
     if (names.found != names.link_count) correct(inode, names.first, names.found);
   }
-}
-
-void Walker::settle_generations() {
-  if (state_.generation_limit && generation_max_ < *state_.generation_limit) return;
-  // Deleted files had generations too, and a file handle may remember one.
-  constexpr std::uint64_t kMargin = 1 << 30;
-  plan_.words[generation_limit_at()] = seal(std::min(generation_max_ + kMargin, kGenerationEnd));
 }
 
 }  // namespace pmfuse

@@ -58,6 +58,7 @@ void Walker::salvage() {
   return_stray_entries();
   // Directories first, so that files stay in them.
   for (const Offset inode : stray_inodes_) adopt_with_ancestors(inode);
+  for (const Offset inode : unreached_gates()) adopt_gate(inode);
   for (const Offset inode : stray_inodes_) adopt(inode);
 }
 
@@ -66,7 +67,7 @@ void Walker::find_strays() {
   const bool guesses = !broken_indexes_.empty();
   std::vector<Offset> guessed_inodes;
   std::vector<Offset> guessed_entries;
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
+  for (const std::uint32_t extent : territory_.extents) {
     const bool guesses_here = guesses && has_lost_map(extent);
     if (!uses_extent(extent) && !guesses_here) continue;
     const Offset begin = extent * kExtentBytes;
@@ -107,13 +108,32 @@ void Walker::guess_strays(Offset page, std::vector<Offset>& inodes,
 
 // If the table is damaged as well, that goes for every extent that was never used.
 bool Walker::has_lost_map(std::uint64_t extent) const {
-  return extent >= pool_.root_coffer() && !maps_.has_header(extent) &&
+  return !maps_.has_header(extent) &&
          (uses_extent(extent) || maps_.owner(extent) == StoredMaps::Owner::kUnknown);
 }
 
 bool Walker::may_be_live(Claim claim) const {
   const std::uint64_t extent = claim.offset / kExtentBytes;
-  return (uses_extent(extent) && maps_.has(claim)) || has_lost_map(extent);
+  if (!maps_.has_header(extent)) return has_lost_map(extent);
+  return maps_.has(claim) &&
+         (uses_extent(extent) || maps_.owner(extent) != StoredMaps::Owner::kNobody);
+}
+
+// True of a stray inode that is known to be nobody's file.
+bool Walker::is_obsolete(Offset inode, const RecoveredInode& found) const {
+  const InodeImage& image = found.image;
+  if (is_stale_gate(inode, image.twin.attributes)) return true;
+  if (maps_.has(Claim::inode(inode)) &&
+      maps_.owner(extent_of(inode)) == StoredMaps::Owner::kCoffer) {
+    return false;
+  }
+  // An extent whose owner is in doubt may hold the files of an earlier pool, or of an earlier
+  // coffer with this id. The clock can step back and generations come in batches, so both must
+  // agree.
+  const std::optional<RecoveredInode> root = recover_inode(pool_, root_);
+  return image.birth_time < pool_.superblock().created_time ||
+         (root && image.birth_time <= root->image.birth_time &&
+          image.generation < root->image.generation);
 }
 
 // Each entry that returns may lead to more directories, and those may be broken too.
@@ -191,7 +211,7 @@ bool Walker::could_be_named(Pointer target, Offset directory) const {
     const auto names = names_.find(inode);
     return names != names_.end() && names->second.found < names->second.link_count;
   }
-  if (!may_be_live(slot)) return false;
+  if (!may_be_live(slot) || (found && is_obsolete(inode, *found))) return false;
   // If the inode is destroyed, visit_target() will say which name was lost.
   if (!is_directory(found)) return true;
   const std::optional<Pointer> parent = recover_link(pool_, parent_link_of(inode));
@@ -216,15 +236,9 @@ void Walker::adopt(Offset inode) {
   const std::optional<RecoveredInode> found = recover_inode(pool_, inode);
   if (!found) return;
   const PmAttributes& attributes = found->image.twin.attributes;
-  // mkfs does not wipe extents, so one whose owner is in doubt may hold an earlier pool's files.
-  const bool is_vouched_for =
-      maps_.has(slot) && maps_.owner(inode / kExtentBytes) == StoredMaps::Owner::kCoffer;
-  const bool predates_pool =
-      !is_vouched_for && found->image.birth_time < pool_.superblock().created_time;
   const Place place{.entry = inode};
-  if (predates_pool || !has_sound_target(inode, attributes) || !claim(slot, place)) {
+  if (is_obsolete(inode, *found) || !has_sound_target(inode, attributes) || !claim(slot, place))
     return;
-  }
   report(fault::kOrphan, inode, place);
   plan_.orphans.push_back(inode);
   visit_inode(inode, *found, place);
@@ -232,14 +246,14 @@ void Walker::adopt(Offset inode) {
 }
 
 void Walker::collect_remnants() {
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
+  for (const std::uint32_t extent : territory_.extents) {
     if (!uses_extent(extent)) continue;
     const bool is_in_doubt =
         claims_.map_of(extent) == nullptr && maps_.owner(extent) != StoredMaps::Owner::kCoffer;
     const Offset begin = extent * kExtentBytes;
     for (Offset page = begin; page < begin + kExtentBytes; page += kPageBytes) {
       const std::uint64_t word = maps_.word_for(page);
-      if (kind_of(word) != PageKind::kData || claims_.word_for(page) != 0 ||
+      if (kind_of(word) != PageKind::kData || claims_.word_for(page) != 0 || detail_of(word) == 0 ||
           !maps_.is_well_formed(page, word)) {
         continue;
       }

@@ -1,58 +1,56 @@
 #include "check/walker.h"
 
+#include <algorithm>
 #include <climits>
 
 #include <fmt/core.h>
 
 namespace pmfuse {
 
-Survey survey_pool(const Pool& pool, const PoolState& state,
-                   const std::function<void(const FsckProgress&)>& progress, unsigned pass) {
+Survey survey_coffer(const Territory& territory, const Neighbours& neighbours, Depth depth,
+                     ProgressCounter& progress) {
   constexpr int kWalksMax = 4;
   std::set<Offset> contested;
   for (int walk = 1;; ++walk) {
     const std::size_t known = contested.size();
-    Survey survey = Walker(pool, state, contested).run(progress, pass);
+    Survey survey = Walker(territory, neighbours, progress, contested).run(depth);
     if (contested.size() == known || walk == kWalksMax) return survey;
   }
 }
 
-Walker::Walker(const Pool& pool, const PoolState& state, std::set<Offset>& contested)
-    : pool_(pool),
-      state_(state),
-      maps_(pool),
-      root_(root_inode_at(pool.root_coffer())),
+Walker::Walker(const Territory& territory, const Neighbours& neighbours, ProgressCounter& progress,
+               std::set<Offset>& contested)
+    : territory_(territory),
+      neighbours_(neighbours),
+      progress_(progress),
       contested_(contested),
-      survey_{
-          .claims = Claims(pool), .plan = {.words = state.corrections}, .errors = state.errors} {}
+      survey_{territory, HomeState(territory), Claims(territory.id)} {
+  plan_.words = state_.corrections;
+  survey_.errors = state_.errors;
+  survey_.usage.coffers = 1;
+}
 
-Survey Walker::run(const std::function<void(const FsckProgress&)>& progress, unsigned pass) && {
-  if (progress) {
-    on_progress_ = &progress;
-    progress_.pass = pass;
-    count_inodes_for_progress();
-    progress(progress_);
-  }
+Survey Walker::run(Depth depth) && {
   visit_root();
   walk_queued_directories();
 
-  // After a crash, what the walk did not reach is a leak. But once there is damage, or if the pool
-  // was clean, it may be somebody's files.
-  const bool met_damage = !survey_.errors.empty() || link_counts_differ();
-  const bool salvages = met_damage || (state_.is_clean() && unclaimed_bytes() != 0);
+  // After a crash, what the walk did not reach is a leak. But once there is damage, or if the
+  // coffer was clean, it may be somebody's files.
+  const auto is_loss = [](const Finding& error) { return error.kind > FindingKind::kCoffer; };
+  has_losses_ = std::ranges::any_of(survey_.errors, is_loss) || !broken_indexes_.empty() ||
+                !bereft_.empty() || link_counts_differ() || !unreached_gates().empty();
+  const bool salvages = depth == Depth::kSalvage && (has_losses_ || !survey_.errors.empty() ||
+                                                     (state_.is_clean() && unclaimed_bytes() != 0));
   if (salvages) salvage();
   settle_link_counts();
-  settle_generations();
+  settle_mode();
   plan_indexes();
   for (const Claim& claim : discarded_) claims_.remove(claim);
   if (salvages) collect_remnants();
 
   // What other errors leave behind is not worth a finding of its own.
   const bool leaks_are_errors = state_.is_clean() && survey_.errors.empty();
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
-    audit_extent(extent, leaks_are_errors);
-  }
-  if (progress) progress({pass, progress_.inodes_total, progress_.inodes_total});
+  for (const std::uint32_t extent : territory_.extents) audit_extent(extent, leaks_are_errors);
   return std::move(survey_);
 }
 
@@ -60,7 +58,11 @@ void Walker::walk_queued_directories() {
   while (directories_walked_ < directories_.size()) {
     const std::size_t next = directories_walked_++;
     const Directory& directory = directories_[next];
-    walk_index({directory.inode, directory.place, next, directory.is_destroyed});
+    if (directory.is_gate) {
+      empty_gate(directory);
+    } else {
+      walk_index({directory.inode, directory.place, next, directory.is_destroyed});
+    }
   }
 }
 
@@ -93,6 +95,7 @@ std::optional<Pointer> Walker::follow(Offset link, Place place) {
   const std::uint64_t word = maps_.load(link);
   if (is_sealed(word)) [[likely]] {
     check_latest(link, place);
+    note_if_foreign(Pointer(word & kValueMask));
     return Pointer(word & kValueMask);
   }
   const std::optional<Pointer> mended = recover_link(pool_, link);
@@ -101,6 +104,15 @@ std::optional<Pointer> Walker::follow(Offset link, Place place) {
     plan_.links.emplace_back(link, *mended);
   }
   return mended;
+}
+
+// Whoever follows such a pointer refuses it, since the pool cannot hold anything there.
+void Walker::note_if_foreign(Pointer pointer) {
+  if (!pointer || pool_.can_hold(pointer.offset(), kLineBytes)) [[likely]]
+    return;
+  const std::uint32_t extent = extent_of(pointer.offset());
+  if (!std::ranges::binary_search(territory_.extents, extent))
+    survey_.foreign_extents.insert(extent);
 }
 
 void Walker::check_latest(Offset link, Place place) {
@@ -132,20 +144,22 @@ std::string Walker::path_of(Place place) const {
   if (place.directory != kNoDirectory) {
     path = "...";
   } else if (place.entry == root_) {
-    if (names.empty()) path = "/";
+    if (names.empty() || territory_.path != "/") path = territory_.path;
   } else if (place.entry != 0) {
     path = fmt::format("#{}", place.entry / kInodeBytes);
+  } else {
+    path = territory_.name();
   }
   for (auto name = names.rbegin(); name != names.rend(); ++name) path.append("/").append(*name);
   return path;
 }
 
-// True if the extent's map means something. Where the table is damaged, the map's header decides.
+// True if the extent's map means something. Where the table is damaged and no pointer leads to the
+// extent, the map is most likely stale, and is worth a look only if something is missing.
 bool Walker::uses_extent(std::uint64_t extent) const {
-  if (extent < pool_.root_coffer()) return false;
   const StoredMaps::Owner owner = maps_.owner(extent);
   return claims_.map_of(extent) != nullptr || owner == StoredMaps::Owner::kCoffer ||
-         (owner == StoredMaps::Owner::kUnknown && maps_.has_header(extent));
+         (has_losses_ && owner == StoredMaps::Owner::kUnknown && maps_.has_header(extent));
 }
 
 namespace {
@@ -161,7 +175,7 @@ std::uint64_t surplus_bytes(std::uint64_t stored, std::uint64_t claimed) {
 
 std::uint64_t Walker::unclaimed_bytes() const {
   std::uint64_t bytes = 0;
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
+  for (const std::uint32_t extent : territory_.extents) {
     if (!uses_extent(extent)) continue;
     const Offset begin = extent * kExtentBytes;
     const Claims::Map* map = claims_.map_of(extent);
@@ -178,18 +192,11 @@ std::uint64_t Walker::unclaimed_bytes() const {
 
 // Compares an extent's owner word and map with the claims. claim() has reported what they lack.
 void Walker::audit_extent(std::uint64_t extent, bool leaks_are_errors) {
-  if (extent < pool_.root_coffer()) {
-    plan_.space_differs |= maps_.load(owner_word_at(extent)) != seal(kPoolExtent);
-    return;
-  }
   const StoredMaps::Owner owner = maps_.owner(extent);
   if (owner != StoredMaps::Owner::kCoffer) {
-    const bool has_claims = claims_.map_of(extent) != nullptr;
-    if (has_claims && owner == StoredMaps::Owner::kNobody) {
-      report(fault::kTable, owner_word_at(extent), {});
-    }
-    plan_.space_differs |= has_claims || owner == StoredMaps::Owner::kUnknown;
-    if (!has_claims) return;
+    if (claims_.map_of(extent) == nullptr) return;
+    if (owner == StoredMaps::Owner::kNobody) report(fault::kTable, owner_word_at(extent), {});
+    plan_.space_differs = true;
   }
 
   const Offset begin = extent * kExtentBytes;
@@ -212,17 +219,6 @@ void Walker::audit_extent(std::uint64_t extent, bool leaks_are_errors) {
   }
   if (malformed) report(fault::kMap, *malformed, {});
   if (leaked && leaks_are_errors) report(fault::kLeak, *leaked, {});
-}
-
-void Walker::count_inodes_for_progress() {
-  for (std::uint64_t extent = 0; extent < pool_.extent_count(); ++extent) {
-    if (!uses_extent(extent)) continue;
-    for (std::uint64_t i = 0; i < kPagesPerExtent; ++i) {
-      const std::uint64_t word = maps_.load(extent * kExtentBytes + i * 8);
-      if (kind_of(word) == PageKind::kInodes)
-        progress_.inodes_total += bytes_in(word) / kInodeBytes;
-    }
-  }
 }
 
 }  // namespace pmfuse

@@ -54,7 +54,7 @@ Mutator::Mutator(Sample sample) {
       families_[kIntents].push_back({intent, 2 * kLineBytes});
   }
   for (Offset page = coffer * kExtentBytes; page < kSampleBytes; page += kPageBytes) {
-    if (StoredMaps(pool).owner(page / kExtentBytes) == StoredMaps::Owner::kCoffer)
+    if (medium->load(owner_word_at(extent_of(page))) != seal(kFreeExtent))
       add_objects_in(pool, page);
   }
 }

@@ -130,7 +130,7 @@ int run(int argc, const char* const* argv) {
   FsckMode mode = arguments.preen ? FsckMode::kPreen : FsckMode::kCheck;
   if (arguments.yes) mode = FsckMode::kRepair;
   Outcome<CheckedPool> pool = check_pool(arguments, mode);
-  if (pool && !arguments.json) print_findings(pool->report.errors);
+  if (pool && !arguments.json) fmt::print("{}", findings_text(pool->report));
 
   const bool may_ask =
       mode == FsckMode::kCheck && !arguments.no && !arguments.json && ::isatty(STDIN_FILENO) != 0;
@@ -146,7 +146,7 @@ int run(int argc, const char* const* argv) {
   if (arguments.json) {
     print_json(*pool);
   } else if (!arguments.quiet || pool->status() != kNoErrors) {
-    print_summary(*pool);
+    fmt::print("{}", summary_text(pool->path, pool->report));
   }
   return pool->status();
 }

@@ -1,0 +1,66 @@
+// What a survey of one coffer is told: where its pointers may lead, and what lies beyond its gates.
+#pragma once
+
+#include <atomic>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/pool.h"
+
+namespace pmfuse {
+
+// No coffer has this id, since extent 0 holds the superblock.
+inline constexpr CofferId kNoCoffer = 0;
+
+// An owner for each extent, at first kNoCoffer. Only the parts that are set take memory.
+class OwnerArray {
+ public:
+  explicit OwnerArray(std::uint64_t extents)
+      : owners_(static_cast<Owner*>(std::calloc(extents, sizeof(Owner))), std::free) {
+    if (!owners_) throw std::bad_alloc();
+  }
+
+  CofferId operator[](std::uint32_t extent) const { return owners_.get()[extent].load(); }
+  void set(std::uint32_t extent, CofferId owner) { owners_.get()[extent].store(owner); }
+  // The pool as that coffer may see it, from now on.
+  Pool view(const Pool& whole, CofferId coffer) const {
+    return {whole.medium(), whole.superblock(), coffer, owners_.get()};
+  }
+
+ private:
+  using Owner = std::atomic<CofferId>;
+  std::unique_ptr<Owner, void (*)(void*)> owners_;
+};
+
+struct Territory {
+  Pool pool;  // It holds objects only in these extents.
+  CofferId id;
+  // Those that are the coffer's, and those that may prove to be. In order.
+  std::vector<std::uint32_t> extents;
+  std::string path;            // Of its root.
+  std::optional<Offset> gate;  // What its header should point to, if that is known.
+
+  bool is_root() const { return id == pool.root_coffer(); }
+  Offset root() const { return root_inode_at(id); }
+  // For a finding about the coffer as a whole.
+  std::string name() const { return is_root() ? "" : path; }
+};
+
+// What the coffer that a gate names has to say about it.
+enum class GateStanding {
+  kConfirmed,  // Its header points back.
+  kUnopposed,  // Its header points to no gate.
+  kDenied,     // There is no such coffer, or it has another gate.
+};
+
+struct Neighbours {
+  std::map<Offset, CofferId> gates;  // The coffers whose headers point into this one.
+  std::function<GateStanding(Offset gate, CofferId child)> judge;
+};
+
+}  // namespace pmfuse
