@@ -10,10 +10,13 @@ _pmfuse() {
   local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
   local program=("${COMP_WORDS[0]/#\~/$HOME}") done_part='' choices
   if [[ ${1##*/} == pmfusectl ]] && ((COMP_CWORD > 1)); then program+=("${COMP_WORDS[1]}"); fi
+  if [[ ${program[1]-} == coffer ]] && ((COMP_CWORD > 2)); then program+=("${COMP_WORDS[2]}"); fi
 
   if [[ $word == -* ]]; then
     choices=$("${program[@]}" --help 2>/dev/null | grep -oE -- '^  -[-,[:alnum:]]+' | tr , ' ')
-  elif [[ ${1##*/} == pmfusectl ]] && ((COMP_CWORD == 1)); then
+  elif [[ ${program[1]-} == coffer && $previous == --mode ]]; then
+    choices='async sync'
+  elif [[ ${1##*/} == pmfusectl && ($COMP_CWORD == 1 || ${program[*]:1} == coffer) ]]; then
     choices=$("${program[@]}" --help 2>/dev/null | _pmfuse_listed_under '^Commands')
   elif [[ ${1##*/} == pmfuse && $previous == -o ]]; then
     done_part=${word%"${word##*,}"}

@@ -73,6 +73,12 @@ this one exists, and waits while it is finishing.
 	The default is yes for root and no for anyone else, who also needs
 	_user_allow_other_ in /etc/fuse.conf.
 
+*direct*, *nodirect*
+	With *nodirect*, no direct client is admitted, direct coffers serve as plain sync
+	ones, and none can be created. The kernel then need not tell the daemon of each
+	open and close, which makes those cheaper. A pool that has a direct coffer
+	mounts with *cache*=writeback only under *nodirect*.
+
 *persist_interval*=_TIME_
 	How long a change may wait for the persister, from 1ms to 3600s. A bare
 	number is milliseconds. The default is 10ms, or 1s on a pool that is flushed
@@ -84,7 +90,7 @@ this one exists, and waits while it is finishing.
 
 *threads*=_N_
 	Threads that serve requests, from 1 to 1024. The default is one for each CPU,
-	but at least 4 and at most 16.
+	but at least 4 and at most 16. Spare ones are added while all are waiting.
 
 *busy_poll*=_MICROSECONDS_
 	How long one thread polls for the next request before it sleeps, from 0 to

@@ -12,6 +12,16 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl sync* _MOUNTPOINT_
 
+*pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--direct*] [*--json*] _PATH_
+
+*pmfusectl coffer list* [*--json*] [_MOUNTPOINT_]
+
+*pmfusectl coffer set* [*--quota* _SIZE_] [*--mode* async|sync] [*--json*] _PATH_
+
+*pmfusectl coffer check* [*--repair*] [*--json*] _PATH_
+
+*pmfusectl coffer delete* [*--force*] [*--json*] _PATH_
+
 *pmfusectl crashcheck* [_OPTION_...]
 
 # DESCRIPTION
@@ -50,6 +60,42 @@ Counts start at the mount.
 
 *pmfusectl sync* returns once all that was written to a mount is durable, the kernel's dirty pages
 included. *sync*(1) cannot promise that, since it never reaches a FUSE daemon.
+
+# COFFER
+
+A coffer looks like a directory, but has its own space, quota, persister and error state. Links and
+renames into or out of it give EXDEV. The mount point is the root coffer. These commands work on a
+mounted pool, for root and for the user who mounted it, and each change is durable on return.
+
+*create* makes a coffer as *mkdir*(1) makes a directory. *list* shows every coffer of the pool, with
+its path from the pool's root. *set* changes a quota or a mode.
+
+*check* verifies one coffer as *fsck.pmfuse*(8) would. Calls in that coffer wait meanwhile, and the
+others keep serving.
+
+*delete* removes a coffer in one step, without visiting its files. It refuses one that is in use or
+that holds another coffer.
+
+*--quota* _SIZE_
+	The most space that the coffer may take, rounded up to 2 MiB; _none_ or 0 is no limit. Beyond
+	it, calls give EDQUOT. Coffers inside it do not count. If the coffer is over a new quota, *set*
+	compacts it, and refuses if that is not enough.
+
+*--mode* async|sync
+	In _sync_ mode each call is durable when it returns. The default is _async_.
+
+*--direct*
+	Let programs use the coffer without the kernel; see *libpmfuse*(3). A direct coffer is always
+	_sync_, holds no other coffer, and stays direct for life.
+
+*--repair*
+	Mend what *check* finds, and make the coffer writable again.
+
+*--force*
+	Delete a coffer that is not empty, with all its files.
+
+*--json*
+	Print one JSON object. After a failure it has _error_, the name of an errno, and _message_.
 
 # CRASHCHECK
 
@@ -99,6 +145,9 @@ violation it prints the command that replays it.
 *2*
 	The command line was wrong.
 
+*4*
+	*coffer check* found damage, and it is still there.
+
 # EXAMPLES
 
 See whether a device is ready to be mounted:
@@ -111,6 +160,12 @@ Make a copy durable before cutting the power:
 
 ```
 cp -a results /mnt && pmfusectl sync /mnt
+```
+
+Give a tenant a subtree of at most 10 GiB:
+
+```
+pmfusectl coffer create --quota 10G /mnt/alice && chown alice /mnt/alice
 ```
 
 # SEE ALSO

@@ -35,12 +35,22 @@ Descriptor open_directory(const std::string& path) {
 }  // namespace
 
 Outcome<std::string> ask_daemon(const std::string& path, const ControlWords& words) {
-  ControlMessage message = PMFUSE_TRY(ControlMessage::from_request(words));
   const Descriptor directory = open_directory(path);
-  if (!directory || ioctl(directory.get(), kControlIoctl, &message) != 0) {
-    return unreachable(path, errno);
+  if (!directory) return unreachable(path, errno);
+  const auto ask = [&](const ControlWords& request) -> Outcome<std::string> {
+    ControlMessage message = PMFUSE_TRY(ControlMessage::from_request(request));
+    if (ioctl(directory.get(), kControlIoctl, &message) != 0) return unreachable(path, errno);
+    return message.to_answer();
+  };
+  Outcome<std::string> first = ask(words);
+  if (first || first.error().error != kAnswerIsLong) return first;
+
+  for (std::string whole;;) {
+    const std::string page =
+        PMFUSE_TRY(ask({kPageCommand, first.error().message, std::to_string(whole.size())}));
+    if (page.empty()) return whole;
+    whole += page;
   }
-  return message.to_answer();
 }
 
 Outcome<> sync_mount(const std::string& path) {

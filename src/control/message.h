@@ -2,7 +2,8 @@
 // and vouches for the caller, so there is no socket to name, guard or clean up.
 //
 // A request is a list of words, a command and its arguments. An answer is text, or a Problem. A new
-// command therefore needs no new ioctl, and an older daemon can say that it does not know it.
+// command therefore needs no new ioctl, and an older daemon can say that it does not know it. An
+// answer that does not fit is replaced by a ticket, with which the caller fetches it in pages.
 #pragma once
 
 #include <sys/ioctl.h>
@@ -32,7 +33,11 @@ struct ControlMessage {
 };
 
 inline constexpr unsigned kControlIoctl = _IOWR(0xb9, 0x70, ControlMessage);
+// The error of an answer whose text is a ticket.
+inline constexpr int kAnswerIsLong = EMSGSIZE;
 
+// TICKET OFFSET. Answers with the next piece of a long answer, and with nothing at its end.
+inline constexpr char kPageCommand[] = "page";
 // Answers with a JSON object of counters.
 inline constexpr char kStatsCommand[] = "stats";
 // Makes durable all that the daemon has been given.
@@ -40,5 +45,14 @@ inline constexpr char kSyncCommand[] = "sync";
 // Waits for the requests ahead of it, and answers with a number that changes whenever the kernel
 // has written back pages.
 inline constexpr char kSettleCommand[] = "settle";
+
+// These answer in JSON. NAME is an entry of the ioctl's directory, or "." for that directory, so
+// that a coffer can be named even if it cannot be entered. A QUOTA is in bytes, with 0 for none; an
+// empty QUOTA or MODE keeps the present one.
+inline constexpr char kCreateCofferCommand[] = "coffer-create";  // NAME QUOTA MODE UMASK
+inline constexpr char kListCoffersCommand[] = "coffer-list";
+inline constexpr char kSetCofferCommand[] = "coffer-set";        // NAME QUOTA MODE
+inline constexpr char kCheckCofferCommand[] = "coffer-check";    // NAME check|repair
+inline constexpr char kDeleteCofferCommand[] = "coffer-delete";  // NAME empty|force
 
 }  // namespace pmfuse

@@ -5,11 +5,15 @@ pmfuse_layer(fuse_session
   USES pmfuse_base PkgConfig::fuse3)
 target_compile_definitions(pmfuse_fuse_session PUBLIC FUSE_USE_VERSION=312)
 
-add_executable(pmfuse
-  attributes.cpp background.cpp content.cpp control.cpp daemon.cpp listing.cpp main.cpp names.cpp
-  options.cpp request.cpp set_id.cpp)
-target_link_libraries(pmfuse PRIVATE
-  pmfuse_cli pmfuse_control pmfuse_engine pmfuse_fuse_session pmfuse_mkfs
+# The control commands. JSON is slow to optimise, and they are on no hot path.
+add_library(pmfuse_commands OBJECT
+  coffers/delete.cpp coffers/settings.cpp coffers/users.cpp control.cpp)
+target_compile_options(pmfuse_commands PRIVATE -O0)
+target_link_libraries(pmfuse_commands PUBLIC
+  pmfuse_check pmfuse_cli pmfuse_control pmfuse_engine pmfuse_fuse_session
   nlohmann_json::nlohmann_json)
-# JSON is slow to optimise, and on no hot path.
-set_source_files_properties(control.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(pmfuse
+  admissions.cpp attributes.cpp background.cpp content.cpp daemon.cpp listing.cpp main.cpp names.cpp
+  opens.cpp options.cpp request.cpp set_id.cpp shared_names.cpp shared_opens.cpp)
+target_link_libraries(pmfuse PRIVATE pmfuse_commands pmfuse_mkfs)

@@ -1,4 +1,4 @@
-// Attributes, extended attributes, and those of the file system as a whole.
+// Attributes, extended attributes, and the space in a coffer.
 
 #include <sys/sysmacros.h>
 
@@ -10,7 +10,9 @@ namespace pmfuse {
 namespace {
 
 void get_attributes(Request request, Ino ino, fuse_file_info* /*file*/) {
-  request.reply_attributes(request.engine().get_attributes(ino));
+  Result<Stat> stat = request.engine().get_attributes(ino);
+  if (stat && stat->is_shared) request.server().admissions.apply(request.caller(), *stat);
+  request.reply_attributes(stat);
 }
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
@@ -34,7 +36,7 @@ void get_statx(Request request, Ino ino, int /*flags*/, int /*mask*/, fuse_file_
                              .stx_mtime = stamp(stat->modify_time),
                              .stx_rdev_major = major(stat->device),
                              .stx_rdev_minor = minor(stat->device)};
-  fuse_reply_statx(request.raw(), 0, &attributes, kCacheSeconds);
+  fuse_reply_statx(request.raw(), 0, &attributes, cache_seconds(stat->is_shared));
 }
 #endif
 
@@ -133,9 +135,12 @@ void remove_xattr(Request request, Ino ino, const char* name) {
   request.reply(request.engine().remove_xattr(ino, name));
 }
 
-void get_space(Request request, Ino /*ino*/) {
-  request.session().workers().wait_for_forgets();  // Or df would count files just removed.
-  const Result<Space> space = request.engine().space();
+void get_space(Request request, Ino ino) {
+  Engine& engine = request.engine();
+  // Or df would count files just removed.
+  if (engine.is_shared(ino)) request.server().shared_names.drop_removed(engine.coffer_of(ino));
+  request.session().workers().wait_for_forgets();
+  const Result<Space> space = engine.space(ino);
   if (!space) return request.reply_error(space.error());
   const struct statvfs answer = {.f_bsize = kPageBytes,
                                  .f_frsize = kPageBytes,

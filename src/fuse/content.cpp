@@ -1,5 +1,6 @@
-// Reading, writing and syncing. The kernel has already turned O_APPEND into an offset and O_TRUNC
-// into a SETATTR, and O_DIRECT needs nothing of the daemon, which has no cache to bypass.
+// Reading, writing and syncing. The kernel has already turned O_TRUNC into a SETATTR and O_APPEND
+// into an offset, which is right except in a direct coffer. O_DIRECT needs nothing of the daemon,
+// which has no cache to bypass.
 
 #include "fuse/request.h"
 #include "fuse/set_id.h"
@@ -18,6 +19,11 @@ void read_link(Request request, Ino ino) {
 
 // The kernel copies straight out of the pool, while the engine keeps those pages from reuse.
 void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_file_info* file) {
+  // Only a read that bypasses the page cache names its caller's locks.
+  if (SharedOpens::is_shared(*file) && file->lock_owner == 0) {
+    const Result<> counted = request.server().shared_opens.count_as_cached(ino, *file);
+    if (!counted) return request.reply(counted);
+  }
   bool replied = false;
   const auto reply = [&](std::span<const iovec> pieces) {
     replied = true;
@@ -63,9 +69,42 @@ Result<std::size_t> write_through(Request request, Ino ino, off_t offset,
   return written;
 }
 
+// Returns where the data went. A direct coffer is sync, so O_DSYNC needs nothing more.
+Result<Appended> store_shared(Request request, Ino ino, std::uint64_t offset,
+                              std::span<const std::byte> data, const fuse_file_info& file) {
+  if (!SharedOpens::is_direct_io(file) && (file.flags & O_DIRECT) == 0) {
+    PMFUSE_TRY(request.server().shared_opens.count_as_cached(ino, file));
+  }
+  PMFUSE_TRY(clear_set_id_for_write(request, ino));
+  return request.with_space([&]() -> Result<Appended> {
+    if ((file.flags & O_APPEND) != 0) return request.engine().append(ino, data);
+    return Appended{offset, PMFUSE_TRY(request.engine().write(ino, offset, data))};
+  });
+}
+
+void write_shared(Request request, Ino ino, std::uint64_t offset, std::span<const std::byte> data,
+                  const fuse_file_info& file) {
+  const Result<Appended> stored = store_shared(request, ino, offset, data, file);
+  if (!stored) return request.reply_error(stored.error());
+  const auto first = static_cast<off_t>(std::min(offset, stored->offset));
+  const bool is_misplaced = stored->offset != offset;
+  if (SharedOpens::is_direct_io(file)) {
+    // Another open may have these pages, and older kernels leave them as they are.
+    request.session().drop_pages(ino, first, is_misplaced ? 0 : static_cast<off_t>(stored->bytes));
+    request.reply_written(stored->bytes);
+  } else {
+    request.reply_written(stored->bytes);
+    // The kernel has put the data where it took the end to be, in pages that were locked till now.
+    if (is_misplaced) request.session().drop_pages(ino, first);
+  }
+}
+
 void write_file(Request request, Ino ino, const char* from, std::size_t bytes, off_t offset,
                 fuse_file_info* file) {
   const auto data = std::as_bytes(std::span(from, bytes));
+  if (SharedOpens::is_shared(*file) && file->writepage == 0) {
+    return write_shared(request, ino, offset, data, *file);
+  }
   request.reply_written(file->writepage != 0
                             ? write_back(request, ino, offset, data)
                             : write_through(request, ino, offset, data, file->flags));

@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/sizes.h"
+#include "check/fsck.h"
 #include "control/client.h"
 #include "engine/reclaim.h"
 #include "fuse/handlers.h"
@@ -21,6 +22,7 @@ namespace {
 fuse_lowlevel_ops all_handlers() {
   fuse_lowlevel_ops handlers{};
   add_name_handlers(handlers);
+  add_open_handlers(handlers);
   add_listing_handlers(handlers);
   add_attribute_handlers(handlers);
   add_content_handlers(handlers);
@@ -89,6 +91,18 @@ Outcome<> serve(Server& server, MappedMedium& medium, const std::string& mount_p
     log(LogLevel::kInfo, "unmounting {} on SIG{}", mount_point, sigabbrev_np(*signal));
     if (session->is_at_mount_point()) collect_dirty_pages(mount_point);
   }
+  server.shared_names.stop();
+  return {};
+}
+
+Outcome<> check_cache_mode(Engine& engine, const SessionOptions& options) {
+  if (options.cache != CacheMode::kWriteback || !options.direct || options.read_only) return {};
+  for (const CofferInfo& coffer : engine.list_coffers()) {
+    if (coffer.settings.mode != CofferMode::kDirect) continue;
+    return problem(EINVAL, fmt::format("cache=writeback does not go with the direct coffer {}; "
+                                       "leave it out, or add nodirect to do without direct access",
+                                       printable(engine.path_of_coffer(coffer.id).value_or(""))));
+  }
   return {};
 }
 
@@ -106,6 +120,7 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
 
   auto engine = Engine::mount(*medium, options.for_engine(*medium));
   if (!engine) return problem(engine.error().error, pool + ": " + engine.error().message);
+  PMFUSE_TRY(check_cache_mode(**engine, options.session));
   report_unsafe_shutdowns(*medium, **engine, pool_path);
 
   Server server{**engine, pool_path, medium->describe()};

@@ -7,7 +7,11 @@
 #include <atomic>
 #include <string>
 
+#include "control/long_answers.h"
 #include "engine/engine.h"
+#include "fuse/admissions.h"
+#include "fuse/shared_names.h"
+#include "fuse/shared_opens.h"
 
 namespace pmfuse {
 
@@ -17,9 +21,16 @@ struct Server {
   std::string pool_path;
   std::string medium_description;
   std::atomic<std::uint64_t> writebacks{0};  // WRITEs of the kernel's dirty pages.
+  LongAnswers long_answers;
+
+  // For direct coffers.
+  SharedNames shared_names{engine};
+  SharedOpens shared_opens{engine};
+  Admissions admissions;
 };
 
 void add_name_handlers(fuse_lowlevel_ops& handlers);
+void add_open_handlers(fuse_lowlevel_ops& handlers);
 void add_listing_handlers(fuse_lowlevel_ops& handlers);
 void add_attribute_handlers(fuse_lowlevel_ops& handlers);
 void add_content_handlers(fuse_lowlevel_ops& handlers);

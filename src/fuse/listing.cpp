@@ -51,8 +51,12 @@ Result<> collect(Request request, Ino directory, off_t position, std::size_t byt
 // The kernel holds the directory's lock, so the names are still there. One whose inode is damaged
 // is listed without attributes, and gives its error to whoever uses it.
 void look_up_listed(Engine& engine, Ino directory) {
+  if (engine.is_shared(directory)) return;  // The kernel could keep none of it.
+  const CofferId coffer = engine.coffer_of(directory);
   for (Listed& item : listed) {
     if (item.is_dot_or_dot_dot()) continue;  // The kernel takes no reference to these.
+    // Another coffer may be standing still, which must not hold up this one.
+    if (engine.coffer_of(item.entry.attr.st_ino) != coffer) continue;
     if (const Result<Stat> found = engine.lookup(directory, item.name.data())) {
       item.entry = entry_of(*found);
     }

@@ -11,6 +11,7 @@ const char* const kOptionsHelp = R"(Mount options:
   sync                    Make each operation durable before it returns
   relatime                When to update access times: this (default), noatime or strictatime
   allow_other             Serve all users (root's default); noallow_other serves only you
+  nodirect                Admit no direct clients, which makes each open and close cheaper
   persist_interval=TIME   Such as 10ms (the default on PM) or 1s (the default with msync)
   persisters=N            Persister threads (default: one per NUMA node of the pool)
   threads=N               Request threads (default: one per CPU, from 4 to 16)
@@ -92,6 +93,7 @@ MountOptions DaemonOptions::for_engine(const MappedMedium& medium) const {
           .persisters = persisters.value_or(medium.numa_node_count()),
           .persist_interval =
               persist_interval.value_or(medium.is_paged() ? kIntervalWithMsync : kIntervalOnMemory),
+          .shares_direct_coffers = session.serves_direct_coffers(),
           .atime = atime_mode_of(session)};
 }
 

@@ -2,6 +2,9 @@
 //
 // A node id is an inode number, and the kernel's lookup count is the engine's reference count: a
 // call marked "+1" in engine.h pays for one entry reply, and FORGET gives references back.
+//
+// Direct clients change a shared inode without the kernel's knowledge, so whatever it is told about
+// one, or about the names in one, expires at once.
 #pragma once
 
 #include "fuse/handlers.h"
@@ -25,11 +28,11 @@ class Request {
   bool is_from_root() const { return caller().uid == 0; }
 
   // Runs an engine call that needs space. A removed file keeps its space until its FORGET, which
-  // may be behind this request, so ENOSPC is believed only the second time.
+  // may be behind this request, so ENOSPC or EDQUOT is believed only the second time.
   template <class Call>
   auto with_space(const Call& call) const {
     auto result = call();
-    if (result || result.error() != ENOSPC) return result;
+    if (result || (result.error() != ENOSPC && result.error() != EDQUOT)) return result;
     session_.workers().wait_for_forgets();
     return call();
   }
@@ -38,15 +41,20 @@ class Request {
   void reply(const Result<>& done) const { reply_error(done ? 0 : done.error()); }
   void reply_attributes(const Result<Stat>& stat) const;
   void reply_written(const Result<std::size_t>& bytes) const;
-  // These two hand the inode's reference to the kernel, or back if the reply does not get there.
+  // These hand the inode's reference to the kernel, or back if the reply does not get there.
   void reply_entry(const Result<Stat>& stat) const;
-  void reply_opened_entry(const Result<Stat>& stat, fuse_file_info& file) const;
+  void reply_entry(Ino directory, const char* name, const Result<Stat>& stat) const;
+  // The entry for an inode that the kernel is about to know by that name.
+  fuse_entry_param named_entry(Ino directory, const char* name, const Stat& stat) const;
 
  private:
+  void send_entry(const fuse_entry_param& entry) const;
+
   fuse_req_t raw_;
   Session& session_;
 };
 
+inline double cache_seconds(bool is_shared) { return is_shared ? 0 : kCacheSeconds; }
 fuse_entry_param entry_of(const Stat& stat);
 
 // Makes a libfuse handler of a function that takes a Request.

@@ -38,6 +38,8 @@ constexpr Switch kSwitches[] = {
     {"allow_other", &SessionOptions::allow_other, true},
     {"noallow_other", &SessionOptions::allow_other, false},
     {"io_uring", &SessionOptions::io_uring, true},
+    {"direct", &SessionOptions::direct, true},
+    {"nodirect", &SessionOptions::direct, false},
 };
 
 constexpr std::string_view kForLibfuse[] = {"suid", "nosuid", "dev",   "nodev",

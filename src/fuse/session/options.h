@@ -16,6 +16,11 @@ enum class CacheMode { kWritethrough, kNone, kWriteback };
 std::string_view name_of(CacheMode mode);
 
 struct SessionOptions {
+  // Under a writeback cache the kernel owns each file's size, which no client could then change.
+  bool serves_direct_coffers() const {
+    return direct && !read_only && cache != CacheMode::kWriteback;
+  }
+
   CacheMode cache = CacheMode::kWritethrough;
   unsigned threads = 0;  // 0 suits the machine.
   std::chrono::microseconds busy_poll{50};
@@ -26,6 +31,7 @@ struct SessionOptions {
   bool strict_atime = false;
   bool allow_other = false;
   bool io_uring = false;
+  bool direct = true;
   std::vector<std::string> for_libfuse;  // Passed on as they are; the last one wins.
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/fuse.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <tuple>
 #include <utility>
@@ -14,6 +15,7 @@ namespace {
 constexpr std::uint64_t kDirectIoAllowMmap = 1ULL << 36;
 constexpr std::uint32_t kParallelDirectWrites = 1U << 6;
 constexpr std::uint32_t kStatxOpcode = 52;
+constexpr std::int32_t kNotifyPrune = 9;
 
 // With KILLPRIV_V2 the kernel stops asking for security.capability before every write, and leaves
 // set-id bits to the daemon.
@@ -68,6 +70,22 @@ void answer_if_dropped(int device) {
   std::ignore = writev(device, &reply, 1);  // It fails only if nobody is waiting.
 }
 
+void notify_prune(int device, std::span<const std::uint64_t> inodes) {
+  constexpr std::size_t kBatch = 4096;
+  for (std::size_t done = 0; done < inodes.size(); done += kBatch) {
+    const auto batch = inodes.subspan(done, std::min(kBatch, inodes.size() - done));
+    struct {
+      fuse_out_header header;
+      std::uint32_t count;
+      std::uint32_t unused[3];
+    } head{{.error = kNotifyPrune}, static_cast<std::uint32_t>(batch.size())};
+    head.header.len = sizeof head + batch.size_bytes();
+    const iovec message[] = {{&head, sizeof head},
+                             {const_cast<std::uint64_t*>(batch.data()), batch.size_bytes()}};
+    if (writev(device, message, std::size(message)) < 0) return;
+  }
+}
+
 std::optional<bool> kernel_asks_to_clear_set_id() {
   if (current_request == nullptr) return std::nullopt;
   const fuse_in_header& request = *current_request;
@@ -89,6 +107,11 @@ bool moves_bulk_data(const fuse_in_header& request) {
   constexpr std::uint32_t kBulkBytes = 64 << 10;
   if (request.opcode == FUSE_READ) return arguments_of<fuse_read_in>(request).size >= kBulkBytes;
   return request.opcode == FUSE_WRITE && request.len >= kBulkBytes;
+}
+
+bool gives_references_back(std::uint32_t opcode) {
+  return opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET || opcode == FUSE_RELEASE ||
+         opcode == FUSE_RELEASEDIR;
 }
 
 std::string_view name_of_opcode(std::uint32_t opcode) {

@@ -24,6 +24,9 @@ void amend_reply(std::span<iovec> reply);
 // statx drops STATX on the floor, which would leave stat(1) waiting for ever.
 void answer_if_dropped(int device);
 
+// Sends FUSE_NOTIFY_PRUNE, which older kernels refuse.
+void notify_prune(int device, std::span<const std::uint64_t> inodes);
+
 // Whether the kernel wants the current WRITE or SETATTR to clear set-id bits, if that is known.
 std::optional<bool> kernel_asks_to_clear_set_id();
 
@@ -32,6 +35,9 @@ bool lists_without_atime();
 
 // True of a READ or WRITE whose copying takes longer than waking a thread.
 bool moves_bulk_data(const fuse_in_header& request);
+
+// True of FORGET, and of the RELEASE that one may be waiting for.
+bool gives_references_back(std::uint32_t opcode);
 
 inline constexpr std::uint32_t kOpcodeCount = 64;
 // Such as "lookup"; "other" for those that a mount has no use for.

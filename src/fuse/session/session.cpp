@@ -95,6 +95,8 @@ Outcome<std::unique_ptr<Session>> Session::mount(const std::string& source,
 
 Session::~Session() {
   if (session_ == nullptr) return;
+  is_closing_ = true;
+  { const std::scoped_lock outlast(kernel_waits_); }
   workers_.finish();
   fuse_session_exit(session_);
   // Now that the session has exited, all that libfuse's loop does is to stop the rings' threads.
@@ -107,10 +109,18 @@ void Session::add_own_handlers(fuse_lowlevel_ops& handlers) const {
   handlers.init = [](void* session, fuse_conn_info* connection) {
     static_cast<Session*>(session)->negotiate(*connection);
   };
-  handlers.open = [](fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
-    of(request).set_open_flags(*file);
-    fuse_reply_open(request, file);
-  };
+  if (handlers.open == nullptr) {
+    handlers.open = [](fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* file) {
+      of(request).set_open_flags(*file);
+      fuse_reply_open(request, file);
+    };
+  }
+  if (handlers.opendir == nullptr) {
+    handlers.opendir = [](fuse_req_t request, fuse_ino_t /*ino*/, fuse_file_info* directory) {
+      of(request).set_opendir_flags(*directory);
+      fuse_reply_open(request, directory);
+    };
+  }
   // The kernel takes ENOSYS to mean "always yes, and keep the cache".
   const auto never_ask_again = [](fuse_req_t request, fuse_ino_t, fuse_file_info*) {
     fuse_reply_err(request, ENOSYS);
@@ -119,11 +129,15 @@ void Session::add_own_handlers(fuse_lowlevel_ops& handlers) const {
     handlers.open = never_ask_again;
     handlers.create = nullptr;
   }
-  if (!options_.strict_atime) handlers.opendir = never_ask_again;
+  if (!options_.strict_atime && !options_.serves_direct_coffers()) {
+    handlers.opendir = never_ask_again;
+  }
 }
 
 void Session::negotiate(fuse_conn_info& connection) const {
   unsigned wanted = FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_EXPORT_SUPPORT;
+  // Safe in direct coffers too: a symlink never changes, and the kernel's reference keeps its
+  // number.
   if (!options_.strict_atime) wanted |= FUSE_CAP_CACHE_SYMLINKS;
   if (options_.cache == CacheMode::kWriteback) wanted |= FUSE_CAP_WRITEBACK_CACHE;
   // O_TRUNC must come as a SETATTR, since there may be no OPEN. A new mtime is the mount's own
@@ -185,10 +199,13 @@ bool Session::is_at_mount_point() const {
   return device_number_ && device_number_at(mount_point_) == device_number_;
 }
 
-// A read from the cache changes no access time, so under strictatime each open starts afresh.
 void Session::set_open_flags(fuse_file_info& file) const {
   file.direct_io = options_.cache == CacheMode::kNone;
-  file.keep_cache = !hears_of_opens();
+  file.keep_cache = keeps_pages();
+}
+
+void Session::set_opendir_flags(fuse_file_info& directory) const {
+  directory.cache_readdir = directory.keep_cache = !options_.strict_atime;
 }
 
 void Session::expire_attributes(fuse_ino_t ino) const {
@@ -197,6 +214,22 @@ void Session::expire_attributes(fuse_ino_t ino) const {
 
 void Session::expire_listing(fuse_ino_t directory) const {
   fuse_lowlevel_notify_inval_inode(session_, directory, 0, 0);
+}
+
+void Session::prune(std::span<const std::uint64_t> inodes) const {
+  notify_prune(fuse_session_fd(session_), inodes);
+}
+
+void Session::drop_pages(fuse_ino_t ino, off_t offset, off_t bytes) {
+  if (is_closing_) return;
+  const std::shared_lock lock(kernel_waits_);
+  if (!is_closing_) fuse_lowlevel_notify_inval_inode(session_, ino, offset, bytes);
+}
+
+void Session::drop_name(fuse_ino_t directory, const std::string& name) {
+  if (is_closing_) return;
+  const std::shared_lock lock(kernel_waits_);
+  if (!is_closing_) fuse_lowlevel_notify_inval_entry(session_, directory, name.data(), name.size());
 }
 
 }  // namespace pmfuse

@@ -1,16 +1,19 @@
 // One mount's connection to the kernel: what is negotiated, what the kernel may cache, and the
 // threads that serve it. It knows nothing of the file system behind the handlers.
 //
-// A round trip costs more than almost any operation, so the aim is to make few. Every change comes
-// through the kernel, which can therefore keep names, attributes, symlinks, listings and pages for
-// as long as it likes. Files have no per-open state, so by default the kernel is told to send no
-// OPEN, OPENDIR, FLUSH or RELEASE at all, and it makes files with MKNOD instead of CREATE.
+// A round trip costs more than almost any operation, so the aim is to make few. Outside direct
+// coffers every change comes through the kernel, which can therefore keep names, attributes,
+// symlinks, listings and pages for as long as it likes, and files have no per-open state. A mount
+// that can have no direct coffer tells the kernel to send no OPEN, OPENDIR or RELEASE at all, and
+// to make files with MKNOD instead of CREATE. That cannot be taken back.
 #pragma once
 
 #include <fuse_lowlevel.h>
 
 #include <memory>
 #include <optional>
+#include <shared_mutex>
+#include <span>
 #include <string>
 
 #include "base/result.h"
@@ -28,8 +31,8 @@ void block_stop_signals();
 class Session {
  public:
   // Mounts, and returns once the kernel's INIT is answered and the workers run. `mount_point` comes
-  // from check_can_mount(). The session supplies the init, open and opendir handlers, and
-  // `server` is what the others find in server().
+  // from check_can_mount(). The session supplies the init handler, and those for open and opendir
+  // if they are missing. `server` is what the others find in server().
   static Outcome<std::unique_ptr<Session>> mount(const std::string& source,
                                                  const std::string& mount_point,
                                                  const SessionOptions& options,
@@ -52,18 +55,34 @@ class Session {
   void* server() const { return server_; }
   const SessionOptions& options() const { return options_; }
   Workers& workers() { return workers_; }
-  // Sets the caching flags in the reply to CREATE or TMPFILE.
+  dev_t device_number() const { return device_number_.value_or(0); }
+  // The caching flags for the reply to OPEN, CREATE or TMPFILE, and to OPENDIR.
   void set_open_flags(fuse_file_info& file) const;
+  void set_opendir_flags(fuse_file_info& directory) const;
+
   void expire_attributes(fuse_ino_t ino) const;
-  // The kernel must hold the directory's lock, as it does for one that it is moving.
+  // No listing that began before the change may still be running. The kernel sees to that for a
+  // directory that it is moving, and drop_name() waits for them.
   void expire_listing(fuse_ino_t directory) const;
+  // Has the kernel let go of those inodes that nobody is using. Before Linux 6.18 it does nothing.
+  void prune(std::span<const std::uint64_t> inodes) const;
+
+  // These two wait for locks that other requests hold, so the caller must hold nothing that a
+  // handler may need.
+
+  // Writes back and drops the pages from `offset`; with 0 `bytes`, all that follow. Not for a
+  // request that has some of them locked: a READ or WRITE of the page cache, before its reply.
+  void drop_pages(fuse_ino_t ino, off_t offset = 0, off_t bytes = 0);
+  // Drops the entry and all unused ones below it, and detaches whatever is mounted there. It takes
+  // the directory's lock, so it is not for a request that the kernel sends with that held.
+  void drop_name(fuse_ino_t directory, const std::string& name);
 
  private:
   Session(std::string mount_point, SessionOptions options, void* server);
 
-  bool hears_of_opens() const {
-    return options_.cache == CacheMode::kNone || options_.strict_atime;
-  }
+  bool hears_of_opens() const { return options_.serves_direct_coffers() || !keeps_pages(); }
+  // A read from the cache changes no access time, so under strictatime each open starts afresh.
+  bool keeps_pages() const { return options_.cache != CacheMode::kNone && !options_.strict_atime; }
   void add_own_handlers(fuse_lowlevel_ops& handlers) const;
   void negotiate(fuse_conn_info& connection) const;
   Outcome<> connect(const std::string& source, const fuse_lowlevel_ops& handlers);
@@ -75,6 +94,9 @@ class Session {
   fuse_session* session_ = nullptr;
   std::optional<dev_t> device_number_;  // Once mounted.
   Workers workers_;
+  // Held shared while waiting for a kernel lock, which only a working session can free.
+  std::shared_mutex kernel_waits_;
+  std::atomic<bool> is_closing_{false};
 };
 
 }  // namespace pmfuse

@@ -18,6 +18,10 @@ namespace {
 
 constexpr auto kWatchdogTick = std::chrono::milliseconds(1);
 constexpr auto kForgetWaitMax = std::chrono::milliseconds(200);
+constexpr auto kWaitStep = std::chrono::microseconds(50);
+// A shorter stall may only mean that the machine is busy.
+constexpr unsigned kTicksBeforeSpares = 4;
+constexpr unsigned kWorkersMax = 4096;
 constexpr unsigned kFailedPollsMax = 6;
 constexpr unsigned kPollsSkippedInACrowd = 4;
 
@@ -52,25 +56,44 @@ struct Workers::Inbox {
 
 Workers::Workers(unsigned threads, std::chrono::microseconds busy_poll)
     : cpus_(usable_cpus()),
+      regulars_(threads != 0 ? threads : std::clamp(cpus_, 4U, 16U)),
       // On one CPU, polling only keeps the caller from running.
       busy_poll_(cpus_ > 1 ? busy_poll : std::chrono::microseconds(0)),
       ended_(eventfd(0, EFD_CLOEXEC)),
-      awake_(threads != 0 ? threads : std::clamp(cpus_, 4U, 16U)),
-      workers_(awake_) {}
+      workers_(kWorkersMax) {}
 
 void Workers::start(fuse_session* session) {
   session_ = session;
   device_ = fuse_session_fd(session);
   PMFUSE_CHECK(ended_ && fcntl(device_, F_SETFL, O_NONBLOCK) == 0);
-  for (Worker& worker : workers_) worker.thread = std::thread([this, &worker] { work(worker); });
+  hire(regulars_);
+  PMFUSE_CHECK(hired_ == regulars_);
   watchdog_ = std::thread([this] { watch(); });
+}
+
+void Workers::hire(unsigned count) {
+  for (; count > 0 && hired_ < kWorkersMax; --count) {
+    Worker& worker = *(workers_[hired_] = std::make_unique<Worker>());
+    const std::scoped_lock lock(parking_mutex_);
+    try {
+      // It must be counted before it takes a request, or a waiter could miss it.
+      worker.thread = std::thread([this, &worker] {
+        { const std::scoped_lock counted(parking_mutex_); }
+        work(worker);
+      });
+    } catch (const std::system_error&) {
+      return;  // The system has no more threads for us, so callers wait their turn.
+    }
+    ++awake_;
+    ++hired_;
+  }
 }
 
 void Workers::finish() {
   if (session_ == nullptr) return;
   stop();
-  for (Worker& worker : workers_) worker.thread.join();
   watchdog_.join();
+  for (const auto& worker : all()) worker->thread.join();
 }
 
 void Workers::stop() {
@@ -93,7 +116,7 @@ void Workers::work(Worker& worker) {
       // This one was already waiting. A lone caller often has its next request ready, which a
       // second worker would not speed up.
       const bool is_crowded = has_new_caller(*current_request) || moves_bulk_data(*current_request);
-      if (is_crowded && !has_listener_ && awake_ < cpus_) recruit();
+      if (is_crowded && !has_listener_ && awake_ < cpus_ + stuck_) recruit();
       serve(worker, *inbox);
     } else if (!has_listener_.exchange(true)) {
       const bool received = listen(worker, *inbox);
@@ -156,12 +179,14 @@ void Workers::serve(Worker& worker, Inbox& inbox) {
     last_caller_ = current_request->pid;
     polls_to_skip_ = kPollsSkippedInACrowd;
   }
+  worker.opcode.store(current_request->opcode, std::memory_order_relaxed);
   ++received_;
   activity_.notify_all();
   bump(worker.served[std::min(current_request->opcode, kOpcodeCount - 1)]);
   const fuse_buf request{.size = inbox.bytes, .mem = inbox.start()};
   fuse_session_process_buf(session_, &request);
   answer_if_dropped(device_);
+  worker.opcode.store(0, std::memory_order_relaxed);
   make_even(worker.phase);
   if (fuse_session_exited(session_) != 0) stop();
 }
@@ -178,50 +203,84 @@ void Workers::park() {
   if (recruits_ > 0) --recruits_;
 }
 
-void Workers::recruit() {
+// False if nobody is parked.
+bool Workers::recruit() {
   {
     const std::scoped_lock lock(parking_mutex_);
-    if (awake_ == workers_.size()) return;
+    if (awake_ == hired_) return false;
     ++awake_;
     ++recruits_;
   }
   parking_.notify_one();
+  return true;
 }
 
 void Workers::watch() {
   pthread_setname_np(pthread_self(), "pmfuse-watchdog");
+  unsigned stalled_ticks = 0;
   while (!stopping_) {
     const std::uint64_t seen = received_;
     std::this_thread::sleep_for(kWatchdogTick);
+    stuck_ = count_stuck();
+    const bool is_stalled = !has_listener_ && received_ == seen;
+    stalled_ticks = is_stalled ? stalled_ticks + 1 : 0;
     if (has_listener_) {
       activity_.wait_until([&] { return received_ != seen || stopping_; });
-    } else if (received_ == seen) {
-      recruit();
+    } else if (is_stalled) {
+      // In proportion, so that a crowd of callers that get stuck is soon out of the queue.
+      unsigned wanted = std::max(1U, stuck_ / 2);
+      while (wanted > 0 && recruit()) --wanted;
+      if (stalled_ticks >= kTicksBeforeSpares && has_queue()) hire(wanted);
     }
   }
 }
 
+unsigned Workers::count_stuck() {
+  unsigned stuck = 0;
+  for (const auto& worker : all()) {
+    const std::uint64_t phase = worker->phase;
+    if (std::exchange(worker->watched_phase, phase) == phase && worker->opcode != 0) ++stuck;
+  }
+  return stuck;
+}
+
+bool Workers::has_queue() const {
+  pollfd queue{device_, POLLIN};
+  return poll(&queue, 1, 0) > 0;
+}
+
 RequestCounts Workers::request_counts() const {
   RequestCounts counts;
-  for (const Worker& worker : workers_) {
+  for (const auto& worker : all()) {
     for (std::uint32_t opcode = 0; opcode < kOpcodeCount; ++opcode) {
-      counts[name_of_opcode(opcode)] += worker.served[opcode];
+      counts[name_of_opcode(opcode)] += worker->served[opcode];
     }
   }
   return counts;
 }
 
 void Workers::wait_for_forgets() {
-  if (workers_.size() == 1) return;
   const auto deadline = std::chrono::steady_clock::now() + kForgetWaitMax;
+  const auto has_time = [&] { return !stopping_ && std::chrono::steady_clock::now() < deadline; };
   // Twice, since a FORGET may itself be waiting for the answer to a RELEASE.
   for (int round = 0; round < 2; ++round) {
-    pollfd queue{device_, POLLIN};
-    while (poll(&queue, 1, 0) > 0 && !stopping_ && std::chrono::steady_clock::now() < deadline) {
+    while (has_queue() && has_time()) {
       if (!has_listener_) recruit();
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
+      std::this_thread::sleep_for(kWaitStep);
     }
-    wait_for_earlier_requests();
+    for (const auto& worker : all()) {
+      const std::uint64_t seen = worker->phase;
+      const auto may_be_forgetting = [&] {
+        const std::uint32_t opcode = worker->opcode;
+        return seen % 2 == 1 && worker->phase == seen && worker->given_up_phase != seen &&
+               (opcode == 0 || gives_references_back(opcode));
+      };
+      const auto patience = std::chrono::steady_clock::now() + kForgetWaitMax;
+      while (may_be_forgetting()) {
+        if (std::chrono::steady_clock::now() > patience) worker->given_up_phase = seen;
+        std::this_thread::sleep_for(kWaitStep);
+      }
+    }
   }
 }
 
@@ -229,11 +288,9 @@ void Workers::wait_for_forgets() {
 void Workers::wait_for_earlier_requests() {
   // Stepping aside first keeps two such handlers from waiting for each other.
   if (own_phase != nullptr) make_even(*own_phase);
-  for (const Worker& worker : workers_) {
-    const std::uint64_t seen = worker.phase;
-    while (seen % 2 == 1 && worker.phase == seen) {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
+  for (const auto& worker : all()) {
+    const std::uint64_t seen = worker->phase;
+    while (seen % 2 == 1 && worker->phase == seen) std::this_thread::sleep_for(kWaitStep);
   }
 }
 

@@ -5,6 +5,9 @@
 // parked where the kernel cannot wake them, and are recruited in two cases: requests are queueing
 // up from several callers, or the watchdog sees that every worker awake is stuck in a slow one.
 // An idle mount has no thread running and no timer set.
+//
+// Callers that wait in one coffer must not use up the workers that the others need. So while every
+// worker is stuck and requests are waiting, the watchdog hires spares, which stay on afterwards.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -13,10 +16,12 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <span>
 #include <thread>
+#include <vector>
 
 #include "base/descriptor.h"
 #include "base/locks.h"
@@ -39,22 +44,29 @@ class Workers {
 
   // Becomes readable once the kernel has ended the connection.
   int ended_fd() const { return ended_.get(); }
-  std::size_t size() const { return workers_.size(); }
+  unsigned size() const { return regulars_; }
+  unsigned spares() const { return hired_ - regulars_; }
   RequestCounts request_counts() const;
   // For a handler: waits until every request that was queued before its own has been served.
   void wait_for_earlier_requests();
   // For a handler: gives the others a moment to serve the FORGETs, which later requests overtake.
+  // It does not wait for requests of other kinds, which may be stuck in another coffer.
   void wait_for_forgets();
 
  private:
   struct alignas(64) Worker {
     // Odd from just before it reads the device until it has served what it read.
     std::atomic<std::uint64_t> phase{0};
+    std::atomic<std::uint32_t> opcode{0};          // Of what it is serving, or 0.
+    std::atomic<std::uint64_t> given_up_phase{0};  // One that a waiter has timed out on.
+    std::uint64_t watched_phase = 0;               // The watchdog's.
     std::array<std::atomic<std::uint64_t>, kOpcodeCount> served{};
     std::thread thread;
   };
   struct Inbox;
 
+  std::span<const std::unique_ptr<Worker>> all() const { return {workers_.data(), hired_}; }
+  void hire(unsigned count);
   void work(Worker& worker);
   bool try_receive(Worker& worker, Inbox& inbox);
   bool listen(Worker& worker, Inbox& inbox);
@@ -62,13 +74,16 @@ class Workers {
   void serve(Worker& worker, Inbox& inbox);
   bool has_new_caller(const fuse_in_header& request) const;
   void park();
-  void recruit();
+  bool recruit();
   void watch();
+  unsigned count_stuck();
+  bool has_queue() const;
   void stop();
 
   fuse_session* session_ = nullptr;
   int device_ = -1;
   const unsigned cpus_;
+  const unsigned regulars_;
   const std::chrono::microseconds busy_poll_;
   const Descriptor ended_;
   std::atomic<bool> stopping_{false};
@@ -83,9 +98,12 @@ class Workers {
   std::mutex parking_mutex_;
   std::condition_variable parking_;
   unsigned recruits_ = 0;  // Parked workers that have been told to wake.
-  std::atomic<unsigned> awake_;
+  std::atomic<unsigned> awake_{0};
+  std::atomic<unsigned> stuck_{0};  // Of those, in one request for the whole of the last tick.
 
-  std::deque<Worker> workers_;
+  // Never resized, so that it can be read while the watchdog fills it.
+  std::vector<std::unique_ptr<Worker>> workers_;
+  std::atomic<unsigned> hired_{0};
   std::thread watchdog_;
 };
 

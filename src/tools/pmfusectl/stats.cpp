@@ -1,26 +1,13 @@
 // pmfusectl stats: a mount's counters, for people or as JSON.
 
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
-#include "base/log.h"
-#include "base/sizes.h"
 #include "cli/command_line.h"
-#include "control/client.h"
+#include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
 
 namespace pmfuse {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string readable(const std::string& name, const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
-  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
-  if (value.is_number_unsigned() && name.ends_with("_bytes")) {
-    return format_size(value.get<std::uint64_t>());
-  }
-  return value.dump();
-}
 
 // Prints whatever the daemon sent, so that it need not be of the same version.
 void print_table(const Json& stats, int indent) {
@@ -30,7 +17,8 @@ void print_table(const Json& stats, int indent) {
       fmt::print("{:{}}{}\n", "", indent, name);
       print_table(value, indent + 2);
     } else {
-      fmt::print("{:{}}{:{}}{}\n", "", indent, name, kValueColumn - indent, readable(name, value));
+      fmt::print("{:{}}{:{}}{}\n", "", indent, name, kValueColumn - indent,
+                 field_text(name, value));
     }
   }
 }
@@ -45,20 +33,12 @@ int run_stats(int argc, const char* const* argv) {
   line.required("MOUNTPOINT", mount_point, "Any directory of the mount");
   if (const auto status = line.parse(argc, argv)) return *status;
 
-  const Outcome<std::string> answer = ask_daemon(mount_point, {kStatsCommand});
-  if (!answer) {
-    log_line(LogLevel::kError, answer.error().message);
-    return 1;
-  }
-  const Json stats = Json::parse(*answer, nullptr, /*allow_exceptions=*/false);
-  if (!stats.is_object()) {
-    log(LogLevel::kError, "{} did not answer as a pmfuse mount does", mount_point);
-    return 1;
-  }
+  const Outcome<Json> stats = ask_for_json(mount_point, {kStatsCommand});
+  if (!stats) return report_failure(stats.error(), as_json);
   if (as_json) {
-    fmt::print("{}\n", stats.dump(2));
+    print_answer(*stats);
   } else {
-    print_table(stats, 0);
+    print_table(*stats, 0);
   }
   return 0;
 }

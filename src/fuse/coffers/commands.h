@@ -1,0 +1,27 @@
+// The control commands on coffers. control/message.h gives their arguments.
+//
+// They change names without the kernel's knowledge, so each must also put its caches right.
+#pragma once
+
+#include "fuse/control.h"
+
+namespace pmfuse {
+
+Outcome<std::string> create_coffer(const ControlCall& call);
+Outcome<std::string> list_coffers(const ControlCall& call);
+Outcome<std::string> set_coffer(const ControlCall& call);
+Outcome<std::string> check_coffer(const ControlCall& call);
+Outcome<std::string> delete_coffer(const ControlCall& call);
+Outcome<std::string> compact_coffers(const ControlCall& call);
+
+// What the commands share. A problem's message says why, and the caller adds what was tried.
+
+// The coffer that the first argument names.
+Outcome<CofferInfo> named_coffer(const ControlCall& call);
+Json coffer_as_json(Engine& engine, const CofferInfo& coffer);
+// For an error that has no better explanation.
+tl::unexpected<Problem> coffer_problem(int error);
+// After the engine has added or removed a name.
+void announce_name_change(Session& session, Ino directory, const std::string& name);
+
+}  // namespace pmfuse

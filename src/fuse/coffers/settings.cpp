@@ -1,0 +1,163 @@
+// Creating and listing coffers, and changing their settings.
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "base/sizes.h"
+#include "check/fsck.h"
+#include "fuse/coffers/commands.h"
+
+namespace pmfuse {
+namespace {
+
+std::string_view mode_name(CofferMode mode) {
+  if (mode == CofferMode::kAsync) return "async";
+  return mode == CofferMode::kSync ? "sync" : "direct";
+}
+
+std::string_view state_name(CofferState state) {
+  if (state == CofferState::kServing) return "serving";
+  return state == CofferState::kStopped ? "stopped" : "broken";
+}
+
+// `settings`, with those of the QUOTA and MODE arguments that are not empty.
+Outcome<CofferSettings> amended(CofferSettings settings, const ControlCall& call) {
+  if (!call.arguments[1].empty()) settings.quota_bytes = PMFUSE_TRY(number_in(call.arguments[1]));
+  if (settings.quota_bytes > kPoolBytesMax) {
+    return problem(EINVAL, "a quota can be at most " + format_size(kPoolBytesMax));
+  }
+  if (call.arguments[2].empty()) return settings;
+  for (const CofferMode mode : {CofferMode::kAsync, CofferMode::kSync, CofferMode::kDirect}) {
+    if (call.arguments[2] == mode_name(mode)) return CofferSettings{settings.quota_bytes, mode};
+  }
+  return problem(EINVAL, "the mode must be async, sync or direct");
+}
+
+Outcome<> check_direct_is_served(const SessionOptions& options) {
+  if (options.read_only) return coffer_problem(EROFS);
+  if (options.serves_direct_coffers()) return {};
+  return problem(EOPNOTSUPP,
+                 fmt::format("direct coffers do not go with {0}; mount the pool again without {0}",
+                             options.direct ? "cache=writeback" : "nodirect"));
+}
+
+tl::unexpected<Problem> why_not_created(int error) {
+  switch (error) {
+    case EEXIST:
+      return problem(error, "it exists already; a coffer needs a new name");
+    case EPERM:
+      return problem(error, "a direct coffer cannot hold another coffer");
+    case EMLINK:
+      return problem(error, fmt::format("a pool holds at most {} coffers", kCoffersMax));
+    case ENOSPC:
+      return problem(error,
+                     "the pool has no free extent; free some space, and run "
+                     "'pmfusectl compact'");
+    case EDQUOT:
+      return problem(error, "the coffer that would hold its name is at its quota");
+    default:
+      return coffer_problem(error);
+  }
+}
+
+}  // namespace
+
+tl::unexpected<Problem> coffer_problem(int error) {
+  switch (error) {
+    case EROFS:
+      return problem(error,
+                     "the mount is read-only, or damage has made a coffer so; see "
+                     "'pmfusectl coffer list'");
+    case EIO:
+      return problem(error,
+                     "a coffer is damaged; see the log, and run 'pmfusectl coffer check "
+                     "--repair'");
+    case ESTALE:
+      return problem(error, "the coffer has just been deleted");
+    default:
+      return problem(error, std::strerror(error));
+  }
+}
+
+Outcome<CofferInfo> named_coffer(const ControlCall& call) {
+  Engine& engine = call.request.engine();
+  const Result<CofferInfo> coffer =
+      engine.find_coffer(call.directory, call.arguments[0]).and_then([&](CofferId id) {
+        return engine.describe_coffer(id);
+      });
+  if (coffer) return *coffer;
+  if (coffer.error() != EINVAL) return coffer_problem(coffer.error());
+  return problem(EINVAL, "it is not a coffer; 'pmfusectl coffer list' names them");
+}
+
+Json coffer_as_json(Engine& engine, const CofferInfo& coffer) {
+  const Result<std::string> path = engine.path_of_coffer(coffer.id);
+  const std::uint64_t quota_bytes = coffer.settings.quota_bytes;
+  // Null stands for none, or for what damage hides.
+  Json json = {{"path", path ? Json(printable(*path)) : Json()},
+               {"id", coffer.id},
+               {"parent", coffer.parent == coffer.id ? Json() : Json(coffer.parent)},
+               {"mode", mode_name(coffer.settings.mode)},
+               {"state", state_name(coffer.state)},
+               {"quota_bytes", quota_bytes == 0 ? Json() : Json(quota_bytes)},
+               {"allocated_bytes", coffer.extents * kExtentBytes},
+               {"clients", coffer.clients}};
+  if (coffer.state == CofferState::kBroken) json["mode"] = nullptr;
+  return json;
+}
+
+void announce_name_change(Session& session, Ino directory, const std::string& name) {
+  session.drop_name(directory, name);
+  session.expire_listing(directory);  // And the directory's link count and times.
+}
+
+Outcome<std::string> create_coffer(const ControlCall& call) {
+  const Request request = call.request;
+  const std::string& name = call.arguments[0];
+  const CofferSettings settings = PMFUSE_TRY(amended({}, call));
+  if (settings.mode == CofferMode::kDirect) {
+    PMFUSE_TRY(check_direct_is_served(request.session().options()));
+  }
+  Creator creator = request.creator();  // An ioctl does not bring the umask.
+  creator.umask = PMFUSE_TRY(number_in(call.arguments[3])) & ACCESSPERMS;
+  const Result<CofferId> made = request.with_space([&] {
+    return request.engine().create_coffer(call.directory, name, ACCESSPERMS, creator, settings);
+  });
+  if (!made) return why_not_created(made.error());
+  announce_name_change(request.session(), call.directory, name);
+  const Result<CofferInfo> coffer = request.engine().describe_coffer(*made);
+  if (!coffer) return coffer_problem(coffer.error());
+  return text_of(coffer_as_json(request.engine(), *coffer));
+}
+
+Outcome<std::string> list_coffers(const ControlCall& call) {
+  Engine& engine = call.request.engine();
+  std::vector<Json> all;
+  for (const CofferInfo& coffer : engine.list_coffers()) {
+    all.push_back(coffer_as_json(engine, coffer));
+  }
+  std::ranges::sort(all, [](const Json& a, const Json& b) { return a["path"] < b["path"]; });
+  return text_of({{"coffers", all}});
+}
+
+Outcome<std::string> set_coffer(const ControlCall& call) {
+  Engine& engine = call.request.engine();
+  const CofferInfo before = PMFUSE_TRY(named_coffer(call));
+  const CofferSettings settings = PMFUSE_TRY(amended(before.settings, call));
+  const Result<> set = engine.set_coffer(before.id, settings);
+  const CofferInfo after = engine.describe_coffer(before.id).value_or(before);
+  if (set) return text_of(coffer_as_json(engine, after));
+  if (set.error() == EINVAL) {
+    return problem(EINVAL, "a coffer is direct or not for life; create another and move the files");
+  }
+  if (set.error() != EDQUOT) return coffer_problem(set.error());
+  return problem(EDQUOT, fmt::format("it needs {} for what it holds; remove some files first",
+                                     format_size(after.extents * kExtentBytes)));
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,21 @@
+// Finding who is in a coffer without disturbing them.
+//
+// The one way to make every kernel let go of a subtree is to invalidate the name at its top. That
+// also detaches whatever is mounted inside, for good, and hides the path of a working directory
+// until the next lookup. So before doing it the daemon looks in /proc, as fuser(1) does.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+
+namespace pmfuse {
+
+// Such as "process 123 (bash) has its working directory there". `device` is the mount's. It sees
+// only the processes that it may trace, and not their mappings. It sends the mount no request.
+std::optional<std::string> find_user(Engine& engine, dev_t device, CofferId coffer);
+
+}  // namespace pmfuse

@@ -1,0 +1,25 @@
+// What a control command works with. control.cpp has the table of them.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "fuse/request.h"
+
+namespace pmfuse {
+
+using Json = nlohmann::ordered_json;
+
+// The kernel holds no lock during an ioctl, so a command may wait for other requests.
+struct ControlCall {
+  Request request;
+  Ino directory;  // The one that the ioctl came through.
+  std::span<const std::string> arguments;
+};
+
+Outcome<std::uint64_t> number_in(const std::string& argument);
+std::string text_of(const Json& answer);
+
+}  // namespace pmfuse

@@ -1,0 +1,218 @@
+// pmfusectl coffer: creates, lists, changes, checks and deletes the coffers of a mounted pool.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/log.h"
+#include "base/sizes.h"
+#include "cli/command_line.h"
+#include "tools/pmfusectl/answer.h"
+#include "tools/pmfusectl/command.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr int kCofferFailed = 1;
+constexpr int kCofferBadUsage = 2;
+constexpr int kDamageLeft = 4;  // As in fsck(8).
+
+// A coffer, as the daemon is told of it. This works even if the coffer cannot be entered.
+struct CofferAddress {
+  std::string directory;
+  std::string name;
+};
+
+CofferAddress split_path(std::string path) {
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string::npos) return {".", path};
+  return {slash == 0 ? "/" : path.substr(0, slash), path.substr(slash + 1)};
+}
+
+CofferAddress address_of(const std::string& path, bool follow_symlink) {
+  CofferAddress address = split_path(path);
+  if (follow_symlink || address.name == "." || address.name == "..") {
+    std::error_code error;
+    const std::string resolved = std::filesystem::canonical(path, error);
+    if (!error) address = split_path(resolved);
+  }
+  // The directory above a mount point is in another mount.
+  const std::string whole = address.directory + "/" + address.name;
+  struct statx status {};
+  const int flags = AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC;
+  const bool is_mount_point = statx(AT_FDCWD, whole.c_str(), flags, 0, &status) == 0 &&
+                              (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  return is_mount_point ? CofferAddress{whole, "."} : address;
+}
+
+// What every subcommand has: a path, --json, and one way to fail.
+struct Subcommand {
+  Subcommand(const std::string& name, const std::string& description)
+      : verb(name), line("pmfusectl coffer " + name, description) {
+    line.flag("--json", as_json, "Print one JSON object");
+  }
+
+  int fail(const Problem& problem, int status = kCofferFailed) const {
+    const std::string message = fmt::format("cannot {} {}: {}", verb, path, problem.message);
+    return report_failure({problem.error, message}, as_json, status);
+  }
+  int finish(const Outcome<Json>& answer) const {
+    if (!answer) return fail(answer.error());
+    if (as_json) print_answer(*answer);
+    return 0;
+  }
+
+  std::string verb;
+  CommandLine line;
+  std::string path;
+  bool as_json = false;
+};
+
+struct SettingsArguments {
+  explicit SettingsArguments(CommandLine& line) {
+    line.option("--quota", quota, "The most space that it may take, such as 10G, or none");
+    line.option("--mode", mode, "async, or sync to make each call durable before it returns");
+  }
+
+  // Turns them into the daemon's words.
+  Outcome<> normalise() {
+    if (!mode.empty() && mode != "async" && mode != "sync") {
+      return problem(EINVAL, fmt::format("--mode {}: give async or sync", mode));
+    }
+    if (quota.empty()) return {};
+    const Outcome<std::uint64_t> bytes = quota == "none" ? 0 : parse_size(quota);
+    if (!bytes) return problem(EINVAL, "--quota: " + bytes.error().message);
+    quota = std::to_string(*bytes);
+    return {};
+  }
+
+  std::string quota;
+  std::string mode;
+};
+
+int run_coffer_create(int argc, const char* const* argv) {
+  Subcommand command("create",
+                     "Create a coffer: a directory with space, a persister and an error "
+                     "state of its own.");
+  SettingsArguments settings(command.line);
+  bool direct = false;
+  command.line.flag("--direct", direct, "Let programs use it without the kernel; implies sync");
+  command.line.required("PATH", command.path, "A new name in a pmfuse mount");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  if (const Outcome<> valid = settings.normalise(); !valid) {
+    return command.fail(valid.error(), kCofferBadUsage);
+  }
+  if (direct && settings.mode == "async") {
+    return command.fail({EINVAL, "a direct coffer is always sync"}, kCofferBadUsage);
+  }
+
+  struct stat existing {};
+  if (lstat(command.path.c_str(), &existing) == 0) {
+    return command.fail({EEXIST, "it exists already; a coffer needs a new name"});
+  }
+  const CofferAddress address = split_path(command.path);
+  // The daemon leaves permissions to the kernel, which checks none for an ioctl.
+  if (eaccess(address.directory.c_str(), W_OK | X_OK) != 0 && errno == EACCES) {
+    return command.fail({EACCES, "you may not write to its directory"});
+  }
+  return command.finish(ask_for_json(
+      address.directory, {kCreateCofferCommand, address.name, settings.quota,
+                          direct ? "direct" : settings.mode, std::to_string(umask(0))}));
+}
+
+int run_coffer_list(int argc, const char* const* argv) {
+  Subcommand command("list", "List a pool's coffers, with their paths from the pool's root.");
+  command.path = ".";
+  command.line.option("MOUNTPOINT", command.path, "Any directory of the mount [.]");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  command.verb = "list the coffers of";
+  const Outcome<Json> answer = ask_for_json(command.path, {kListCoffersCommand});
+  if (!answer || command.as_json) return command.finish(answer);
+
+  static constexpr char kRow[] = "{:>6}  {:<6}  {:<7}  {:>10}  {:>10}  {:>7}  {}\n";
+  fmt::print(kRow, "ID", "MODE", "STATE", "ALLOCATED", "QUOTA", "CLIENTS", "PATH");
+  for (const Json& coffer : answer->value("coffers", Json::array())) {
+    const auto field = [&](const std::string& name) {
+      const Json value = coffer.value(name, Json());
+      return value.is_null() ? "-" : field_text(name, value);
+    };
+    fmt::print(kRow, field("id"), field("mode"), field("state"), field("allocated_bytes"),
+               field("quota_bytes"), field("clients"), field("path"));
+  }
+  return 0;
+}
+
+int run_coffer_set(int argc, const char* const* argv) {
+  Subcommand command("set", "Change a coffer's quota or mode.");
+  SettingsArguments settings(command.line);
+  command.line.required("PATH", command.path, "The coffer");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  command.verb = "change";
+  if (const Outcome<> valid = settings.normalise(); !valid) {
+    return command.fail(valid.error(), kCofferBadUsage);
+  }
+  if (settings.quota.empty() && settings.mode.empty()) {
+    return command.fail({EINVAL, "give --quota, --mode or both"}, kCofferBadUsage);
+  }
+  const CofferAddress address = address_of(command.path, /*follow_symlink=*/true);
+  return command.finish(ask_for_json(
+      address.directory, {kSetCofferCommand, address.name, settings.quota, settings.mode}));
+}
+
+// The daemon may have had the kernel forget the coffer's name. Until it is looked up again, those
+// who are inside cannot tell where they are.
+Outcome<Json> ask_and_look_up(const CofferAddress& address, const ControlWords& words) {
+  Outcome<Json> answer = ask_for_json(address.directory, words);
+  std::ignore = access((address.directory + "/" + address.name).c_str(), F_OK);
+  return answer;
+}
+
+int run_coffer_check(int argc, const char* const* argv) {
+  Subcommand command("check", "Check one coffer. Calls in it wait, and the others keep serving.");
+  bool repair = false;
+  command.line.flag("--repair", repair, "Mend what is damaged, and make it writable again");
+  command.line.required("PATH", command.path, "The coffer");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  const CofferAddress address = address_of(command.path, /*follow_symlink=*/true);
+  Outcome<Json> answer =
+      ask_and_look_up(address, {kCheckCofferCommand, address.name, repair ? "repair" : "check"});
+  if (!answer) return command.fail(answer.error());
+
+  const int status = answer->value("status", "") == "damaged" ? kDamageLeft : 0;
+  if (!command.as_json) fmt::print("{}", answer->value("text", ""));
+  answer->erase("text");
+  (*answer)["exit_status"] = status;
+  command.finish(answer);
+  return status;
+}
+
+int run_coffer_delete(int argc, const char* const* argv) {
+  Subcommand command("delete", "Delete a coffer in one step, and give its space back to the pool.");
+  bool force = false;
+  command.line.flag("--force", force, "Delete it even if it holds files");
+  command.line.required("PATH", command.path, "The coffer");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  const CofferAddress address = address_of(command.path, /*follow_symlink=*/false);
+  return command.finish(
+      ask_and_look_up(address, {kDeleteCofferCommand, address.name, force ? "force" : "empty"}));
+}
+
+int run_coffer(int argc, const char* const* argv) {
+  constexpr CommandRow kRows[] = {
+      {"create", "Create a coffer", run_coffer_create},
+      {"list", "List a pool's coffers", run_coffer_list},
+      {"set", "Change a coffer's quota or mode", run_coffer_set},
+      {"check", "Check or repair a coffer while the others serve", run_coffer_check},
+      {"delete", "Delete a coffer", run_coffer_delete},
+  };
+  return dispatch("pmfusectl coffer",
+                  "Manage coffers: subtrees that are isolated from one another.", kRows, argc,
+                  argv);
+}
+
+const Command kCoffer("coffer", "Create, list, change, check and delete coffers", run_coffer);
+
+}  // namespace
+}  // namespace pmfuse
