@@ -1,9 +1,12 @@
 // A coffer's allocator of pages and cache lines. It does not know what they will hold.
 #pragma once
 
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "alloc/allocation.h"
+#include "alloc/occupancy.h"
 
 namespace pmfuse {
 
@@ -21,7 +24,8 @@ class Allocator {
   Allocator& operator=(const Allocator&) = delete;
 
   // Each throws OutOfSpace only if the coffer has nothing left, and can get no other extent.
-  virtual Allocation take_pages(std::uint64_t wanted) = 0;  // From 1 to `wanted`.
+  virtual Allocation take_pages(const Placement& placement,
+                                std::uint64_t wanted) = 0;  // 1 or more.
   virtual Allocation take_slot(PageKind kind) = 0;
   // For objects that no round has marked in a map, or that one has unmarked.
   virtual void give_back(std::span<const Allocation> allocations) = 0;
@@ -38,6 +42,22 @@ class Allocator {
 
   // Exact, whatever that costs.
   virtual Usage usage() = 0;
+  virtual Occupancy occupancy() = 0;
+
+  // For the cleaner (engine/cleaning.h), one thread at a time. By default there is nothing to
+  // clean.
+
+  // Chooses an extent that is worth emptying, and hands out no more of it. The isolation ends by
+  // itself if a writer has nowhere else to go.
+  virtual std::optional<std::uint32_t> isolate_victim(VictimPolicy /*policy*/,
+                                                      std::span<const std::uint32_t> /*skipped*/) {
+    return std::nullopt;
+  }
+  virtual void end_isolation() {}
+  // Forgets the extents in which nothing is taken or marked. The caller releases them in the table.
+  virtual std::vector<std::uint32_t> give_up_free_extents() { return {}; }
+  // The pages in those. Any thread may ask.
+  virtual std::uint64_t spare_pages() { return 0; }
 };
 
 }  // namespace pmfuse

@@ -69,7 +69,7 @@ std::optional<Damage> ExtentTable::damage_of(CofferId coffer) const {
 ExtentTable::Balance ExtentTable::balance_of(CofferId coffer) const {
   const std::scoped_lock lock(lock_);
   const Account& account = accounts_.at(coffer);
-  Balance balance{account.owned, account.quota, free_.size()};
+  Balance balance{account.owned, account.quota, free_.size(), free_.size()};
   if (account.quota != 0) {
     balance.obtainable =
         std::min(balance.obtainable, account.quota - std::min(account.quota, account.owned));

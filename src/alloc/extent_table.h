@@ -14,6 +14,7 @@
 #include <span>
 #include <vector>
 
+#include "alloc/slack_alarm.h"
 #include "base/locks.h"
 #include "format/pool.h"
 
@@ -37,7 +38,8 @@ class ExtentTable {
   struct Balance {
     std::uint64_t owned;
     std::uint64_t quota;             // 0 is none.
-    std::uint64_t obtainable;        // Free extents that the quota leaves room for.
+    std::uint64_t free;              // In the pool.
+    std::uint64_t obtainable;        // Those of them that the quota leaves room for.
     std::uint64_t obtainable_pages;  // What objects could use in those.
 
     bool is_at_quota() const { return quota != 0 && owned >= quota; }
@@ -63,6 +65,8 @@ class ExtentTable {
   // After a repair, or for a coffer that was never claimed: lets go of those of its extents that
   // the medium calls free, and looks for damage afresh.
   void reread(CofferId coffer);
+
+  SlackAlarm slack_alarm;
 
  private:
   struct Account {

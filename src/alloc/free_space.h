@@ -1,25 +1,22 @@
-// The latest side of allocation: which of a coffer's pages and slots are free.
+// The latest side of allocation: which of a coffer's pages and slots are free, and which to use
+// next.
 //
 // It is a cache of the maps, less what operations have taken and the persister has not yet marked.
 // A map is read when its extent is first needed, so mounting reads none.
 //
-// Not thread-safe: the Allocator's shared lock guards all but state().
+// free_space.cpp keeps the books, heads.cpp chooses the extents to fill, and victims.cpp those to
+// empty. Not thread-safe: the allocator's shared lock guards all but state().
 #pragma once
 
 #include <atomic>
-#include <memory>
-#include <set>
-#include <unordered_map>
+#include <span>
 
 #include "alloc/allocation.h"
 #include "alloc/extent_table.h"
+#include "alloc/occupancy.h"
+#include "alloc/shelves.h"
 
 namespace pmfuse {
-
-// Each head fills an extent of its own while there are clean ones, so that small long-lived
-// objects do not pin the extents that file data passes through.
-enum class Head : std::uint8_t { kMetadata, kData };
-inline constexpr std::size_t kHeadCount = 2;
 
 // Some free slots of one page.
 struct FreeSlots {
@@ -36,52 +33,81 @@ class FreeSpace {
     kReady,
   };
 
-  FreeSpace(const Pool& pool, ExtentTable& table, CofferId coffer);
+  FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads);
 
-  // From 1 to `wanted` consecutive pages, or none if the pool is full.
-  Allocation take_pages(Head head, std::uint64_t wanted);
-  void give_pages(Offset offset, std::uint64_t count);
+  // From 1 to `wanted` consecutive pages, or none if the coffer is full. Those of the metadata head
+  // are to be cut into slots, and must come back under that head.
+  Allocation take_pages(const Placement& placement, std::uint64_t wanted);
+  void give_pages(Offset offset, std::uint64_t count, Head head = Head::kWarm);
   // The free slots of a page that is partly in use, if there is one.
   std::optional<FreeSlots> take_slots(PageKind kind);
   void give_slots(PageKind kind, FreeSlots slots);
 
   State state(std::uint64_t extent) const {
-    return extents_[extent].state.load(std::memory_order_acquire);
+    return states_[extent].load(std::memory_order_acquire);
   }
-  void set_claimed(std::uint64_t extent) { extents_[extent].state = State::kReady; }
+  void set_claimed(std::uint64_t extent) { states_[extent] = State::kReady; }
   // A damaged map throws, and its extent then counts as full.
   void load(std::uint32_t extent);
   // Loads some extent; false if none was left.
   bool load_next();
 
-  // These count loaded extents alone.
-  std::uint64_t free_pages() const { return free_pages_; }
+  // The rest see loaded extents alone.
+
+  std::uint64_t free_pages() const { return shelves_.free_pages(); }
   std::uint64_t inodes_when_loaded() const { return inodes_when_loaded_; }
+  std::uint64_t clean_pages() const;
+  Occupancy occupancy() const;
+
+  // See Allocator.
+  std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
+                                              std::span<const std::uint32_t> skipped);
+  void end_isolation();
+  // Forgets the clean extents, which the caller then releases in the table.
+  std::vector<std::uint32_t> give_up_clean();
 
  private:
-  struct Extent {
-    std::array<std::uint64_t, kPagesPerExtent / 64> free{};  // A bit for each page.
-    std::uint16_t free_count = 0;
-    std::uint16_t usable_count = 0;
-    std::atomic<State> state{State::kForeign};
+  using Choice = std::optional<std::uint32_t>;
+  static constexpr std::array kDataHeads = {Head::kHot, Head::kWarm, Head::kCold, Head::kLarge};
+
+  struct Victim {
+    std::uint32_t extent;
+    bool may_take_clean;  // For its pages.
   };
 
-  std::optional<std::uint32_t> choose_extent();
-  std::optional<std::uint32_t> take_new_extent();
+  Choice extent_for(const Placement& placement);
+  Choice choose_for_metadata();
+  Choice choose_for_data(Head head);
+  Choice choose_for_large_file(Offset inode);
+  Choice choose_for_move();
+  Choice choose_holes(Head head) const;
+  Choice choose_clean(Head head);
+  bool has_clean_beyond(std::uint64_t share) const;
+  bool is_under_head(std::uint32_t extent) const;
+  void lift_heads_from(std::uint32_t extent);
+  void end_large_file(std::uint32_t extent);
+
+  Choice greedy_victim(std::span<const std::uint32_t> skipped) const;
+  Choice cost_benefit_victim(std::span<const std::uint32_t> skipped) const;
+  std::uint64_t data_holes() const;
+  std::uint64_t abandoned_holes() const;
+  void report_slack() const;
+
+  Choice take_new_extent();
   bool is_usable(Offset page) const;
-  void add_free(std::uint32_t extent, int pages);
   std::unordered_map<Offset, std::uint64_t>& partial_pages(PageKind kind);
 
   const Pool& pool_;
   ExtentTable& table_;
-  const CofferId coffer_;
-  std::vector<Extent> extents_;
+  const bool separate_heads_;
+  std::vector<std::atomic<State>> states_;
   std::vector<std::uint32_t> unloaded_;
-  std::set<std::uint32_t> clean_;  // Wholly free.
-  std::set<std::uint32_t> holed_;  // Partly free.
-  std::array<std::uint32_t, kHeadCount> heads_{};
+  Shelves shelves_;
+  // The extent that each head, and each large file, is filling. It is neither full nor clean.
+  std::array<Choice, index_of(Head::kLarge)> heads_;
+  std::unordered_map<Offset, std::uint32_t> large_files_;
+  std::optional<Victim> victim_;
   std::array<std::unordered_map<Offset, std::uint64_t>, kSlotKindCount> partial_pages_;
-  std::uint64_t free_pages_ = 0;
   std::uint64_t inodes_when_loaded_ = 0;
 };
 

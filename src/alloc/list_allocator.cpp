@@ -1,6 +1,7 @@
 #include "alloc/list_allocator.h"
 
 #include <mutex>
+#include <utility>
 
 #include "base/cpu.h"
 
@@ -14,19 +15,22 @@ constexpr std::size_t kListSlotsMax = 256;
 
 }  // namespace
 
-ListAllocator::ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus)
+ListAllocator::ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus,
+                             bool separate_heads)
     : medium_(pool.medium()),
       table_(table),
       coffer_(pool.coffer()),
+      separate_heads_(separate_heads),
       cpus_(cpus),
-      space_(pool, table, coffer_) {}
+      space_(pool, table, separate_heads) {}
 
 ListAllocator::Cpu& ListAllocator::this_cpu() { return cpus_[current_cpu() % cpus_.size()]; }
 
 template <class Pop>
 Allocation ListAllocator::take(const Pop& pop) {
-  for (const bool last_try : {false, true}) {
-    if (last_try) empty_free_lists();
+  for (int tries = 0; tries < 3; ++tries) {
+    if (tries == 1) empty_free_lists();
+    if (tries == 2) end_isolation();
     Cpu& cpu = this_cpu();
     const std::scoped_lock lock(cpu.lock);
     if (const Allocation taken = pop(cpu); taken.count != 0) return taken;
@@ -34,19 +38,30 @@ Allocation ListAllocator::take(const Pop& pop) {
   throw OutOfSpace{};
 }
 
-Allocation ListAllocator::take_pages(std::uint64_t wanted) {
-  return take([&](Cpu& cpu) { return pop_pages(cpu, Head::kData, wanted); });
+Allocation ListAllocator::take_pages(const Placement& placement, std::uint64_t wanted) {
+  if (!placement.is_move) {
+    return take([&](Cpu& cpu) {
+      return pop_pages(cpu, separate_heads_ ? placement : Placement(), wanted);
+    });
+  }
+  const std::scoped_lock lock(shared_lock_);
+  const Allocation pages = space_.take_pages(placement, wanted);
+  if (pages.count == 0) throw OutOfSpace{};
+  return pages;
 }
 
 Allocation ListAllocator::take_slot(PageKind kind) {
   return take([&](Cpu& cpu) { return pop_slot(cpu, kind); });
 }
 
-Allocation ListAllocator::pop_pages(Cpu& cpu, Head head, std::uint64_t wanted) {
-  Allocation& run = cpu.pages[static_cast<std::size_t>(head)];
-  if (run.count == 0) {
+Allocation ListAllocator::pop_pages(Cpu& cpu, const Placement& placement, std::uint64_t wanted) {
+  const bool is_large = placement.large_file != 0;
+  Allocation& run = cpu.pages[index_of(is_large ? Head::kLarge : placement.head)];
+  if (run.count == 0 || (is_large && cpu.large_file != placement.large_file)) {
     const std::scoped_lock lock(shared_lock_);
-    run = space_.take_pages(head, std::max(wanted, kRefillPages));
+    if (run.count != 0) space_.give_pages(run.offset, std::exchange(run.count, 0));
+    run = space_.take_pages(placement, std::max(wanted, kRefillPages));
+    if (is_large) cpu.large_file = placement.large_file;
   }
   const Allocation taken{run.offset,
                          static_cast<std::uint32_t>(std::min<std::uint64_t>(wanted, run.count))};
@@ -83,7 +98,7 @@ void ListAllocator::refill_slots(Cpu& cpu, PageKind kind) {
   }
   if (list.empty()) {
     const Allocation pages =
-        pop_pages(cpu, Head::kMetadata,
+        pop_pages(cpu, {.head = Head::kMetadata},
                   std::max<std::uint64_t>(1, kRefillSlots * slot_bytes(kind) / kPageBytes));
     for (std::uint64_t i = 0; i < pages.count; ++i)
       add({pages.offset + i * kPageBytes, all_slots(kind)});
@@ -137,11 +152,19 @@ void ListAllocator::empty_free_lists() {
     const std::scoped_lock lock(cpu.lock);
     for (std::size_t i = 0; i < kSlotKindCount; ++i) spill_slots(cpu, slot_kind_at(i), 0);
     const std::scoped_lock shared(shared_lock_);
-    for (Allocation& run : cpu.pages) {
-      if (run.count != 0) space_.give_pages(run.offset, run.count);
-      run = {};
+    for (std::size_t head = 0; head < kHeadCount; ++head) {
+      const Allocation run = std::exchange(cpu.pages[head], {});
+      if (run.count != 0) space_.give_pages(run.offset, run.count, static_cast<Head>(head));
     }
   }
+}
+
+// Reads all the maps and empties the free lists, so that the FreeSpace knows of all that is free.
+std::unique_lock<Lock> ListAllocator::lock_complete_space() {
+  while (load_next_map()) {
+  }
+  empty_free_lists();
+  return std::unique_lock(shared_lock_);
 }
 
 void ListAllocator::load_slowly(Offset offset) {
@@ -169,16 +192,42 @@ bool ListAllocator::claim(std::span<const std::uint32_t> extents) {
 }
 
 Allocator::Usage ListAllocator::usage() {
-  while (load_next_map()) {
-  }
-  empty_free_lists();
   std::int64_t inodes = 0;
   for (Cpu& cpu : cpus_) {
     const std::scoped_lock lock(cpu.lock);
     inodes += cpu.inodes;
   }
-  const std::scoped_lock lock(shared_lock_);
+  const std::unique_lock lock = lock_complete_space();
   return {space_.free_pages(), space_.inodes_when_loaded() + inodes};
+}
+
+Occupancy ListAllocator::occupancy() {
+  const std::unique_lock lock = lock_complete_space();
+  return space_.occupancy();
+}
+
+std::optional<std::uint32_t> ListAllocator::isolate_victim(VictimPolicy policy,
+                                                           std::span<const std::uint32_t> skipped) {
+  std::unique_lock lock = lock_complete_space();
+  const std::optional<std::uint32_t> victim = space_.isolate_victim(policy, skipped);
+  lock.unlock();
+  if (victim) empty_free_lists();  // A CPU may have taken a run of it in between.
+  return victim;
+}
+
+void ListAllocator::end_isolation() {
+  const std::scoped_lock lock(shared_lock_);
+  space_.end_isolation();
+}
+
+std::vector<std::uint32_t> ListAllocator::give_up_free_extents() {
+  const std::unique_lock lock = lock_complete_space();
+  return space_.give_up_clean();
+}
+
+std::uint64_t ListAllocator::spare_pages() {
+  const std::unique_lock lock = lock_complete_space();
+  return space_.clean_pages();
 }
 
 }  // namespace pmfuse

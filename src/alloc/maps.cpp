@@ -43,7 +43,9 @@ bool is_allocated_inode(const Pool& pool, Offset offset) {
   // Until an extent is claimed, its map is whatever was there before.
   if (pool.unseal(owner_word_at(offset / kExtentBytes)) != pool.coffer()) return false;
   const std::uint64_t word = pool.medium().load(map_word_at(offset));
-  return kind_of(word) == PageKind::kInodes && (word & slot_bit(PageKind::kInodes, offset)) != 0;
+  // The extent may have changed hands just now.
+  return kind_of(word) == PageKind::kInodes && (word & slot_bit(PageKind::kInodes, offset)) != 0 &&
+         pool.can_hold(offset, kInodeBytes);
 }
 
 }  // namespace pmfuse

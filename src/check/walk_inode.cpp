@@ -10,7 +10,8 @@ namespace pmfuse {
 namespace {
 
 constexpr unsigned kDirectoryTag = S_IFDIR >> 12;
-constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttributes::kGate;
+constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttributes::kGate |
+                                          PmAttributes::kTemperature | PmAttributes::kHinted;
 
 bool is_inline(const PmAttributes& attributes) {
   return (attributes.flags & PmAttributes::kInlineData) != 0;

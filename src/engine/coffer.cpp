@@ -4,6 +4,7 @@
 
 #include "alloc/list_allocator.h"
 #include "alloc/maps.h"
+#include "engine/cleaning.h"
 #include "engine/coffers.h"
 #include "engine/rules.h"
 #include "structures/xattrs.h"
@@ -33,7 +34,8 @@ Coffer::Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as
       opened(opened_as),
       mode(opened.mode),
       health(pool, options.read_only || opened.was_damaged),
-      allocator(std::make_unique<ListAllocator>(pool, *coffers.extents, cpus_of(options))),
+      allocator(std::make_unique<ListAllocator>(pool, *coffers.extents, cpus_of(options),
+                                                options.separate_heads)),
       slots(pool.medium(), id),
       persister({pool.medium(), *allocator, *coffers.generations, slots, health},
                 persister_options(*this)),
@@ -93,7 +95,7 @@ Stat Coffer::stat_of(const Node& node) const {
           .modify_time = unpack_time(attributes.modify_time),
           .change_time = unpack_time(attributes.change_time),
           .birth_time = unpack_time(node.birth_time),
-          .has_xattrs = !Xattrs(node.offset).is_empty(view(), node.state)};
+          .has_xattrs = hint_of(attributes) || !Xattrs(node.offset).is_empty(view(), node.state)};
 }
 
 std::unique_ptr<Node> Coffer::load(Offset inode) {
@@ -181,6 +183,8 @@ bool Coffer::hold_again(Offset inode, std::uint64_t generation, std::uint64_t re
 }
 
 bool Coffer::is_at_quota() const { return coffers.extents->balance_of(id).is_at_quota(); }
+
+bool Coffer::ask_for_room() { return make_room(coffers, this); }
 
 // Frees an inode that nothing can reach. If that fails it leaks, for fsck or reclaim to find.
 void Coffer::destroy(Node& node) {

@@ -59,6 +59,14 @@ struct ReclaimProgress {
   std::uint64_t reclaimed_bytes = 0;
 };
 
+// What the threads that clean a coffer share (engine/cleaning.h).
+struct CleaningState {
+  Lock lock;
+  std::atomic<unsigned> reclaim_waiters{0};  // Threads that want its space.
+  std::atomic<std::uint64_t> moved_pages{0};
+  std::atomic<std::uint64_t> returned_extents{0};
+};
+
 class Coffer {
  public:
   // Throws Damage if the coffer cannot be opened.
@@ -109,11 +117,13 @@ class Coffer {
   }
 
   // Runs a step that changes something. Space is not free until its removal is durable, so a step
-  // that runs out waits for the persister and starts again.
+  // that runs out waits for the persister and starts again. After that it turns to other coffers.
   template <class Body>
   auto attempt(const Body& body) -> decltype(body()) {
-    for (int tries = 0; tries < 3; ++tries) {
+    bool is_last_try = false;
+    for (int tries = 0; !is_last_try; ++tries) {
       if (!health.is_writable()) return refuse(EROFS);
+      if (tries > 1) is_last_try = !ask_for_room() || tries == kTriesMax;
       if (tries != 0) {
         await_destructions();
         PMFUSE_TRY(persister.await_drain());
@@ -163,6 +173,7 @@ class Coffer {
   NodeTable nodes;
   Census census;
   ReclaimProgress reclaim;
+  CleaningState cleaning;
   std::vector<Tally> tallies;
 
   // Held by each rename of a directory. It keeps the shape of the tree still while a rename looks
@@ -171,9 +182,12 @@ class Coffer {
   std::atomic<Ticket> last_directory_rename;
 
  private:
+  static constexpr int kTriesMax = 64;  // Other threads may take each extent that it frees.
+
   std::unique_ptr<Node> load(Offset inode);
   void destroy(Node& node);
   bool is_at_quota() const;
+  bool ask_for_room();
   bool is_access_due(const Node& node) const;
   void record_access(Node& node);
 

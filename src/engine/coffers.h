@@ -12,6 +12,7 @@
 
 #include "alloc/extent_table.h"
 #include "engine/coffer.h"
+#include "engine/temperature.h"
 #include "share/directory_changes.h"
 
 namespace pmfuse {
@@ -136,6 +137,7 @@ class Coffers {
   void open_into_cell(CofferId id, const std::optional<Damage>& known_damage);
 
   const MountOptions options;
+  const Extensions extensions{options.hot_extensions, options.cold_extensions};
   const Pool pool;
   const std::unique_ptr<ExtentTable> extents;
   const std::unique_ptr<Generations> generations;

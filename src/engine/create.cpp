@@ -42,6 +42,8 @@ Result<Stat> create_named(Coffer& coffer, Ino directory_ino, std::string_view na
         .write(0, std::as_bytes(std::span(link_target)));
   } else if (S_ISCHR(mode) || S_ISBLK(mode)) {
     attributes.device = device;
+  } else if (S_ISREG(mode) && (attributes.flags & PmAttributes::kHinted) == 0) {
+    attributes.flags |= coffer.coffers.extensions.temperature_of(name);
   }
   entries_of(*directory).put(change.draft(), *place, target_of(*node));
   change.commit();

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/log.h"
+#include "engine/cleaning.h"
 #include "engine/coffers.h"
 #include "format/superblock.h"
 
@@ -17,6 +18,8 @@ void add_counts(Statistics& sum, const Coffer& coffer) {
   sum.rounds += counts.rounds;
   sum.rounds_with_intent += counts.rounds_with_intent;
   sum.cached_inodes += coffer.nodes.size();
+  sum.moved_pages += coffer.cleaning.moved_pages;
+  sum.returned_extents += coffer.cleaning.returned_extents;
   sum.reclaim_pending |= coffer.census.is_active();
   sum.stopped |= coffer.health.is_stopped();
   for (const Coffer::Tally& tally : coffer.tallies) {
@@ -87,7 +90,7 @@ Result<Space> Engine::space(Ino ino) {
     if (coffer.persister.has_pending_frees()) std::ignore = coffer.persister.await_drain();
     Allocator::Usage usage = coffer.allocator->usage();
     const ExtentTable::Balance balance = coffers_->extents->balance_of(coffer.id);
-    usage.free_pages += balance.obtainable_pages;
+    usage.free_pages += balance.obtainable_pages + spare_pages_for(coffer);
     const std::uint64_t pool_pages =
         (coffer.pool.extent_count() - coffer.pool.root_coffer()) * (kPagesPerExtent - 1) - 1;
     // A file's tree has a node for every kSlots pages, and so on upwards, and a path to the last.

@@ -164,6 +164,10 @@ class Engine {
   Result<> sync();
   // Of the inode's coffer. Waits for its pending frees, so that the answer is true.
   Result<Space> space(Ino ino = kRootIno);
+  Result<Occupancy> occupancy(CofferId id);
+  // Packs the coffer's data into as few extents as it can, and gives the rest back to the pool. It
+  // stops once `extents_max` have gone back.
+  Result<Compaction> compact(CofferId id, std::uint64_t extents_max = UINT64_MAX);
   Statistics statistics() const;  // Summed over the coffers.
   Result<Statistics> statistics(CofferId id) const;
   const PmSuperblock& superblock() const;

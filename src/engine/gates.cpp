@@ -1,6 +1,7 @@
 // Making and deleting coffers. A coffer hangs from a gate: an empty directory in its parent, which
 // lookup crosses. The gate's name and the link to it in the coffer's header change in one intent,
 // and that is the commit point. Before it, and after its removal, the coffer is only leaked space.
+#include "engine/cleaning.h"
 #include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/lock_set.h"
@@ -143,7 +144,8 @@ Result<CofferId> Engine::create_coffer(Ino directory, std::string_view name, std
   if (settings.quota_bytes > kPoolBytesMax) return refuse(EINVAL);
   const std::scoped_lock lock(coffers.creation_mutex);
   if (coffers.ids().size() >= kCoffersMax) return refuse(EMLINK);
-  const std::optional<CofferId> home = coffers.extents->take_home();
+  std::optional<CofferId> home = coffers.extents->take_home();
+  while (!home && make_room(coffers, nullptr)) home = coffers.extents->take_home();
   const Result<CofferId> made =
       coffers.run_change(directory, Operation::kMkdir, [&](Coffer& parent) {
         return add_gate(parent, directory, name, mode, creator, settings, home);

@@ -1,6 +1,7 @@
 #include "engine/rules.h"
 
 #include "engine/acl.h"
+#include "engine/temperature.h"
 #include "structures/xattrs.h"
 
 namespace pmfuse {
@@ -42,6 +43,8 @@ Pin new_inode_in(Change& change, const Node& directory, std::uint32_t mode,
   PmAttributes& attributes = change.edit(*node).attributes;
   attributes.uid = creator.uid;
   attributes.gid = creator.gid;
+  if (node->is_directory() || node->type == S_IFREG)
+    inherit_hint(attributes, directory.attributes());
   if ((directory.attributes().mode & S_ISGID) != 0) {
     attributes.gid = directory.attributes().gid;
     if (node->is_directory()) attributes.mode |= S_ISGID;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string_view>
 
+#include "alloc/occupancy.h"
 #include "format/layout.h"
 
 namespace pmfuse {
@@ -17,6 +18,13 @@ using Ino = std::uint64_t;
 inline constexpr Ino kRootIno = 1;
 
 enum class AtimeMode { kRelative, kNever, kStrict };
+
+// Files that are soon deleted or rewritten, and files that are written once and kept.
+inline constexpr std::string_view kHotExtensions =
+    "log:tmp:temp:swp:lock:pid:o:obj:pyc:wal:journal:db-wal:db-journal:sqlite-wal:sqlite-journal";
+inline constexpr std::string_view kColdExtensions =
+    "jpg:jpeg:png:gif:webp:heic:mp3:m4a:flac:ogg:wav:mp4:mkv:mov:avi:webm:pdf:"
+    "zip:gz:tgz:bz2:xz:zst:7z:iso:deb:rpm:apk:jar:whl:so:pack";
 
 struct MountOptions {
   bool read_only = false;
@@ -35,6 +43,11 @@ struct MountOptions {
   AtimeMode atime = AtimeMode::kRelative;
   // The source of timestamps; null is the system's coarse clock, as in the kernel.
   Time (*clock)() = nullptr;
+  // Otherwise one head serves metadata and all data.
+  bool separate_heads = true;
+  // Separated by colons. They are copied by the mount.
+  std::string_view hot_extensions = kHotExtensions;
+  std::string_view cold_extensions = kColdExtensions;
 };
 
 struct Stat {
@@ -132,6 +145,13 @@ struct Space {
   std::uint64_t free_inodes;  // How many more would fit.
 };
 
+// What a run of the cleaner did.
+struct Compaction {
+  std::uint64_t moved_pages;
+  std::uint64_t returned_extents;
+  std::uint64_t busy_extents;  // Left, since a file in them stayed locked or could not be read.
+};
+
 enum class Operation : std::uint8_t {
   kLookup,
   kGetAttributes,
@@ -168,6 +188,8 @@ struct Statistics {
   std::uint64_t rounds;
   std::uint64_t rounds_with_intent;
   std::uint64_t cached_inodes;
+  std::uint64_t moved_pages;  // These two by the cleaner.
+  std::uint64_t returned_extents;
   MediumCounts medium;
   bool reclaim_pending;
   bool stopped;  // Damage or a media error has made a coffer read-only.

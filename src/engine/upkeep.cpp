@@ -1,4 +1,5 @@
 // Describing, changing and checking one coffer while the others serve.
+#include "engine/cleaning.h"
 #include "engine/coffers.h"
 #include "engine/engine.h"
 #include "persist/intent.h"
@@ -69,6 +70,7 @@ Result<> Engine::set_coffer(CofferId id, const CofferSettings& settings) {
     return refuse(EINVAL);
   }
   const std::uint64_t quota = extents_for(settings.quota_bytes);
+  if (quota != 0) shrink_coffer(coffer, quota);
   if (quota != 0 && coffers.extents->balance_of(id).owned > quota) return refuse(EDQUOT);
 
   // With nothing pending the two views agree, so either mode can carry on from here.

@@ -88,6 +88,7 @@ Result<std::size_t> write_in_steps(Coffer& coffer, Node& file, std::uint64_t off
     const std::uint64_t begin = offset + done;
     const std::uint64_t bytes = step_end(begin, offset + data.size(), step_bytes) - begin;
     const Result<> step = content_step(coffer, file, keep_times, [&](ContentChange& content) {
+      content->expect(data.size() - done);
       content->write(begin, data.subspan(done, bytes));
     });
     if (step) {
@@ -110,6 +111,7 @@ Result<> reserve_in_steps(Coffer& coffer, Node& file, int mode, std::uint64_t be
     PMFUSE_TRY(content_step(coffer, file, false, [&](ContentChange& content) {
       if ((mode & FALLOC_FL_KEEP_SIZE) == 0 && until > file.attributes().size_bytes)
         content->resize(until);
+      content->expect(end - begin);
       content->reserve(begin, until);
       if ((mode & FALLOC_FL_ZERO_RANGE) != 0)
         content->zero(begin, std::min(until, file.attributes().size_bytes));

@@ -1,4 +1,4 @@
-// Extended attributes, and the two that are ACLs.
+// Extended attributes, the two that are ACLs, and the temperature hint.
 #include "structures/xattrs.h"
 
 #include <sys/xattr.h>
@@ -48,6 +48,11 @@ Result<> set_acl(Change& change, Node& node, std::string_view name, std::string_
   return {};
 }
 
+std::optional<std::string> find_xattr(const View& view, const Node& node, std::string_view name) {
+  if (name == kTemperatureXattr) return std::optional<std::string>(hint_of(node.attributes()));
+  return Xattrs(node.offset).get(view, node.state, name);
+}
+
 }  // namespace
 
 Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
@@ -55,7 +60,7 @@ Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
   return coffers_->run(ino, Operation::kGetXattr, [&](Coffer& coffer) -> Result<std::string> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::shared_lock lock(node->lock);
-    std::optional<std::string> value = Xattrs(node->offset).get(coffer.view(), node->state, name);
+    std::optional<std::string> value = find_xattr(coffer.view(), *node, name);
     if (!value) return refuse(ENODATA);
     return *std::move(value);
   });
@@ -66,6 +71,7 @@ Result<std::string> Engine::list_xattrs(Ino ino) {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::shared_lock lock(node->lock);
     std::string names;
+    if (hint_of(node->attributes())) names.append(kTemperatureXattr) += '\0';
     Xattrs(node->offset).for_each_name(coffer.view(), node->state, [&](std::string_view name) {
       names.append(name) += '\0';
     });
@@ -83,14 +89,17 @@ Result<> Engine::set_xattr(Ino ino, std::string_view name, std::string_view valu
     const std::scoped_lock lock(node->lock);
     const Xattrs xattrs(node->offset);
     Change change(coffer);
+    if (flags != 0 && !is_acl(name)) {
+      const bool exists = find_xattr(change.draft(), *node, name).has_value();
+      if ((flags & (exists ? XATTR_CREATE : XATTR_REPLACE)) != 0)
+        return refuse(exists ? EEXIST : ENODATA);
+    }
     if (is_acl(name)) {
       PMFUSE_TRY(set_acl(change, *node, name, value, clear_mode_bits));
+    } else if (name == kTemperatureXattr) {
+      if (node->type != S_IFREG && !node->is_directory()) return refuse(EPERM);
+      if (!set_hint(change.edit_changed(*node).attributes, value)) return refuse(EINVAL);
     } else {
-      if (flags != 0) {
-        const bool exists = xattrs.get(change.draft(), node->state, name).has_value();
-        if ((flags & (exists ? XATTR_CREATE : XATTR_REPLACE)) != 0)
-          return refuse(exists ? EEXIST : ENODATA);
-      }
       xattrs.set(change.draft(), change.edit_changed(*node), name, value);
       node->may_have_capability = true;
     }
@@ -105,8 +114,10 @@ Result<> Engine::remove_xattr(Ino ino, std::string_view name) {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     const std::scoped_lock lock(node->lock);
     Change change(coffer);
-    const bool existed =
-        Xattrs(node->offset).remove(change.draft(), change.edit_changed(*node), name);
+    InodeState& state = change.edit_changed(*node);
+    const bool existed = name == kTemperatureXattr
+                             ? remove_hint(state.attributes)
+                             : Xattrs(node->offset).remove(change.draft(), state, name);
     // As on ext4, removing an ACL that is not there succeeds.
     if (!existed && !is_acl(name)) return refuse(ENODATA);
     if (is_acl(name) && node->is_directory()) change.void_paths_through(*node);

@@ -30,6 +30,14 @@ struct PmAttributes {
   static constexpr std::uint8_t kInlineData = 1;
   // An empty directory that stands for the root of another coffer, whose id is in `device`.
   static constexpr std::uint8_t kGate = 2;
+  // Two bits that choose the head for a file's data; zero counts as warm.
+  static constexpr std::uint8_t kHot = 4;
+  static constexpr std::uint8_t kWarm = 8;
+  static constexpr std::uint8_t kCold = 12;
+  static constexpr std::uint8_t kTemperature = 12;
+  // The temperature is the value of the xattr user.pmfuse.temperature, which is stored nowhere
+  // else.
+  static constexpr std::uint8_t kHinted = 16;
 
   std::uint16_t mode;
   std::uint8_t flags;

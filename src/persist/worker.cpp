@@ -4,8 +4,8 @@
 
 namespace pmfuse {
 
-Worker::Worker(std::chrono::milliseconds interval, std::function<bool()> pass)
-    : interval_(interval), pass_(std::move(pass)), thread_([this] { run(); }) {}
+Worker::Worker(std::chrono::milliseconds interval, std::function<bool()> pass, const char* name)
+    : interval_(interval), pass_(std::move(pass)), thread_([this, name] { run(name); }) {}
 
 Worker::~Worker() {
   {
@@ -29,8 +29,8 @@ void Worker::start_by(Clock::time_point time) {
   changed_.notify_one();
 }
 
-void Worker::run() {
-  become_background_thread("pmfuse-persist");
+void Worker::run(const char* name) {
+  become_background_thread(name);
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const Clock::time_point now = Clock::now();

@@ -1,5 +1,6 @@
-// A persister thread's timing. It sleeps until there is work, lets a batch gather for the interval
-// or until it is hurried, and makes a pass. With nothing to do it uses no CPU.
+// The timing of a persister thread, or of the cleaner's. It sleeps until there is work, lets a
+// batch gather for the interval or until it is hurried, and makes a pass. With nothing to do it
+// uses no CPU.
 #pragma once
 
 #include <chrono>
@@ -13,7 +14,8 @@ namespace pmfuse {
 class Worker {
  public:
   // `pass` returns true if more work arrived while it ran.
-  Worker(std::chrono::milliseconds interval, std::function<bool()> pass);
+  Worker(std::chrono::milliseconds interval, std::function<bool()> pass,
+         const char* name = "pmfuse-persist");
   // Waits for the current pass, and starts no other.
   ~Worker();
 
@@ -24,7 +26,7 @@ class Worker {
   using Clock = std::chrono::steady_clock;
 
   void start_by(Clock::time_point time);
-  void run();
+  void run(const char* name);
 
   const std::chrono::milliseconds interval_;
   const std::function<bool()> pass_;

@@ -133,8 +133,16 @@ Offset ContentEditor::copy_to_new_page(std::uint64_t index, Offset from, std::ui
   return page;
 }
 
+Placement ContentEditor::placement() const {
+  constexpr std::array kHeads = {Head::kWarm, Head::kHot, Head::kWarm, Head::kCold};
+  // By its pages, since a sparse file may be of any size.
+  const bool is_large = std::max(attributes_.page_count, expected_pages_) >= kPagesPerExtent;
+  return {.head = kHeads[(attributes_.flags & PmAttributes::kTemperature) / PmAttributes::kHot],
+          .large_file = is_large ? inode_ : 0};
+}
+
 Run ContentEditor::map_new_pages(std::uint64_t index, std::uint64_t wanted, unsigned tag) {
-  const Allocation pages = draft_.new_pages(wanted, inode_, index);
+  const Allocation pages = draft_.new_pages(wanted, inode_, index, placement());
   const Run run{index, pages.count, Pointer(pages.offset, tag)};
   tree_.map(draft_, run);
   attributes_.page_count += run.count;

@@ -32,6 +32,10 @@ class ContentEditor {
         attributes_(attributes),
         shrink_is_pending_(shrink_is_pending) {}
 
+  // Says how much the whole call has yet to add, so that a large file is known from its start.
+  void expect(std::uint64_t bytes) {
+    expected_pages_ = attributes_.page_count + bytes / kPageBytes;
+  }
   void write(std::uint64_t offset, std::span<const std::byte> data);
   // Unless it grows the file, it frees all pages past the new size. It needs space only to grow
   // while a shrink is pending.
@@ -51,6 +55,7 @@ class ContentEditor {
   void prepare_growth(std::uint64_t zeros_end);
   void leave_inline();
   Offset copy_to_new_page(std::uint64_t index, Offset from, std::uint64_t bytes);
+  Placement placement() const;
   Run map_new_pages(std::uint64_t index, std::uint64_t wanted, unsigned tag);
   void write_existing(Offset at, std::uint64_t offset, std::span<const std::byte> data);
   void write_new(const Run& run, std::uint64_t offset, std::span<const std::byte> data);
@@ -60,6 +65,7 @@ class ContentEditor {
   const FileTree tree_;
   PmAttributes& attributes_;
   bool shrink_is_pending_;
+  std::uint64_t expected_pages_ = 0;
 };
 
 }  // namespace pmfuse

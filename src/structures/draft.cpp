@@ -20,8 +20,9 @@ Offset Draft::new_node() {
   return node;
 }
 
-Allocation Draft::new_pages(std::uint64_t wanted, Offset inode, std::uint64_t page_index) {
-  const Allocation pages = allocator_.take_pages(wanted);
+Allocation Draft::new_pages(std::uint64_t wanted, Offset inode, std::uint64_t page_index,
+                            const Placement& placement) {
+  const Allocation pages = allocator_.take_pages(placement, wanted);
   delta_.allocated.push_back({pages, inode, page_index});
   return pages;
 }

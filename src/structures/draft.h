@@ -53,7 +53,8 @@ class Draft : public View {
   // These throw OutOfSpace.
   Offset new_slot(PageKind kind);
   Offset new_node();  // All null.
-  Allocation new_pages(std::uint64_t wanted, Offset inode, std::uint64_t page_index);
+  Allocation new_pages(std::uint64_t wanted, Offset inode, std::uint64_t page_index,
+                       const Placement& placement);
 
   void set(Offset link, Pointer first, std::uint64_t count = 1);
   // The object is reused only once this change is durable.

@@ -91,7 +91,7 @@ void Xattrs::set(Draft& draft, InodeState& state, std::string_view name,
     pack(area, name, value);
   } else {
     if (place.collides) throw OutOfSpace{};
-    index_.put(draft, place, Pointer(new_value(draft, value)));
+    index_.put(draft, place, Pointer(new_value(draft, value, {.head = Head::kCold})));
   }
   set_inline(state, area);
 }
@@ -109,14 +109,30 @@ bool Xattrs::remove(Draft& draft, InodeState& state, std::string_view name) cons
   return true;
 }
 
-Offset Xattrs::new_value(Draft& draft, std::string_view value) const {
+std::uint64_t Xattrs::move_value(Draft& draft, Offset page, const Placement& placement) const {
+  std::optional<NameIndex::Entry> found;
+  index_.scan(draft, 0, [&](const NameIndex::Entry& entry) {
+    draft.pool().for_each_value_page(entry.target.bits(), [&](Offset one) {
+      if (one == page) found = entry;
+    });
+    return !found;
+  });
+  if (!found) return 0;
+  const std::string value = draft.pool().value(found->target.bits());
+  free_value(draft, found->target);
+  draft.set(target_link_of(found->slot.offset), Pointer(new_value(draft, value, placement)));
+  return value_page_count(value.size());
+}
+
+Offset Xattrs::new_value(Draft& draft, std::string_view value, const Placement& placement) const {
   const PmValue header{static_cast<std::uint32_t>(value.size()), value_checksum(value)};
   std::string image(reinterpret_cast<const char*>(&header), sizeof header);
   const std::uint64_t page_count = value_page_count(value.size());
   if (page_count == 0) image += value;
   for (std::uint64_t index = 0; index < page_count; ++index) {
     const std::string_view part = value.substr(index * kPageBytes, kPageBytes);
-    const Offset page = draft.new_pages(1, inode_, PmValue::kFirstPageIndex + index).offset;
+    const Offset page =
+        draft.new_pages(1, inode_, PmValue::kFirstPageIndex + index, placement).offset;
     draft.copy_cached({page, part.data(), part.size()});
     const std::uint64_t word = seal(page);
     image.append(reinterpret_cast<const char*>(&word), sizeof word);

@@ -33,9 +33,12 @@ class Xattrs {
   void set(Draft& draft, InodeState& state, std::string_view name, std::string_view value) const;
   // False if there was none of that name. Needs no space.
   bool remove(Draft& draft, InodeState& state, std::string_view name) const;
+  // Writes the value that has `page` again, elsewhere. Returns how many pages it has, or 0 if no
+  // value has that page.
+  std::uint64_t move_value(Draft& draft, Offset page, const Placement& placement) const;
 
  private:
-  Offset new_value(Draft& draft, std::string_view value) const;
+  Offset new_value(Draft& draft, std::string_view value, const Placement& placement) const;
 
   Offset inode_;
   NameIndex index_;

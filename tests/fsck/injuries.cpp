@@ -122,7 +122,7 @@ std::vector<Injury> of_inodes() {
      &fault::kLinkCount, "/dir"},
     {"PageCount", [](Vandal& v) { v.change("/big", [](auto& a) { --a.page_count; }); },
      &fault::kPageCount, "/big"},
-    {"UnknownFlag", [](Vandal& v) { v.change("/big", [](auto& a) { a.flags = 4; }); },
+    {"UnknownFlag", [](Vandal& v) { v.change("/big", [](auto& a) { a.flags = 0x80; }); },
      &fault::kFlags, "/big"},
     {"Parent", [](Vandal& v) { v.point(parent_link_of(v.inode("/dir/sub")), Pointer(v.inode("/"))); },
      &fault::kParent, "/dir/sub"},

@@ -1,0 +1,75 @@
+// A coffer's extents in DRAM, sorted so that a head or the cleaner finds the one that it wants
+// without a search. An extent is clean (wholly free), holed (partly free) or full. Each head has a
+// shelf of holed ones, in order of their free pages.
+//
+// Not thread-safe.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include <absl/functional/function_ref.h>
+
+#include "alloc/page_set.h"
+#include "alloc/placement.h"
+
+namespace pmfuse {
+
+struct ExtentSpace {
+  PageSet free;
+  unsigned usable_pages = 0;
+  unsigned fixed_pages = 0;  // Those that cannot move: pages of slots, and lost ones.
+  Head filled_by = Head::kWarm;
+  bool is_isolated = false;      // The cleaner's victim, which is on no shelf.
+  Offset large_file = 0;         // The file whose head is here, if any.
+  std::uint64_t changed_at = 0;  // See Shelves::age_of().
+
+  unsigned live_pages() const { return usable_pages - std::min(usable_pages, free.size()); }
+  bool is_clean() const { return live_pages() == 0 && fixed_pages == 0; }
+  Head head() const { return fixed_pages != 0 ? Head::kMetadata : filled_by; }
+};
+
+class Shelves {
+ public:
+  const ExtentSpace& operator[](std::uint32_t extent) const { return extents_.at(extent); }
+  const std::unordered_map<std::uint32_t, ExtentSpace>& all() const { return extents_; }
+
+  // Changes the extent, adding it if it is new, and puts it where it then belongs.
+  const ExtentSpace& edit(std::uint32_t extent, absl::FunctionRef<void(ExtentSpace&)> change);
+  void erase_clean(std::uint32_t extent);
+
+  const std::set<std::uint32_t>& clean() const { return clean_; }
+  std::optional<std::uint32_t> emptiest(Head head) const;
+  std::optional<std::uint32_t> fullest(Head head) const;
+  // Visits a head's holed extents, emptiest first, until `visit` returns false.
+  void scan(Head head, absl::FunctionRef<bool(std::uint32_t)> visit) const;
+
+  std::uint64_t free_pages() const { return free_pages_; }
+  // The free pages on one shelf.
+  std::uint64_t holes(Head head) const { return holes_[index_of(head)]; }
+  // Time is counted in pages taken and freed, so a replay makes the same choices.
+  std::uint64_t age_of(const ExtentSpace& space) const { return clock_ - space.changed_at; }
+
+ private:
+  // The order is coarse, so that most changes leave an extent in its place.
+  static constexpr unsigned kGradePages = 8;
+
+  struct Place {
+    unsigned grade;  // Lower is emptier.
+    std::uint32_t extent;
+    auto operator<=>(const Place&) const = default;
+  };
+
+  // The shelf that the extent belongs on, or null.
+  std::set<Place>* shelf_of(const ExtentSpace& space);
+
+  std::unordered_map<std::uint32_t, ExtentSpace> extents_;
+  std::set<std::uint32_t> clean_;
+  std::array<std::set<Place>, kHeadCount> holed_;
+  std::array<std::uint64_t, kHeadCount> holes_{};
+  std::uint64_t free_pages_ = 0;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace pmfuse
