@@ -1,11 +1,13 @@
 # The oracle links nothing of the engine, so it cannot share a mistake with it.
 pmfuse_layer(oracle
-  SOURCES oracle/action.cpp oracle/contract.cpp oracle/history.cpp oracle/model.cpp oracle/tree.cpp
+  SOURCES oracle/action.cpp oracle/coffers.cpp oracle/contract.cpp oracle/history.cpp
+          oracle/model.cpp oracle/tree.cpp
   USES pmfuse_base)
 
 pmfuse_layer(crashcheck
   SOURCES caller.cpp cases.cpp crashcheck.cpp explorer.cpp images.cpp inspect.cpp maintenance.cpp
-          mutation.cpp observe.cpp rig.cpp session.cpp
+          mutation.cpp observe.cpp records.cpp rig.cpp session.cpp shortage.cpp survivor.cpp
+          workloads/cleaning.cpp workloads/coffers.cpp
           workloads/random.cpp workloads/scenarios.cpp workloads/sequences.cpp
           workloads/workload.cpp
   USES pmfuse_oracle pmfuse_simulated pmfuse_engine pmfuse_check absl::flat_hash_set)

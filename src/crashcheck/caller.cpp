@@ -16,7 +16,9 @@ std::span<const std::byte> bytes_of(const std::string& data) {
 
 Result<Facts> Caller::call(const Action& action, std::uint64_t serial) {
   Facts facts{.serial = serial};
-  if (action.verb >= Verb::kRename && action.verb <= Verb::kWhiteout) {
+  if (action.is_on_coffer()) {
+    PMFUSE_TRY(call_on_coffer(action, facts));
+  } else if (action.verb >= Verb::kRename && action.verb <= Verb::kWhiteout) {
     PMFUSE_TRY(rename(action, facts));
   } else if (action.verb < Verb::kRename && action.verb != Verb::kTmpfile) {
     PMFUSE_TRY(call_on_name(action, facts));
@@ -35,6 +37,10 @@ Result<Stat> Caller::find(std::string_view path) {
   }
   const Place place = PMFUSE_TRY(place_of(path));
   return hold(engine_.lookup(place.directory, place.name));
+}
+
+Result<CofferInfo> Caller::coffer_of(std::string_view path) {
+  return engine_.describe_coffer(engine_.coffer_of(PMFUSE_TRY(find(path)).ino));
 }
 
 void Caller::forget_all() {
@@ -172,13 +178,29 @@ Result<> Caller::call_on_file(const Action& action, Facts& facts) {
   }
 }
 
-// Ends in ENOSPC, once not even one more page can be had.
+Result<> Caller::call_on_coffer(const Action& action, Facts& facts) {
+  const auto settings = [&] {
+    static constexpr std::array kModes = {CofferMode::kAsync, CofferMode::kSync,
+                                          CofferMode::kDirect};
+    return CofferSettings{action.numbers[0], kModes[settings_in(action).durability]};
+  };
+  if (action.verb == Verb::kSetCoffer)
+    return engine_.set_coffer(PMFUSE_TRY(coffer_of(action.path)).id, settings());
+  const auto [directory, name] = PMFUSE_TRY(place_of(action.path));
+  if (action.verb != Verb::kCoffer)
+    return engine_.delete_coffer(directory, name, action.verb == Verb::kPurgeCoffer);
+  PMFUSE_TRY(engine_.create_coffer(directory, name, kDirectoryMode, {}, settings()));
+  facts.new_file = PMFUSE_TRY(hold(engine_.lookup(directory, name))).generation;
+  return {};
+}
+
+// Fails once not even one more page can be had.
 Result<> Caller::fill(const Stat& file) {
   for (std::uint64_t bytes = kExtentBytes;;) {
     const std::uint64_t size = PMFUSE_TRY(engine_.get_attributes(file.ino)).size_bytes;
     const Result<> result = engine_.allocate(file.ino, 0, size, bytes);
     if (result) continue;
-    if (result.error() != ENOSPC || bytes == kPageBytes) return result;
+    if (!is_lack_of_space(result.error()) || bytes == kPageBytes) return result;
     bytes /= 2;
   }
 }
@@ -193,7 +215,8 @@ Result<> Caller::allocate(const Stat& file, const Action& action, Facts& facts) 
   const Result<> result = action.verb == Verb::kFill
                               ? fill(file)
                               : engine_.allocate(file.ino, mode, offset, action.numbers[1]);
-  if (result || result.error() != ENOSPC || (mode & ~FALLOC_FL_KEEP_SIZE) != 0) return result;
+  if (result || !is_lack_of_space(result.error()) || (mode & ~FALLOC_FL_KEEP_SIZE) != 0)
+    return result;
   const Stat after = PMFUSE_TRY(engine_.get_attributes(file.ino));
   if (after.sectors == file.sectors && after.size_bytes == file.size_bytes) return result;
   facts.bytes_done = after.size_bytes - std::min(offset, after.size_bytes);

@@ -7,12 +7,16 @@
 
 namespace pmfuse::crashcheck {
 
+inline bool is_lack_of_space(int error) { return error == ENOSPC || error == EDQUOT; }
+
 class Caller {
  public:
   explicit Caller(Engine& engine) : engine_(engine) {}
 
   Result<Facts> call(const Action& action, std::uint64_t serial);
   Result<Stat> find(std::string_view path);
+  // The coffer that a file is in.
+  Result<CofferInfo> coffer_of(std::string_view path);
 
   // The files that have been found or made since the last forget_all().
   const std::vector<Stat>& held() const { return held_; }
@@ -30,6 +34,7 @@ class Caller {
   Result<> call_on_name(const Action& action, Facts& facts);
   Result<> rename(const Action& action, Facts& facts);
   Result<> call_on_file(const Action& action, Facts& facts);
+  Result<> call_on_coffer(const Action& action, Facts& facts);
   Result<> fill(const Stat& file);
   Result<> allocate(const Stat& file, const Action& action, Facts& facts);
 

@@ -13,6 +13,9 @@ namespace {
 // By the length of their sequences, from 1.
 constexpr std::array<std::string_view, 3> kSequenceFamilies = {"single", "pair", "triple"};
 
+// A script gets a free extent for each coffer that it makes, up to this many.
+constexpr std::uint64_t kScriptCoffersMax = 16;
+
 struct Plan {
   Effort single;
   Effort pair;
@@ -21,6 +24,8 @@ struct Plan {
   Effort long_run;
   std::uint64_t triple_one_in;
   std::uint64_t long_runs;
+  std::uint64_t long_coffer_runs;
+  std::uint64_t direct_pair_one_in;
 };
 
 // The samples of a crash point have seven shapes, which the multiples of seven give one turn each.
@@ -31,7 +36,9 @@ constexpr Plan kQuick = {
     .scenario = {{32, 14}, 200, 400},
     .long_run = {{16, 4}, 300, 1000},
     .triple_one_in = 400,
-    .long_runs = 20,
+    .long_runs = 16,
+    .long_coffer_runs = 6,
+    .direct_pair_one_in = 8,
 };
 constexpr Plan kSoak = {
     .single = {{1024, 70}, 100, 10},
@@ -41,6 +48,8 @@ constexpr Plan kSoak = {
     .long_run = {{16, 7}, 300, 1000},
     .triple_one_in = 1,
     .long_runs = 1000,
+    .long_coffer_runs = 300,
+    .direct_pair_one_in = 1,
 };
 
 const Plan& plan_of(const Options& options) { return options.soak ? kSoak : kQuick; }
@@ -64,6 +73,12 @@ std::vector<std::string> whole_plan(const Options& options) {
   std::vector<std::string> names;
   for (const std::string_view name : scenario_names())
     names.push_back(fmt::format("scenario/{}", name));
+  for (const Scenario& scenario : coffer_scenarios())
+    names.push_back(fmt::format("coffer/{}", scenario.name));
+  for (std::uint64_t i = 0; i < plan.long_coffer_runs; ++i)
+    names.push_back(fmt::format("coffer/{}", i));
+  for (const Scenario& scenario : cleaning_scenarios())
+    names.push_back(fmt::format("cleaner/{}", scenario.name));
   for (const std::string_view name : maintenance_names())
     names.push_back(fmt::format("maintenance/{}", name));
   for (std::uint64_t i = 0; i < plan.long_runs; ++i) names.push_back(long_case(i));
@@ -74,6 +89,15 @@ std::vector<std::string> whole_plan(const Options& options) {
         names.push_back(fmt::format("{}/{}", family, i));
     }
   }
+  std::vector<std::string> direct;
+  for (const std::string& name : names) {
+    const std::string_view family = split_case(name).first;
+    const bool is_sampled = (family == "pair" || family == "long") &&
+                            Dice(mix(options.seed, name)).one_in(plan.direct_pair_one_in);
+    if (family == "scenario" || family == "single" || is_sampled)
+      direct.push_back("direct/" + name);
+  }
+  names.insert(names.end(), direct.begin(), direct.end());
   return names;
 }
 
@@ -82,7 +106,9 @@ bool is_numbered_case(std::string_view name) {
   const auto [family, member] = split_case(name);
   const std::optional<std::uint64_t> number = number_in(member);
   const unsigned length = sequence_length(family);
-  return number && (family == "long" || (length != 0 && *number < sequence_count(length)));
+  if (family == "direct") return split_case(member).first != "coffer" && is_numbered_case(member);
+  return number && (family == "long" || family == "coffer" ||
+                    (length != 0 && *number < sequence_count(length)));
 }
 
 Outcome<> check_script(std::string_view text) {
@@ -91,7 +117,8 @@ Outcome<> check_script(std::string_view text) {
   for (const Action& action : PMFUSE_TRY(parse_script(text))) {
     bool possible = true;
     if (action.is_operation()) possible = (++operations, rehearsal.apply(action).has_value());
-    if (action.verb == Verb::kFsync) possible = rehearsal.model().find(action.path).has_value();
+    if (!action.is_operation() && !action.path.empty())
+      possible = rehearsal.model().find(action.path).has_value();
     if (action.verb == Verb::kPersist) possible = action.numbers[0] - 1 < operations;
     if (action.verb == Verb::kOverlap)
       possible = std::max(action.numbers[0] - 1, action.numbers[1] - 1) < operations;
@@ -142,15 +169,38 @@ std::vector<Workload> workloads_of(std::string_view name, const Options& options
   const Plan& plan = plan_of(options);
   const auto [family, member] = split_case(name);
   if (family == "scenario") return scenario_workloads(member, plan.scenario);
+  if (family == "coffer") {
+    if (const auto number = number_in(member))
+      return {long_coffer_workload(*number, options.seed, plan.long_run)};
+    return workloads_of(*std::ranges::find(coffer_scenarios(), member, &Scenario::name),
+                        plan.scenario);
+  }
+  if (family == "cleaner") {
+    return workloads_of(*std::ranges::find(cleaning_scenarios(), member, &Scenario::name),
+                        plan.scenario);
+  }
+  if (family == "direct") {
+    // No record is ever pending there, so one schedule stands for all.
+    std::vector<Workload> workloads = workloads_of(member, options);
+    if (workloads.empty()) return {};
+    workloads[0].mode = Mode::kAsync;
+    return {in_coffer(workloads[0], "direct")};
+  }
   if (family == "long") return {long_workload(*number_in(member), options.seed, plan.long_run)};
   if (const unsigned length = sequence_length(family)) {
     const std::array efforts = {plan.single, plan.pair, plan.triple};
     return sequence_workloads(length, *number_in(member), efforts[length - 1]);
   }
+  const Script script = script_of(options.script);
+  const auto homes = std::min<std::uint64_t>(
+      std::ranges::count(script, Verb::kCoffer, &Action::verb), kScriptCoffersMax);
   std::vector<Workload> workloads;
   workloads.reserve(kModes.size());
   for (const Mode mode : kModes)
-    workloads.push_back({script_of(options.script), mode, plan.single});
+    workloads.push_back({.script = script,
+                         .mode = mode,
+                         .effort = plan.single,
+                         .pool_bytes = kPoolBytesMin + homes * kExtentBytes});
   return workloads;
 }
 

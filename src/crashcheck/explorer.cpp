@@ -43,8 +43,10 @@ Outcome<> Explorer::live(Inheritance inheritance) {
   inheritance.caches.show_all_stores();
   SessionOptions options{.mount = {.sync = workload_->mode == Mode::kSync,
                                    .backlog_records = workload_->backlog_records,
-                                   .cpus = workload_->cpus},
-                         .first_serial = (1 + inheritance.crashes) * kSerialsPerSession};
+                                   .cpus = workload_->cpus,
+                                   .shares_direct_coffers = true},
+                         .first_serial = (1 + inheritance.crashes) * kSerialsPerSession,
+                         .must_go_to_plan = workload_->must_go_to_plan && inheritance.crashes == 0};
   Tree recovered;
   if (inheritance.crashes != 0) {
     recovered = PMFUSE_TRY(observe_read_only(medium()));

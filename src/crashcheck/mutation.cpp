@@ -10,9 +10,6 @@ namespace {
 const char* case_that_needs(FlushSite site) {
   using enum FlushSite;
   switch (site) {
-    case FlushSite::kNewCoffer:
-    case FlushSite::kFreeExtent:
-      return "scenario/rename-over-file";
     case kStreamedData:
     case kNewObject:
     case kAllocation:
@@ -31,6 +28,10 @@ const char* case_that_needs(FlushSite site) {
       return "scenario/new-extent";
     case kRetire:
       return "scenario/link-after-rename";
+    case kNewCoffer:
+      return "coffer/create";
+    case kFreeExtent:
+      return "coffer/purge";
     case kInherited:
       return "scenario/successor";
     case kScrub:
@@ -49,9 +50,6 @@ const char* case_that_needs(FlushSite site) {
 const char* case_that_needs(FenceSite site) {
   using enum FenceSite;
   switch (site) {
-    case FenceSite::kNewCoffer:
-    case FenceSite::kFreeExtent:
-      return "scenario/rename-over-file";
     case kStreamedData:
     case kPrepare:
     case kIntent:
@@ -66,6 +64,10 @@ const char* case_that_needs(FenceSite site) {
       return "scenario/shared-extent";
     case kRetire:
       return "scenario/link-after-rename";
+    case kNewCoffer:
+      return "coffer/create";
+    case kFreeExtent:
+      return "coffer/purge";
     case kInherited:
       return "scenario/successor";
     case kReclaim:
@@ -111,7 +113,7 @@ Outcome<Report> check_without(Site site, Options options) {
   // With another seed the likeliest case may pass, so the other scenarios get their turn.
   options.only = {
       flush != nullptr ? case_that_needs(*flush) : case_that_needs(std::get<FenceSite>(site)),
-      "scenario"};
+      "scenario", "coffer"};
   options.dropped = site;
   options.images = 0;
   options.jobs = 1;

@@ -34,12 +34,13 @@ class Observer {
   Outcome<Tree> run() && {
     const Stat root = PMFUSE_TRY(must("stat of the root", engine_.get_attributes(kRootIno)));
     tree_.root = root.generation;
-    PMFUSE_TRY(visit(root, kRootIno));
+    PMFUSE_TRY(visit(root, kRootIno, kRootCoffer));
+    if (engine_.list_coffers().size() != coffers_) return violation("a coffer has no name");
     return std::move(tree_);
   }
 
  private:
-  Outcome<> visit(const Stat& stat, Ino parent) {
+  Outcome<> visit(const Stat& stat, Ino parent, FileId parents_coffer) {
     const auto [found, is_new] = tree_.files.try_emplace(stat.generation);
     File& file = found->second;
     if (!is_new) {
@@ -49,12 +50,34 @@ class Observer {
     }
     file = {stat.mode, stat.link_count, stat.uid, stat.gid, stat.device};
     file.reported = reported_in(stat);
+    file.coffer = parents_coffer;
+    if (stat.ino == kRootIno || engine_.coffer_of(stat.ino) != engine_.coffer_of(parent))
+      PMFUSE_TRY(read_coffer(stat, parent, file));
     PMFUSE_TRY(read_xattrs(stat.ino, file));
     if (S_ISDIR(stat.mode)) return read_entries(stat.ino, parent, file);
     file.size_bytes = stat.size_bytes;
     if (S_ISREG(stat.mode)) file.content = PMFUSE_TRY(must("read", observe_content(engine_, stat)));
     if (S_ISLNK(stat.mode))
       file.content.write(0, PMFUSE_TRY(must("readlink", engine_.read_link(stat.ino))));
+    return {};
+  }
+
+  Outcome<> read_coffer(const Stat& root, Ino parent, File& file) {
+    const CofferInfo info = PMFUSE_TRY(
+        must("describing a coffer", engine_.describe_coffer(engine_.coffer_of(root.ino))));
+    if (info.root != root.ino || info.parent != engine_.coffer_of(parent))
+      return violation("a name leads into another coffer");
+    if (info.state != CofferState::kServing) return violation("the coffer is damaged");
+    const auto& [quota_bytes, mode] = info.settings;
+    if (quota_bytes != 0 && info.extents * kExtentBytes > quota_bytes)
+      return violation(
+          fmt::format("the coffer has {} extents, which is over its quota", info.extents));
+    ++coffers_;
+    if (root.ino != kRootIno) file.coffer = root.generation;
+    file.settings = {mode == CofferMode::kDirect ? Settings::kDirect
+                     : mode == CofferMode::kSync ? Settings::kSync
+                                                 : Settings::kAsync,
+                     quota_bytes};
     return {};
   }
 
@@ -91,13 +114,14 @@ class Observer {
       return violation("readdir and lookup disagree");
     if (!directory.entries.emplace(name, stat.generation).second)
       return violation("it is listed twice");
-    PMFUSE_TRY(visit(stat, ino));
+    PMFUSE_TRY(visit(stat, ino, directory.coffer));
     engine_.forget(stat.ino);
     return {};
   }
 
   Engine& engine_;
   Tree tree_;
+  std::size_t coffers_ = 0;
 };
 
 }  // namespace
@@ -128,6 +152,14 @@ Reported reported_in(const Stat& stat) {
           stat.sectors,
           {nanoseconds(stat.access_time), nanoseconds(stat.modify_time),
            nanoseconds(stat.change_time), nanoseconds(stat.birth_time)}};
+}
+
+std::vector<CofferId> coffers_on(const Medium& medium) {
+  std::vector<CofferId> coffers;
+  for (CofferId id = 0; id < medium.size_bytes() / kExtentBytes; ++id) {
+    if (medium.load(owner_word_at(id)) == seal(id)) coffers.push_back(id);
+  }
+  return coffers;
 }
 
 tl::unexpected<Problem> failed_call(std::string_view what, int error) {

@@ -12,6 +12,8 @@ Outcome<Tree> observe(Engine& engine);
 // The bytes from `begin` to the end of a file.
 Result<Content> observe_content(Engine& engine, const Stat& file, std::uint64_t begin = 0);
 Reported reported_in(const Stat& stat);
+// Those that have a home in the extent table, with a name or not.
+std::vector<CofferId> coffers_on(const Medium& medium);
 
 tl::unexpected<Problem> failed_call(std::string_view what, int error);
 

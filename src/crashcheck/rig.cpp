@@ -3,9 +3,36 @@
 #include "crashcheck/inspect.h"
 #include "crashcheck/observe.h"
 #include "crashcheck/session.h"
+#include "format/checksum.h"
 #include "format/superblock.h"
+#include "persist/intent.h"
 
 namespace pmfuse::crashcheck {
+
+namespace {
+
+// A free extent holds whatever its last owner left. The worst is what passes for a coffer: a map
+// that is full, a header with a gate, and sealed intents that would cut off the root's entries.
+void haunt(Medium& medium, CofferId extent) {
+  const Offset map = extent * kExtentBytes;
+  medium.store(map, map_word(PageKind::kMap, extent));
+  for (Offset page = map + kPageBytes; page < map + kExtentBytes; page += kPageBytes)
+    medium.store(map_word_at(page), map_word(PageKind::kInodes, all_slots(PageKind::kInodes)));
+
+  const PmCoffer header{.epoch = seal(1),
+                        .damaged = seal(1),
+                        .quota_extents = seal(1),
+                        .gate = {seal(root_inode_at(root_coffer_of(medium.size_bytes())))}};
+  medium.copy(coffer_at(extent), &header, sizeof header);
+
+  const PmCommitWord word = link_commit_word(root_link_of(root_inode_at(extent)), {}, 1);
+  const std::array<std::uint64_t, 4> intent = {
+      1 << 8 | PmIntent::kSealed, intent_checksum({&word, 1}), word.target, word.value};
+  for (std::uint64_t slot = 0; slot < kIntentSlotCount; ++slot)
+    medium.copy(intent_at(extent, slot), intent.data(), sizeof intent);
+}
+
+}  // namespace
 
 Rig::Rig(std::uint64_t pool_bytes, bool paged)
     : medium_(pool_bytes, kMarker, {.paged = paged}), blank_(medium_.save()) {}
@@ -26,12 +53,14 @@ Outcome<> Rig::reset(std::uint64_t seed, std::string_view setup, bool at_last_ep
 
   const Tree empty = PMFUSE_TRY(observe_read_only(medium_));
   Session session{script_of(setup), History(empty, 0, 0)};
-  PMFUSE_TRY(run(session, medium_, empty, {.mount = {.cpus = 1}}));
+  PMFUSE_TRY(run(session, medium_, empty, {.mount = {.cpus = 1}, .must_go_to_plan = true}));
   tree_ = PMFUSE_TRY(observe_read_only(medium_));
   PMFUSE_TRY(Contract(session.history, session.moment_ends.size()).judge(tree_));
   if (at_last_epoch) {
-    const Offset coffer = coffer_at(root_coffer_of(medium_.size_bytes()));
-    medium_.store(coffer + offsetof(PmCoffer, epoch), seal(kEpochMax - 1));
+    for (const CofferId id : coffers_on(medium_)) medium_.store(epoch_at(id), seal(kEpochMax - 1));
+  }
+  for (CofferId extent = 0; extent < medium_.size_bytes() / kExtentBytes; ++extent) {
+    if (medium_.load(owner_word_at(extent)) == seal(kFreeExtent)) haunt(medium_, extent);
   }
   ready_ = medium_.save();
   ready_for_ = wanted;

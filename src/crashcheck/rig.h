@@ -11,6 +11,7 @@ class Rig {
   Rig(std::uint64_t pool_bytes, bool paged);
 
   // Fills the pool with the marker, formats it, runs `setup` and unmounts; all of it is durable.
+  // The extents that are still free are made to look like the homes of coffers.
   Outcome<> reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch = false);
 
   RewindableMedium& medium() { return medium_; }

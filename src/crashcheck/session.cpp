@@ -7,14 +7,14 @@
 #include "base/cpu.h"
 #include "crashcheck/caller.h"
 #include "crashcheck/observe.h"
+#include "crashcheck/records.h"
+#include "crashcheck/shortage.h"
+#include "engine/cleaner.h"
 #include "engine/reclaim.h"
-#include "persist/persister.h"
+#include "engine/relocate.h"
 
 namespace pmfuse::crashcheck {
 namespace {
-
-// An operation needs at most this much beyond its data: tree nodes, entries, inodes.
-constexpr std::uint64_t kOverheadPages = 24;
 
 unsigned thread_of(Moment moment) { return static_cast<unsigned>(moment + 1); }
 constexpr unsigned kOverlappingThread = UINT32_MAX;  // Less the thread that it overlaps.
@@ -28,7 +28,8 @@ class Driver {
         engine_(engine),
         options_(options),
         model_(start),
-        caller_(engine) {}
+        caller_(engine),
+        records_(engine) {}
 
   Outcome<> act(const Action& action, Moment now) {
     PMFUSE_TRY(action.is_operation() ? operate(action, now) : schedule(action, now));
@@ -37,11 +38,6 @@ class Driver {
   }
 
  private:
-  struct Record {
-    Ticket ticket;
-    Moment moment;  // Of the action that queued it.
-  };
-
   Outcome<> operate(const Action& action, Moment now) {
     const std::uint64_t serial = options_.first_serial + operations_.size();
     operations_.push_back(now);
@@ -50,12 +46,12 @@ class Driver {
     set_clock(static_cast<std::int64_t>(1000 + serial / 2));
 
     // A script may count on a file that a full pool kept it from making.
-    if (pool_was_full_ && !Model(model_).apply(action, {.new_file = UINT64_MAX})) return {};
+    if (pool_was_full_ && !rehearse(action)) return {};
     const Result<Facts> facts = caller_.call(action, serial);
     std::optional<Change> change = Change{};
     if (facts) {
       change = model_.apply(action, *facts);
-      if (!change) return violation("the engine did what the model refuses");
+      if (!change || change->error != 0) return violation("the engine did what the model refuses");
     } else {
       PMFUSE_TRY(check_refusal(action, facts.error()));
       // A fallocate that fails may have gone over pages that the file already had.
@@ -64,8 +60,25 @@ class Driver {
     }
     PMFUSE_TRY(take_reports(action, *change, now));
     history_.add(now, to_string(action), *change, model_.tree());
-    if (options_.mount.sync) history_.promise_all(now);
+    promise_on_return(action, *change, now);
     return action.verb == Verb::kRead ? check_latest_content(caller_.held().back()) : Outcome<>();
+  }
+
+  std::optional<Change> rehearse(const Action& action) const {
+    return Model(model_).apply(action, {.new_file = UINT64_MAX});
+  }
+
+  // A change to a coffer is durable on return, like any change in one that is not asynchronous.
+  void promise_on_return(const Action& action, const Change& change, Moment now) {
+    const Tree& tree = model_.tree();
+    if (options_.mount.sync) return history_.promise_all(now);
+    if (change.touched.empty()) return;
+    const FileId last = change.touched.back();
+    const FileId coffer = tree.files.at(last).coffer;
+    if (action.verb == Verb::kCoffer) history_.promise_fsync(now, last, tree);
+    if (action.is_on_coffer()) history_.promise_action(now, now);
+    if (tree.settings_of(coffer).durability != Settings::kAsync)
+      history_.promise_coffer(now, coffer);
   }
 
   Outcome<> take_reports(const Action& action, const Change& change, Moment now) {
@@ -85,17 +98,14 @@ class Driver {
     return {};
   }
 
-  // The one excuse is a pool that is really full, and an operation that needs space.
+  // Unless the model expects it, the one excuse is a real lack of space.
   Outcome<> check_refusal(const Action& action, int error) {
-    const bool needs_space = action.verb != Verb::kUnlink && action.verb != Verb::kRmdir &&
-                             action.verb != Verb::kTruncate;
-    if (error != ENOSPC || !needs_space) return failed_call("the operation", error);
+    const std::optional<Change> expected = rehearse(action);
+    if (expected && expected->error == error) return {};
+    if (!expected || expected->error != 0) return failed_call("the operation", error);
+    if (options_.must_go_to_plan) return failed_call("the operation", error);
     pool_was_full_ = true;
-    std::uint64_t bytes = action.verb == Verb::kSetxattr ? action.numbers[0] : 0;
-    if (action.verb >= Verb::kAllocate) bytes = action.numbers[1];
-    const Space space = PMFUSE_TRY(must("statfs", engine_.space()));
-    if (space.available_pages < bytes / kPageBytes + kOverheadPages) return {};
-    return violation(fmt::format("ENOSPC with {} pages available", space.available_pages));
+    return expect_lack_of_space(engine_, action, error, caller_);
   }
 
   Outcome<> check_latest_content(const Stat& stat) {
@@ -120,11 +130,16 @@ class Driver {
         history_.promise_all(now);
         return must("sync", engine_.sync());
       case Verb::kPersist:
-        return persist(ticket_of(action.numbers[0]));
+        return persist(action.numbers[0]);
       case Verb::kOverlap:
         return overlap(action, now);
       case Verb::kStep:
-        return persist(pending_.empty() ? Ticket{} : pending_.front().ticket);
+        return records_.persist(records_.oldest());
+      case Verb::kMove:
+      case Verb::kClean:
+      case Verb::kCompact:
+        if (PMFUSE_TRY(clean(action)) || !options_.must_go_to_plan) return {};
+        return violation("the cleaner found nothing to do");
       default:
         if (!reclaimer_) reclaimer_.emplace(engine_);
         if (action.verb == Verb::kReclaim) {
@@ -136,16 +151,25 @@ class Driver {
     }
   }
 
-  // The last record of an operation, if it is still pending.
-  Ticket ticket_of(std::uint64_t operation) const {
-    const auto last = std::find_if(pending_.rbegin(), pending_.rend(), [&](const Record& record) {
-      return record.moment == operations_.at(operation - 1);
-    });
-    return last == pending_.rend() ? Ticket{} : last->ticket;
+  // False if it did nothing. The model need not hear of it, since nothing may show.
+  Outcome<bool> clean(const Action& action) {
+    if (action.verb == Verb::kClean) return Cleaner(engine_).step();
+    if (pool_was_full_ && !model_.find(action.path)) return false;
+    const CofferInfo info = PMFUSE_TRY(must("finding the coffer", caller_.coffer_of(action.path)));
+    if (action.verb == Verb::kCompact)
+      return PMFUSE_TRY(must("compacting", engine_.compact(info.id))).returned_extents != 0;
+    Coffer& coffer = engine_.coffer(info.root);
+    finish_reclaim(coffer);
+    while (coffer.allocator->load_next_map()) {
+    }
+    const auto victim = coffer.allocator->isolate_victim(VictimPolicy::kGreedy, {});
+    const bool has_moved = victim && move_pages(coffer, *victim).moved_pages != 0;
+    coffer.allocator->end_isolation();
+    return has_moved;
   }
 
-  Outcome<> persist(Ticket ticket) {
-    return must("persisting", engine_.persister().persist(ticket));
+  Outcome<> persist(std::uint64_t operation) {
+    return records_.persist(records_.last_of(operations_.at(operation - 1)));
   }
 
   // Two rounds at once share map words, lines and newly claimed extents. The second runs inside
@@ -160,38 +184,35 @@ class Driver {
         const bool holds_lock = site == FenceSite::kExtentMap || site == FenceSite::kExtentOwner;
         if (holds_lock || ++fences != action.numbers[2]) return;
         medium_.act_as(kOverlappingThread - thread_of(now));
-        inner = persist(ticket_of(second));
+        inner = persist(second);
         medium_.act_as(thread_of(now));
       });
     }
-    const Outcome<> outer = persist(ticket_of(first));
+    const Outcome<> outer = persist(first);
     medium_.before_fence({});
     PMFUSE_TRY(outer);
     PMFUSE_TRY(inner);
-    return persist(ticket_of(second));
+    return persist(second);
   }
 
   // The persister is held to its word: an operation whose records it calls durable is promised.
   Outcome<> follow_records(const Action& action, Moment now) {
-    Persister& persister = engine_.persister();
-    std::vector<Moment> finished;
-    std::erase_if(pending_, [&](const Record& record) {
-      return persister.is_durable(record.ticket) && (finished.push_back(record.moment), true);
-    });
-    for (const Moment moment : finished) {
-      if (action.verb == Verb::kFsync &&
-          !history_.fsync_may_wait_for(*model_.find(action.path), moment)) {
+    for (const auto& [coffer, ticket, moment] : records_.take_durable()) {
+      if (action.verb == Verb::kFsync && !fsync_may_wait_for(action.path, coffer, moment)) {
         return violation(
             fmt::format("fsync waited for action {}, which point 4 does not allow", moment));
       }
-      if (std::ranges::find(pending_, moment, &Record::moment) == pending_.end())
-        history_.promise_action(now, moment);
+      if (!records_.last_of(moment).ticket) history_.promise_action(now, moment);
     }
-    for (const Ticket& ticket : persister.pending()) {
-      if (std::ranges::find(pending_, ticket, &Record::ticket) == pending_.end())
-        pending_.push_back({ticket, now});
-    }
+    records_.add_new(now);
     return {};
+  }
+
+  bool fsync_may_wait_for(const std::string& path, Ino coffer, Moment action) const {
+    const FileId id = *model_.find(path);
+    const Ino ino = model_.tree().files.at(id).reported.ino;
+    return engine_.coffer_of(ino) == engine_.coffer_of(coffer) &&
+           history_.fsync_may_wait_for(id, action);
   }
 
   History& history_;
@@ -200,9 +221,9 @@ class Driver {
   const SessionOptions& options_;
   Model model_;
   Caller caller_;
+  Records records_;
   std::optional<Reclaimer> reclaimer_;
   std::vector<Moment> operations_;
-  std::vector<Record> pending_;
   bool pool_was_full_ = false;
 };
 

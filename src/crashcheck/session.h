@@ -29,6 +29,9 @@ struct Session {
 struct SessionOptions {
   MountOptions mount;
   std::uint64_t first_serial = 0;  // Decides the data that is written, and the time.
+  // Fail if space runs short, or if the cleaner is called and finds nothing to do. A script that
+  // was written to reach some code would otherwise pass without reaching it.
+  bool must_go_to_plan = false;
 };
 
 // Runs `session.script` on a pool that holds `start`, and fills in the rest of `session`. Fails if

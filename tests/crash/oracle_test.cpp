@@ -146,14 +146,72 @@ TEST_F(Oracle, ATimestampMustBeOneThatTheFileHad) {
   EXPECT_FALSE(allows(tree));
 }
 
+TEST_F(Oracle, AnFsyncInACofferPromisesThePathToItButNoOtherWork) {
+  issue("coffer /d/k async 0; create /d/k/n; rename /d /g; chmod /a 600; fsync /g/k/n");
+  EXPECT_TRUE(allows(only({1, 2, 3})));
+  EXPECT_FALSE(allows(only({1, 2})));
+  EXPECT_FALSE(allows(only({1, 3})));
+}
+
+TEST_F(Oracle, RenamingACofferBringsNothingThatIsInIt) {
+  issue("coffer /k async 0; create /k/n; rename /k /j");
+  EXPECT_TRUE(allows(only({1, 3})));
+}
+
+TEST_F(Oracle, MovesOfDirectoriesInTwoCoffersSurviveInAnyOrder) {
+  issue("coffer /k async 0; mkdir /k/x; mkdir /k/y; rename /k/x /k/y/x; rename /d/e /f/e");
+  EXPECT_TRUE(allows(only({1, 2, 3, 5})));
+}
+
+TEST_F(Oracle, ACoffersSettingsChangeAsOne) {
+  issue("coffer /k async 0; set-coffer /k sync 1M");
+  Tree tree = only({1, 2});
+  EXPECT_EQ(file(tree, "/k").settings, (Settings{Settings::kSync, 2 << 20}));
+  EXPECT_TRUE(allows(tree));
+  file(tree, "/k").settings.durability = Settings::kAsync;
+  EXPECT_FALSE(allows(tree));
+}
+
+TEST_F(Oracle, ACofferIsDeletedWholeOrNotAtAll) {
+  issue("coffer /k async 0; create /k/n; fsync /k/n; purge-coffer /k");
+  EXPECT_TRUE(allows(only({1, 2})));
+  EXPECT_TRUE(allows(only({1, 2, 4})));
+  EXPECT_FALSE(allows(only({1})));
+}
+
+TEST(Model, KnowsTheBoundsOfACoffer) {
+  const Rehearsal start = Rehearsal::after(
+      "create /a; mkdir /d; coffer /k async 0; coffer /k/j direct 0; create /k/j/a;"
+      "coffer /i async 0; open /i @i");
+  const std::pair<const char*, int> cases[] = {{"link /a /k/a", EXDEV},
+                                               {"rename /a /k/a", EXDEV},
+                                               {"rename /d /i", EBUSY},
+                                               {"rmdir /i", EBUSY},
+                                               {"purge-coffer /i", EBUSY},
+                                               {"purge-coffer /k", ECHILD},
+                                               {"delete-coffer /k/j", ENOTEMPTY},
+                                               {"coffer /k/j/h sync 0", EPERM},
+                                               {"set-coffer /k direct 0", EINVAL},
+                                               {"exchange /d /k", 0}};
+  for (const auto& [text, error] : cases)
+    EXPECT_EQ(Rehearsal(start).apply(script_of(text)[0]).value().error, error) << text;
+}
+
+TEST(Script, MovesIntoADirectory) {
+  const Script moved = inside("/k", script_of("link @h /a; setxattr / user.a 1"));
+  EXPECT_EQ(to_string(moved[0]), "link @h /k/a");
+  EXPECT_EQ(to_string(moved[1]), "setxattr /k user.a 1");
+}
+
 TEST(Script, PrintsAsItIsParsed) {
-  for (const char* text : {"chmod /a 640", "copy /a @h 1 2 3", "setxattr / user.a 9", "sync"})
+  for (const char* text :
+       {"coffer /k sync 0", "chmod /a 640", "copy /a @h 1 2 3", "setxattr / user.a 9", "sync"})
     EXPECT_EQ(to_string(script_of(text).at(0)), text);
 }
 
 TEST(Script, MistakesAreRefused) {
   for (const char* text : {"frob /a", "create", "create a", "create /d/..", "chmod /a 9",
-                           "close /a", "append /a 1G", "append /a x"}) {
+                           "close /a", "append /a 1G", "append /a x", "coffer /k fast 0"}) {
     EXPECT_FALSE(parse_script(text)) << text;
   }
 }

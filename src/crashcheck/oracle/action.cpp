@@ -13,7 +13,7 @@ namespace pmfuse::crashcheck {
 namespace {
 
 // In the order of Verb.
-constexpr std::array<std::string_view, static_cast<std::size_t>(Verb::kReclaim) + 1> kSyntax = {
+constexpr std::array<std::string_view, static_cast<std::size_t>(Verb::kCompact) + 1> kSyntax = {
     "create PATH",
     "mkdir PATH",
     "mknod PATH",
@@ -45,6 +45,10 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Verb::kReclaim) 
     "read FILE",
     "open FILE HANDLE",
     "close HANDLE",
+    "coffer PATH DURABILITY QUOTA",
+    "set-coffer FILE DURABILITY QUOTA",
+    "delete-coffer PATH",
+    "purge-coffer PATH",
     "fsync FILE",
     "sync",
     "persist OPERATION",
@@ -52,6 +56,9 @@ constexpr std::array<std::string_view, static_cast<std::size_t>(Verb::kReclaim) 
     "step",
     "reclaim-step",
     "reclaim",
+    "move FILE",
+    "clean",
+    "compact FILE",
 };
 
 constexpr std::uint64_t kBytesMax = 16 << 20;
@@ -67,7 +74,8 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 }
 
 bool is_text(std::string_view kind) {
-  return kind == "PATH" || kind == "FILE" || kind == "HANDLE" || kind == "NAME";
+  return kind == "PATH" || kind == "FILE" || kind == "HANDLE" || kind == "NAME" ||
+         kind == "DURABILITY";
 }
 
 bool is_path(std::string_view word) {
@@ -79,6 +87,7 @@ bool is_path(std::string_view word) {
 bool fits(std::string_view kind, std::string_view word) {
   if (kind == "PATH") return is_path(word);
   if (kind == "HANDLE") return is_handle(word);
+  if (kind == "DURABILITY") return std::ranges::count(kDurabilities, word) != 0;
   return kind == "NAME" || word == "/" || is_path(word) || is_handle(word);
 }
 
@@ -153,6 +162,15 @@ std::string to_string(const Action& action) {
     }
   }
   return text;
+}
+
+Script inside(std::string_view directory, Script script) {
+  for (Action& action : script) {
+    for (std::string* path : {&action.path, &action.other}) {
+      if (path->starts_with('/')) *path = fmt::format("{}{}", directory, *path == "/" ? "" : *path);
+    }
+  }
+  return script;
 }
 
 std::string script_syntax() {

@@ -49,6 +49,11 @@ enum class Verb : std::uint8_t {
   kRead,
   kOpen,
   kClose,
+  // Operations on coffers.
+  kCoffer,
+  kSetCoffer,
+  kDeleteCoffer,
+  kPurgeCoffer,  // Deletes it even if it is not empty.
   // Not operations, but the schedule: when what is persisted.
   kFsync,
   kSync,
@@ -57,15 +62,19 @@ enum class Verb : std::uint8_t {
   kStep,     // Has it take a single record.
   kReclaimStep,
   kReclaim,
+  kMove,     // Has the cleaner move the pages of a coffer's emptiest extent, and persist nothing.
+  kClean,    // Lets the idle cleaner take one step.
+  kCompact,  // Has a coffer give back all the extents that it can.
 };
 
 struct Action {
   Verb verb;
   std::string path;
-  std::string other;  // A second path, a handle or the name of an xattr.
+  std::string other;  // A second path, a handle, the name of an xattr or a durability.
   std::array<std::uint64_t, 3> numbers{};
 
   bool is_operation() const { return verb < Verb::kFsync; }
+  bool is_on_coffer() const { return verb >= Verb::kCoffer && is_operation(); }
 };
 
 using Script = std::vector<Action>;
@@ -74,6 +83,8 @@ Outcome<Script> parse_script(std::string_view text);
 // For scripts that are part of the program.
 Script script_of(std::string_view text);
 std::string to_string(const Action& action);
+// The same actions, with `directory` standing for the root.
+Script inside(std::string_view directory, Script script);
 // A line for each verb.
 std::string script_syntax();
 
@@ -94,6 +105,8 @@ inline constexpr std::uint8_t kMarker = 0xa5;
 std::string data_of(std::uint64_t serial, std::uint64_t offset, std::uint64_t bytes);
 // An ACL with one named user, whose owner, mask and other entries are those of `mode`.
 std::string acl_of(std::uint32_t mode);
+
+inline constexpr std::array<std::string_view, 3> kDurabilities = {"async", "sync", "direct"};
 
 inline bool is_handle(std::string_view path) { return path.starts_with('@'); }
 // "/a/b" is "/a" and "b"; "/a" is "" and "a".

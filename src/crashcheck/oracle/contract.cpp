@@ -13,7 +13,7 @@ namespace {
 bool has_same_attributes(const File& a, const File& b) {
   const auto attributes = [](const File& file) {
     return std::tie(file.mode, file.link_count, file.uid, file.gid, file.device, file.reported.ino,
-                    file.entries, file.xattrs);
+                    file.entries, file.xattrs, file.coffer, file.settings);
   };
   return attributes(a) == attributes(b);
 }

@@ -4,13 +4,6 @@
 #include <set>
 
 namespace pmfuse::crashcheck {
-namespace {
-
-// Two moves of directories can form a cycle though they share no file, so they survive in one
-// order. They all touch this imaginary file, which makes that a case of point 3.
-constexpr FileId kMoveOrder = 0;
-
-}  // namespace
 
 History::History(const Tree& start, FileId last_id, std::uint64_t origin)
     : root_(start.root), last_id_at_start_(last_id), origin_(origin) {
@@ -22,19 +15,25 @@ History::History(const Tree& start, FileId last_id, std::uint64_t origin)
 
 void History::add(Moment moment, std::string text, const Change& change, const Tree& after) {
   if (change.touched.empty()) return;
-  Step step{moment, std::move(text), {}, change.data, change.renamed_directories};
-  const auto touch = [&](FileId id, const File& file) {
-    const FileIndex index = find_or_add(id);
+  const FileId coffer = after.files.at(change.touched[0]).coffer;
+  Step step{moment, std::move(text), {}, change.data, change.renamed_directories, coffer};
+  const auto touch = [&](FileIndex index, const File& file) {
     step.versions.emplace_back(index, versions_[index].size());
     versions_[index].push_back({file, steps_.size()});
   };
-  for (const FileId id : change.touched) touch(id, after.files.at(id));
-  if (change.moves_directory) touch(kMoveOrder, {});
+  for (const FileId id : change.touched) touch(find_or_add(id), after.files.at(id));
+  if (change.moves_directory) touch(move_order_of(coffer), {});
   steps_.push_back(std::move(step));
 }
 
 void History::promise_all(Moment now) {
   for (Step& step : steps_) step.promised = std::min(step.promised, now);
+}
+
+void History::promise_coffer(Moment now, FileId coffer) {
+  for (Step& step : steps_) {
+    if (step.coffer == coffer) step.promised = std::min(step.promised, now);
+  }
 }
 
 void History::promise_action(Moment now, Moment action) {
@@ -43,9 +42,9 @@ void History::promise_action(Moment now, Moment action) {
 }
 
 // Whatever gave the file its names touched it, and making each directory above them touched the
-// one below. That leaves the renames of those directories.
+// one below. That leaves the renames of those directories, and of the file if it is a coffer.
 void History::promise_fsync(Moment now, FileId id, const Tree& tree) {
-  std::set<FileId> above;
+  std::set<FileId> above = {id};
   for (const auto& [path, file] : tree.paths()) {
     if (file != id) continue;
     for (auto rest = split_path(path).first; !rest.empty(); rest = split_path(rest).first)
@@ -63,9 +62,15 @@ void History::promise_fsync(Moment now, FileId id, const Tree& tree) {
 bool History::fsync_may_wait_for(FileId id, Moment action) const {
   Cut cut = empty_cut();
   raise_to_latest(cut, id);
-  raise_to_directory_renames(cut);
-  return std::ranges::any_of(
-      steps_, [&](const Step& step) { return step.moment == action && holds(cut, step); });
+  const FileId coffer = versions_[indexes_.at(id)].back().file.coffer;
+  raise_to_directory_renames(cut, coffer);
+  const auto is_its = [&](const Step& step) {
+    return step.moment == action && step.coffer == coffer;
+  };
+  // An action that has changed nothing here can only have moved data, which may be the file's.
+  return std::ranges::none_of(steps_, is_its) || std::ranges::any_of(steps_, [&](const Step& step) {
+           return is_its(step) && holds(cut, step);
+         });
 }
 
 bool History::are_independent(Moment first, Moment second) const {
@@ -78,10 +83,10 @@ bool History::are_independent(Moment first, Moment second) const {
   }
   std::array<Cut, 2> cuts = {needs_of(first), needs_of(second)};
   for (Cut& cut : cuts) {
-    const bool renames_directory = std::ranges::any_of(steps_, [&](const Step& step) {
+    const auto rename = std::ranges::find_if(steps_, [&](const Step& step) {
       return !step.renamed_directories.empty() && is_pending_in(cut, step);
     });
-    if (renames_directory) raise_to_directory_renames(cut);
+    if (rename != steps_.end()) raise_to_directory_renames(cut, rename->coffer);
   }
   return std::ranges::none_of(steps_, [&](const Step& step) {
     return is_pending_in(cuts[0], step) && holds(cuts[1], step);
@@ -115,6 +120,17 @@ History::FileIndex History::find_or_add(FileId id) {
   return found->second;
 }
 
+// Two moves of directories can form a cycle though they share no file, so within a coffer they
+// survive in one order. They all touch this imaginary file, which makes that a case of point 3.
+History::FileIndex History::move_order_of(FileId coffer) {
+  const auto [found, is_new] = move_orders_.emplace(coffer, versions_.size());
+  if (is_new) {
+    ids_.push_back(0);
+    versions_.emplace_back(1);
+  }
+  return found->second;
+}
+
 void History::raise_to(Cut& cut, const Step& step) const {
   for (const auto& [file, version] : step.versions) raise(cut, file, version);
 }
@@ -124,9 +140,9 @@ void History::raise_to_latest(Cut& cut, FileId id) const {
   raise(cut, file, versions_[file].size() - 1);
 }
 
-void History::raise_to_directory_renames(Cut& cut) const {
+void History::raise_to_directory_renames(Cut& cut, FileId coffer) const {
   for (const Step& step : steps_) {
-    if (!step.renamed_directories.empty()) raise_to(cut, step);
+    if (step.coffer == coffer && !step.renamed_directories.empty()) raise_to(cut, step);
   }
 }
 

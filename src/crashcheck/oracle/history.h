@@ -28,6 +28,7 @@ class History {
     std::vector<std::pair<FileIndex, std::size_t>> versions;  // Those that it made.
     std::optional<Change::Data> data;
     std::vector<FileId> renamed_directories;
+    FileId coffer;             // Of the first file that it touched.
     Moment promised = kNever;  // It is durable once this moment is over.
   };
   struct Version {
@@ -43,6 +44,7 @@ class History {
 
   // Each of these promises that operations are durable once `now` is over.
   void promise_all(Moment now);
+  void promise_coffer(Moment now, FileId coffer);
   void promise_action(Moment now, Moment action);
   void promise_fsync(Moment now, FileId id, const Tree& tree);
   // Whether point 4 lets an fsync of the file wait for what was done at moment `action`.
@@ -63,14 +65,16 @@ class History {
 
  private:
   FileIndex find_or_add(FileId id);
+  FileIndex move_order_of(FileId coffer);
   void raise_to(Cut& cut, const Step& step) const;
   void raise_to_latest(Cut& cut, FileId id) const;
-  void raise_to_directory_renames(Cut& cut) const;
+  void raise_to_directory_renames(Cut& cut, FileId coffer) const;
   Cut needs_of(Moment action) const;
   static bool holds(const Cut& cut, const Step& step);
   void promise(Moment now, const Cut& cut);
 
   std::map<FileId, FileIndex> indexes_;
+  std::map<FileId, FileIndex> move_orders_;  // By coffer.
   std::vector<FileId> ids_;
   std::vector<std::vector<Version>> versions_;
   std::vector<Step> steps_;

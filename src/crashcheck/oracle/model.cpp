@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
 
 namespace pmfuse::crashcheck {
 namespace {
@@ -55,6 +56,13 @@ std::optional<Change> Model::apply(const Action& action, const Facts& facts) {
     case kZero:
     case kFill:
       return allocate(action, facts);
+    case kCoffer:
+      return make_coffer(action, facts);
+    case kSetCoffer:
+      return set_coffer(action);
+    case kDeleteCoffer:
+    case kPurgeCoffer:
+      return delete_coffer(action);
     default:
       return set_attribute(action, facts);
   }
@@ -76,7 +84,7 @@ std::optional<Model::Place> Model::place_of(std::string_view path) const {
 }
 
 File& Model::add_file(FileId id, FileId directory, std::uint32_t mode) {
-  File& added = tree_.files[id] = {.mode = mode};
+  File& added = tree_.files[id] = {.mode = mode, .coffer = file(directory).coffer};
   if (!S_ISLNK(mode) && file(directory).xattrs.contains(kDefaultAcl)) {
     added.mode &= S_IFMT | kAclMode;
     added.xattrs.emplace(kAccessAcl, acl_of(added.mode));
@@ -122,7 +130,9 @@ std::optional<Change> Model::link(const Action& action) {
   const std::optional<FileId> id = find(action.path);
   const std::optional<Place> place = place_of(action.other);
   if (!id || is_directory(*id) || !place || place->file) return kRefused;
-  if (file(*id).link_count == 0 && std::erase(linkable_, *id) == 0) return kRefused;
+  if (file(*id).link_count == 0 && std::ranges::count(linkable_, *id) == 0) return kRefused;
+  if (file(*id).coffer != file(place->directory).coffer) return Change{.error = EXDEV};
+  std::erase(linkable_, *id);
   add_name(*place, *id);
   return Change{{place->directory, *id}};
 }
@@ -133,6 +143,7 @@ std::optional<Change> Model::remove(const Action& action) {
       !file(*place->file).entries.empty()) {
     return kRefused;
   }
+  if (tree_.is_coffer(*place->file)) return Change{.error = EBUSY};
   remove_name(*place);
   return Change{{place->directory, *place->file}};
 }
@@ -152,6 +163,9 @@ std::optional<Change> Model::rename(const Action& action, const Facts& facts) {
   const std::optional<Place> to = place_of(action.other);
   if (!from || !to || !may_rename(action, *from, *to)) return kRefused;
   if (from->file == to->file) return Change{};
+  if (file(from->directory).coffer != file(to->directory).coffer) return Change{.error = EXDEV};
+  if (to->file && tree_.is_coffer(*to->file) && action.verb != Verb::kExchange)
+    return Change{.error = EBUSY};
 
   Change change{{from->directory}};
   if (to->directory != from->directory) change.touched.push_back(to->directory);
@@ -163,7 +177,8 @@ std::optional<Change> Model::rename(const Action& action, const Facts& facts) {
   };
   for (const Place& place : {*from, *to}) {
     if (!place.file) continue;
-    change.touched.push_back(*place.file);
+    // A coffer's name belongs to its parent, like a mount point, so nothing inside is touched.
+    if (!tree_.is_coffer(*place.file)) change.touched.push_back(*place.file);
     remove_name(place);
   }
   move(*from->file, *to);

@@ -21,6 +21,7 @@ struct Change {
   std::optional<Data> data;
   std::vector<FileId> renamed_directories;
   bool moves_directory = false;  // To another parent.
+  int error = 0;  // If not zero, the bounds of a coffer forbid it: it must fail so, and do nothing.
 };
 
 // What only the running file system can tell.
@@ -29,6 +30,9 @@ struct Facts {
   FileId new_file;
   std::optional<std::uint64_t> bytes_done;  // If the pool filled up on the way.
 };
+
+// What `coffer` or `set-coffer` asks for.
+Settings settings_in(const Action& action);
 
 class Model {
  public:
@@ -67,6 +71,10 @@ class Model {
   std::optional<Change> set_attribute(const Action& action, const Facts& facts);
   std::optional<Change> write(const Action& action, const Facts& facts);
   std::optional<Change> allocate(const Action& action, const Facts& facts);
+  // In coffers.cpp.
+  std::optional<Change> make_coffer(const Action& action, const Facts& facts);
+  std::optional<Change> set_coffer(const Action& action);
+  std::optional<Change> delete_coffer(const Action& action);
 
   Tree tree_;
   std::map<std::string, FileId> handles_;

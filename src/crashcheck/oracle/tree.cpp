@@ -125,6 +125,10 @@ std::string describe(const File& file) {
   for (const auto& [name, value] : file.xattrs)
     text += fmt::format(", {} of {} bytes", name, value.size());
   if (!S_ISDIR(file.mode)) return text;
+  if (file.settings != Settings()) {
+    text += fmt::format(", {} with a quota of {}", kDurabilities[file.settings.durability],
+                        file.settings.quota_bytes);
+  }
   text += ", entries {";
   for (const auto& [name, id] : file.entries) text += fmt::format(" {}=#{}", name, id);
   return text + " }";

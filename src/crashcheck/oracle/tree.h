@@ -47,6 +47,18 @@ struct Reported {
   bool operator==(const Reported&) const = default;
 };
 
+// A coffer goes by the id of its root directory, except for this one.
+inline constexpr FileId kRootCoffer = 0;
+
+struct Settings {
+  enum Durability : std::uint8_t { kAsync, kSync, kDirect };
+
+  Durability durability = kAsync;
+  std::uint64_t quota_bytes = 0;
+
+  bool operator==(const Settings&) const = default;
+};
+
 struct File {
   std::uint32_t mode = 0;  // Zero before the file exists.
   std::uint32_t link_count = 0;
@@ -58,6 +70,8 @@ struct File {
   std::map<std::string, FileId, std::less<>> entries;
   std::map<std::string, std::string, std::less<>> xattrs;
   Reported reported;
+  FileId coffer = kRootCoffer;
+  Settings settings;  // Of the coffer, if this is its root.
 };
 
 struct Tree {
@@ -69,6 +83,12 @@ struct Tree {
   std::map<std::string, FileId> paths() const;
   // One of a file's paths, if it has any.
   std::optional<std::string> path_of(FileId id) const;
+
+  // Whether a file is the root of a coffer below the pool's root.
+  bool is_coffer(FileId id) const { return files.at(id).coffer == id; }
+  const Settings& settings_of(FileId coffer) const {
+    return files.at(coffer == kRootCoffer ? root : coffer).settings;
+  }
 };
 
 std::string describe(const File& file);

@@ -32,6 +32,24 @@ class Writer {
     }
   }
 
+  void add_on_coffer() {
+    std::vector<std::string> coffers;
+    const Tree& tree = rehearsal_.model().tree();
+    for (const auto& [path, id] : tree.paths()) {
+      if (tree.is_coffer(id)) coffers.push_back(path);
+    }
+    const std::string durability(dice_.pick(kDurabilities));
+    const std::uint64_t quota = dice_.below(3) * kExtentBytes;
+    if (dice_.below(3) >= coffers.size()) {
+      while (!add({Verb::kCoffer, any_name(), durability, {quota}})) {
+      }
+    } else {
+      static constexpr std::array kVerbs = {Verb::kSetCoffer, Verb::kDeleteCoffer,
+                                            Verb::kPurgeCoffer};
+      add({dice_.pick(kVerbs), dice_.pick(coffers), durability, {quota}});
+    }
+  }
+
   // Grows /f to a few levels of index, and then empties it.
   void add_to_directory(bool growing) {
     const std::string path = fmt::format("/f/{}", growing ? ++names_ : 1 + dice_.below(names_));
@@ -56,6 +74,11 @@ class Writer {
     } else {
       add({Verb::kOverlap, {}, {}, {recent(), recent(), 1 + dice_.below(kFencesPerRound)}});
     }
+  }
+
+  void add_cleaning() {
+    static constexpr std::array kVerbs = {Verb::kMove, Verb::kMove, Verb::kCompact};
+    add(dice_.one_in(4) ? Action{Verb::kClean} : Action{dice_.pick(kVerbs), any_file()});
   }
 
   std::string any_file() {
@@ -170,6 +193,7 @@ Workload long_workload(std::uint64_t number, std::uint64_t seed, const Effort& e
       writer.add_any(reach, theme == Theme::kFullPool);
     }
     if (dice.one_in(3)) writer.add_schedule();
+    if (dice.one_in(20)) writer.add_cleaning();
     if (dice.one_in(40)) writer.add({Verb::kReclaimStep});
   }
   static constexpr std::array kModeTurns = {Mode::kAsync, Mode::kPaged, Mode::kAsync, Mode::kSync,
@@ -183,15 +207,41 @@ Workload long_workload(std::uint64_t number, std::uint64_t seed, const Effort& e
   return workload;
 }
 
+Workload long_coffer_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort) {
+  Writer writer(Rehearsal::after(""), mix(mix(seed, "coffers"), number));
+  Dice& dice = writer.dice();
+  const bool fills = number % 2 == 1;
+  for (std::size_t i = 0; i < kLongRunOperations; ++i) {
+    if (i < 2 || dice.one_in(10)) {
+      writer.add_on_coffer();
+    } else if (!fills || !dice.one_in(10) || !writer.add({Verb::kFill, writer.any_file()})) {
+      writer.add_any(20000, true);
+    }
+    if (dice.one_in(3)) writer.add_schedule();
+    if (dice.one_in(10)) writer.add_cleaning();
+  }
+  return {.script = std::move(writer).script(),
+          .mode = number % 3 == 2 ? Mode::kPaged : Mode::kAsync,
+          .effort = effort,
+          .setup = "",
+          .pool_bytes = kPoolBytesMin + 4 * kExtentBytes,
+          .cpus = 1 + static_cast<unsigned>(number % 4)};
+}
+
 Script follow_up(const Tree& recovered, std::uint64_t seed) {
   Writer writer(Rehearsal(recovered), seed);
   Dice& dice = writer.dice();
   for (std::uint64_t left = dice.below(4); left > 0; --left) {
     for (std::uint64_t steps = dice.below(4); steps > 0; --steps) writer.add({Verb::kReclaimStep});
-    writer.add_any(10000, true);
+    if (dice.one_in(4)) {
+      writer.add_on_coffer();
+    } else {
+      writer.add_any(10000, true);
+    }
     if (dice.one_in(2)) writer.add_schedule();
   }
   if (!dice.one_in(4)) writer.add({Verb::kReclaim});
+  if (dice.one_in(4)) writer.add_cleaning();
   if (dice.one_in(2)) writer.add({Verb::kFsync, writer.any_file()});
   return std::move(writer).script();
 }

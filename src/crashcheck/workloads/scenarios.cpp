@@ -1,5 +1,4 @@
-// Workloads that are worth a name. Each runs in every mode, as written and again with the persister
-// taking each operation on its own.
+// Workloads that are worth a name.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -8,19 +7,6 @@
 
 namespace pmfuse::crashcheck {
 namespace {
-
-struct Scenario {
-  std::string_view name;
-  std::string script;
-  std::string_view setup = kSmallTree;
-  std::uint64_t pool_bytes = kPoolBytesMin;
-  unsigned cpus = 2;
-  unsigned backlog_records = 64;
-  bool at_last_epoch = false;
-  // If not zero, these replace the odds of the run's Effort.
-  std::uint64_t recut_one_in = 0;
-  std::uint64_t kill_one_in = 0;
-};
 
 std::string for_each_number(std::string_view statement, int count) {
   std::string script;
@@ -100,9 +86,10 @@ const std::vector<Scenario>& scenarios() {
        .setup = "create /a; create /b",
        .pool_bytes = 4 * kExtentBytes,
        .cpus = 1},
-      {"full-pool",
-       "create /n; fill /n; append /a 9000; mkdir /m; truncate /a 10; truncate /a 5000;"
-       "unlink /b; create /d/m; append /d/m 9000; truncate /n 100K; append /a 300"},
+      {.name = "full-pool",
+       .script = "create /n; fill /n; append /a 9000; mkdir /m; truncate /a 10; truncate /a 5000;"
+                 "unlink /b; create /d/m; append /d/m 9000; truncate /n 100K; append /a 300",
+       .runs_short = true},
       // With so short a backlog, the limit on generations has to move within these files.
       {.name = "generations",
        .script = for_each_number("create /f/{}", 56),
@@ -147,16 +134,20 @@ std::vector<std::string_view> scenario_names() {
 
 std::vector<Workload> scenario_workloads(std::string_view name, const Effort& effort) {
   const auto scenario = std::ranges::find(scenarios(), name, &Scenario::name);
-  if (scenario == scenarios().end()) return {};
-  Workload workload{.script = script_of(scenario->script),
+  return scenario == scenarios().end() ? std::vector<Workload>() : workloads_of(*scenario, effort);
+}
+
+std::vector<Workload> workloads_of(const Scenario& scenario, const Effort& effort) {
+  Workload workload{.script = script_of(scenario.script),
                     .effort = effort,
-                    .setup = scenario->setup,
-                    .pool_bytes = scenario->pool_bytes,
-                    .cpus = scenario->cpus,
-                    .backlog_records = scenario->backlog_records,
-                    .at_last_epoch = scenario->at_last_epoch};
-  if (scenario->recut_one_in != 0) workload.effort.recut_one_in = scenario->recut_one_in;
-  if (scenario->kill_one_in != 0) workload.effort.kill_one_in = scenario->kill_one_in;
+                    .setup = scenario.setup,
+                    .pool_bytes = scenario.pool_bytes,
+                    .cpus = scenario.cpus,
+                    .backlog_records = scenario.backlog_records,
+                    .at_last_epoch = scenario.at_last_epoch,
+                    .must_go_to_plan = !scenario.runs_short};
+  if (scenario.recut_one_in != 0) workload.effort.recut_one_in = scenario.recut_one_in;
+  if (scenario.kill_one_in != 0) workload.effort.kill_one_in = scenario.kill_one_in;
 
   std::vector<Workload> workloads;
   for (const Mode mode : kModes) {

@@ -21,6 +21,11 @@ inline constexpr std::string_view kSmallTree =
 
 inline constexpr std::uint64_t kFencesPerRound = 4;  // At most: prepare, intent, commit, retire.
 
+// The size of a pool with so many beyond the root coffer's home.
+constexpr std::uint64_t with_extents(std::uint64_t count) {
+  return kPoolBytesMin + count * kExtentBytes;
+}
+
 struct Effort {
   ImageBudget images;
   // After one image in so many, recovery and a few more operations are traced and crashed too.
@@ -33,12 +38,16 @@ struct Workload {
   Script script;
   Mode mode = Mode::kAsync;
   Effort effort;
-  std::string_view setup = kSmallTree;  // Is run and made durable first.
+  std::string setup{kSmallTree};  // Is run and made durable first.
   std::uint64_t pool_bytes = kPoolBytesMin;
   unsigned cpus = 2;
   unsigned backlog_records = 64;
-  bool at_last_epoch = false;  // The next mount wraps the epoch number.
+  bool at_last_epoch = false;    // The next mount wraps the epoch number.
+  bool must_go_to_plan = false;  // See SessionOptions.
 };
+
+// The same, moved with its setup into a new coffer /k, in a pool that is one extent larger.
+Workload in_coffer(Workload workload, std::string_view durability);
 
 // Runs a script on the model alone, to see what it would do.
 class Rehearsal {
@@ -65,12 +74,39 @@ std::vector<Workload> sequence_workloads(unsigned length, std::uint64_t number,
 
 // scenarios.cpp: what has gone wrong in other file systems, and the corners of this one.
 
+struct Scenario {
+  std::string_view name;
+  std::string script;
+  std::string setup{kSmallTree};
+  std::uint64_t pool_bytes = kPoolBytesMin;
+  unsigned cpus = 2;
+  unsigned backlog_records = 64;
+  bool at_last_epoch = false;
+  bool runs_short = false;  // Of space.
+  // If not zero, these replace the odds of the run's Effort.
+  std::uint64_t recut_one_in = 0;
+  std::uint64_t kill_one_in = 0;
+};
+
+// In every mode, as written and again with the persister taking each operation on its own.
+std::vector<Workload> workloads_of(const Scenario& scenario, const Effort& effort);
+
 std::vector<std::string_view> scenario_names();
 std::vector<Workload> scenario_workloads(std::string_view name, const Effort& effort);
+
+// coffers.cpp: the life of coffers, and extents that go from one to another.
+
+const std::vector<Scenario>& coffer_scenarios();
+
+// cleaning.cpp: data that moves while it is in use, and extents that go back to the pool.
+
+const std::vector<Scenario>& cleaning_scenarios();
 
 // random.cpp: long seeded runs.
 
 Workload long_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort);
+// With coffers that come and go.
+Workload long_coffer_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort);
 // What is done after a recovery: a few operations beside reclaim, and an fsync.
 Script follow_up(const Tree& recovered, std::uint64_t seed);
 
