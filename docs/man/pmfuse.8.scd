@@ -105,6 +105,19 @@ this one exists, and waits while it is finishing.
 	Whether to cut large writes into fenced pieces of that many bytes. _auto_ is
 	_adaptive_ on Optane and _off_ elsewhere.
 
+*separation*=on|off
+	Whether metadata and hot, warm and cold data go to separate extents, so that
+	what is removed together frees whole ones. The default is _on_.
+
+*hot_ext*=_LIST_, *cold_ext*=_LIST_
+	The extensions of files that are soon rewritten or removed, and of those that
+	seldom change: without dots, in any case, separated by colons. Each replaces a
+	built-in list, and may be empty.
+
+*cleaner*=on|off
+	Whether to move the data out of sparse extents while a coffer is idle. With
+	_off_ that happens only when space runs short, or on *pmfusectl compact*.
+
 *io_uring*
 	Take requests through io_uring. It needs a build with libfuse 3.18, and Linux
 	6.14 with the fuse module's _enable_uring_ set.

@@ -12,6 +12,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl sync* _MOUNTPOINT_
 
+*pmfusectl compact* [*--json*] _PATH_
+
 *pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--direct*] [*--json*] _PATH_
 
 *pmfusectl coffer list* [*--json*] [_MOUNTPOINT_]
@@ -51,7 +53,8 @@ Each finding is marked _ok_, _note_ or _PROBLEM_. A problem is something that wo
 # STATS
 
 *pmfusectl stats* shows a mount's space, backlog, flushes, fences, operations and FUSE requests.
-Counts start at the mount.
+Counts start at the mount. The space is that of the directory's coffer. A histogram shows how full
+the extents are, in that coffer and those inside it.
 
 *--json*
 	Print one JSON object.
@@ -60,6 +63,16 @@ Counts start at the mount.
 
 *pmfusectl sync* returns once all that was written to a mount is durable, the kernel's dirty pages
 included. *sync*(1) cannot promise that, since it never reaches a FUSE daemon.
+
+# COMPACT
+
+*pmfusectl compact* moves the data out of sparse extents and gives those back to the pool, in the
+coffer that holds the directory _PATH_ and in all coffers inside that one. The files stay in use, and
+the command may be interrupted. It skips a coffer that is damaged or has direct clients attached,
+and then exits with 1.
+
+*--json*
+	Print one JSON object.
 
 # COFFER
 

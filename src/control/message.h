@@ -46,6 +46,10 @@ inline constexpr char kSyncCommand[] = "sync";
 // has written back pages.
 inline constexpr char kSettleCommand[] = "settle";
 
+// Compacts the directory's coffer and those inside it, for a moment. Answers in JSON with what it
+// did, and whether that was all.
+inline constexpr char kCompactCommand[] = "compact";
+
 // These answer in JSON. NAME is an entry of the ioctl's directory, or "." for that directory, so
 // that a coffer can be named even if it cannot be entered. A QUOTA is in bytes, with 0 for none; an
 // empty QUOTA or MODE keeps the present one.

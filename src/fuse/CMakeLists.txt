@@ -7,10 +7,11 @@ target_compile_definitions(pmfuse_fuse_session PUBLIC FUSE_USE_VERSION=312)
 
 # The control commands. JSON is slow to optimise, and they are on no hot path.
 add_library(pmfuse_commands OBJECT
-  coffers/delete.cpp coffers/settings.cpp coffers/users.cpp control.cpp)
+  coffers/check.cpp coffers/compact.cpp coffers/delete.cpp coffers/settings.cpp coffers/users.cpp
+  control.cpp)
 target_compile_options(pmfuse_commands PRIVATE -O0)
 target_link_libraries(pmfuse_commands PUBLIC
-  pmfuse_check pmfuse_cli pmfuse_control pmfuse_engine pmfuse_fuse_session
+  pmfuse_check_report pmfuse_cli pmfuse_control pmfuse_engine pmfuse_fuse_session
   nlohmann_json::nlohmann_json)
 
 add_executable(pmfuse

@@ -51,6 +51,10 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"reclaim_pending", counted.reclaim_pending},
       {"cached_inodes", counted.cached_inodes},
       {"space", space_as_json(engine.space(call.directory))},
+      {"extents", extents_as_json(engine, call.directory)},
+      {"cleaned",
+       {{"moved_bytes", counted.moved_pages * kPageBytes},
+        {"returned_bytes", counted.returned_extents * kExtentBytes}}},
       {"backlog",
        {{"records", counted.backlog_records},
         {"limit", counted.backlog_limit},
@@ -104,9 +108,11 @@ constexpr ControlCommand kCommands[] = {
     {kStatsCommand, 0, stats},
     {kSyncCommand, 0, sync_all},
     {kSettleCommand, 0, settle},
+    {kCompactCommand, 0, compact_coffers},
     {kCreateCofferCommand, 4, create_coffer},
     {kListCoffersCommand, 0, list_coffers},
     {kSetCofferCommand, 3, set_coffer},
+    {kCheckCofferCommand, 2, check_coffer},
     {kDeleteCofferCommand, 2, delete_coffer},
 };
 

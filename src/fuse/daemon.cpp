@@ -11,6 +11,7 @@
 #include "base/sizes.h"
 #include "check/fsck.h"
 #include "control/client.h"
+#include "engine/cleaner.h"
 #include "engine/reclaim.h"
 #include "fuse/handlers.h"
 #include "fuse/session/session.h"
@@ -74,11 +75,13 @@ void collect_dirty_pages(const std::string& mount_point) {
 
 // The mount exists for the length of this call.
 Outcome<> serve(Server& server, MappedMedium& medium, const std::string& mount_point,
-                const SessionOptions& options, absl::FunctionRef<void()> on_usable) {
+                const DaemonOptions& options, absl::FunctionRef<void()> on_usable) {
   Reclaimer reclaimer(server.engine);
   reclaimer.start();
-  const std::unique_ptr<Session> session =
-      PMFUSE_TRY(Session::mount(server.pool_path, mount_point, options, all_handlers(), &server));
+  Cleaner cleaner(server.engine);
+  if (options.cleaner && !options.session.read_only) cleaner.start();
+  const std::unique_ptr<Session> session = PMFUSE_TRY(
+      Session::mount(server.pool_path, mount_point, options.session, all_handlers(), &server));
   medium.announce(PoolUse::kServing);
   medium.start_prefault();
   log(LogLevel::kInfo, "mounted {} on {}: {}", server.pool_path, mount_point,
@@ -124,7 +127,7 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
   report_unsafe_shutdowns(*medium, **engine, pool_path);
 
   Server server{**engine, pool_path, medium->describe()};
-  PMFUSE_TRY(serve(server, *medium, mount_point, options.session, on_usable));
+  PMFUSE_TRY(serve(server, *medium, mount_point, options, on_usable));
 
   if (const Result<> persisted = (*engine)->unmount(); !persisted) {
     return problem(persisted.error(),

@@ -1,6 +1,7 @@
 #include "fuse/options.h"
 
 #include "base/sizes.h"
+#include "engine/temperature.h"
 
 namespace pmfuse {
 
@@ -18,6 +19,10 @@ const char* const kOptionsHelp = R"(Mount options:
   busy_poll=N             Microseconds to poll for the next request (default 50; 0 is never)
   flush=HOW               auto (default), cacheline, none or msync
   write_split=HOW         auto (default), off, adaptive, 256 or 512
+  separation=on|off       Keep metadata and hot, warm and cold data in separate extents (default on)
+  hot_ext=LIST            Extensions of files that are soon rewritten or removed, such as db:tmp
+  cold_ext=LIST           Extensions of files that seldom change, such as mp4:jpg
+  cleaner=on|off          Compact sparse extents while idle (default on)
   io_uring                Take requests through io_uring (needs libfuse 3.18 and Linux 6.14)
 The generic options of mount(8) work too. Unmount with 'fusermount3 -u MOUNTPOINT'.)";
 
@@ -51,6 +56,16 @@ Outcome<T> value_of(const Option& option, Outcome<T> (*parse)(std::string_view))
   return value;
 }
 
+Outcome<bool> is_on(const Option& option) {
+  if (option.value() != "on" && option.value() != "off") return option.bad("give on or off");
+  return option.value() == "on";
+}
+
+Outcome<std::string> extensions_of(const Option& option) {
+  if (is_extension_list(option.value())) return std::string(option.value());
+  return option.bad("give extensions without their dots, separated by colons");
+}
+
 Outcome<> take(DaemonOptions& options, const Option& option) {
   if (option.has_name("size")) {
     options.pool.create_bytes = PMFUSE_TRY(value_of(option, parse_size));
@@ -62,6 +77,14 @@ Outcome<> take(DaemonOptions& options, const Option& option) {
     options.persisters = PMFUSE_TRY(option.number(1, 16));
   } else if (option.has_name("persist_interval")) {
     options.persist_interval = PMFUSE_TRY(interval_of(option));
+  } else if (option.has_name("separation")) {
+    options.separation = PMFUSE_TRY(is_on(option));
+  } else if (option.has_name("cleaner")) {
+    options.cleaner = PMFUSE_TRY(is_on(option));
+  } else if (option.has_name("hot_ext")) {
+    options.hot_extensions = PMFUSE_TRY(extensions_of(option));
+  } else if (option.has_name("cold_ext")) {
+    options.cold_extensions = PMFUSE_TRY(extensions_of(option));
   } else {
     return option.bad("there is no such option; see 'pmfuse --help'");
   }
@@ -94,7 +117,10 @@ MountOptions DaemonOptions::for_engine(const MappedMedium& medium) const {
           .persist_interval =
               persist_interval.value_or(medium.is_paged() ? kIntervalWithMsync : kIntervalOnMemory),
           .shares_direct_coffers = session.serves_direct_coffers(),
-          .atime = atime_mode_of(session)};
+          .atime = atime_mode_of(session),
+          .separate_heads = separation,
+          .hot_extensions = hot_extensions,
+          .cold_extensions = cold_extensions};
 }
 
 }  // namespace pmfuse

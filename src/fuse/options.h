@@ -15,6 +15,10 @@ struct DaemonOptions {
   OpenOptions pool;
   std::optional<unsigned> persisters;
   std::optional<std::chrono::milliseconds> persist_interval;
+  bool separation = true;
+  bool cleaner = true;
+  std::string hot_extensions{MountOptions().hot_extensions};
+  std::string cold_extensions{MountOptions().cold_extensions};
 };
 
 // Parses the arguments of every -o. Where two options disagree, the later one wins.

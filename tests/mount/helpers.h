@@ -1,10 +1,12 @@
 // What the daemon's tests share.
 #pragma once
 
+#include <dirent.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 
+#include <map>
 #include <random>
 #include <thread>
 
@@ -65,6 +67,34 @@ inline struct stat stat_of(const std::string& path) {
   struct stat status {};
   must(lstat(path.c_str(), &status));
   return status;
+}
+
+inline std::map<std::string, ino_t> listing_of(const std::string& path) {
+  std::map<std::string, ino_t> names;
+  DIR* directory = opendir(path.c_str());
+  if (directory == nullptr) throw std::system_error(errno, std::generic_category(), path);
+  while (const dirent* entry = readdir(directory)) {
+    EXPECT_TRUE(names.emplace(entry->d_name, entry->d_ino).second) << entry->d_name;
+  }
+  closedir(directory);
+  return names;
+}
+
+// A struct file_handle, as an NFS server would keep one.
+using FileHandle = std::vector<std::uint32_t>;
+
+inline FileHandle handle_of(const std::string& path) {
+  FileHandle room(2 + MAX_HANDLE_SZ / 4);
+  auto* handle = reinterpret_cast<file_handle*>(room.data());
+  handle->handle_bytes = MAX_HANDLE_SZ;
+  int mount_id = 0;
+  must(name_to_handle_at(AT_FDCWD, path.c_str(), handle, &mount_id, 0));
+  return room;
+}
+
+inline Descriptor open_handle(const std::string& mount_point, FileHandle handle) {
+  return Descriptor(open_by_handle_at(open_file(mount_point, O_RDONLY).get(),
+                                      reinterpret_cast<file_handle*>(handle.data()), O_RDONLY));
 }
 
 // Bytes that depend on `seed`. A shorter run is a prefix of a longer one.

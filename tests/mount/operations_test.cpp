@@ -1,13 +1,11 @@
 // Every kind of request reaches the engine, the kernel's references are counted exactly, and its
 // caches are used.
 
-#include <dirent.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <sys/xattr.h>
 
 #include <filesystem>
-#include <map>
 
 #include <fmt/core.h>
 
@@ -18,17 +16,6 @@ namespace {
 
 class Operations : public InEachCacheMode<MountTest> {};
 PMFUSE_FOR_EACH_CACHE_MODE(Operations);
-
-std::map<std::string, ino_t> listing_of(const std::string& path) {
-  std::map<std::string, ino_t> names;
-  DIR* directory = opendir(path.c_str());
-  if (directory == nullptr) throw std::system_error(errno, std::generic_category(), path);
-  while (const dirent* entry = readdir(directory)) {
-    EXPECT_TRUE(names.emplace(entry->d_name, entry->d_ino).second) << entry->d_name;
-  }
-  closedir(directory);
-  return names;
-}
 
 TEST_P(Operations, NamesAndAttributesSurviveARemount) {
   MountedPool mount(cache());
@@ -211,14 +198,18 @@ TEST_F(Requests, AnUnnamedFileCanBeGivenANameOrIsRefusedByAnOlderLibfuse) {
   EXPECT_THAT(mount.shell("stat -c %h name; cat name"), Prints("1\ntext"));
 }
 
-TEST_F(Requests, NoneIsSentWhereTheKernelKnowsTheAnswer) {
-  const MountedPool mount;
+class Opens : public MountTest, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Options, Opens, testing::Values("direct", "nodirect"),
+                         [](const auto& option) { return option.param; });
+
+TEST_P(Opens, NoRequestIsSentWhereTheKernelKnowsTheAnswer) {
+  const MountedPool mount(GetParam());
+  std::vector<std::string> names = {"lookup",  "getattr",     "getxattr", "read",
+                                    "readdir", "readdirplus", "readlink", "flush"};
+  if (GetParam() == "nodirect") names.insert(names.end(), {"open", "opendir", "release"});
   const auto total = [&] {
     std::uint64_t sum = 0;
-    for (const std::string name : {"lookup", "getattr", "getxattr", "open", "opendir", "read",
-                                   "readdir", "readdirplus", "readlink", "flush", "release"}) {
-      sum += statistic(mount.path(), "requests." + name);
-    }
+    for (const std::string& name : names) sum += statistic(mount.path(), "requests." + name);
     return sum;
   };
   const auto browse = [&] {
@@ -243,19 +234,7 @@ TEST_F(Requests, NoneIsSentWhereTheKernelKnowsTheAnswer) {
 class FileHandles : public RootMountTest {};
 
 TEST_F(FileHandles, WorkAfterARemountAndGoStaleWithTheirFile) {
-  const auto handle_of = [](const std::string& path) {
-    std::vector<std::uint32_t> room(2 + MAX_HANDLE_SZ / 4);
-    auto* handle = reinterpret_cast<file_handle*>(room.data());
-    handle->handle_bytes = MAX_HANDLE_SZ;
-    int mount_id = 0;
-    must(name_to_handle_at(AT_FDCWD, path.c_str(), handle, &mount_id, 0));
-    return room;
-  };
   MountedPool mount;
-  const auto open_handle = [&](std::vector<std::uint32_t> handle) {
-    return Descriptor(open_by_handle_at(open_file(mount.path(), O_RDONLY).get(),
-                                        reinterpret_cast<file_handle*>(handle.data()), O_RDONLY));
-  };
   const auto path_of = [](const Descriptor& fd) {
     return fmt::format("/proc/self/fd/{}", fd.get());
   };
@@ -266,12 +245,13 @@ TEST_F(FileHandles, WorkAfterARemountAndGoStaleWithTheirFile) {
   ASSERT_THAT(mount.shell("rm doomed"), Succeeds());
   mount.remount();
 
-  EXPECT_EQ(read_file(path_of(open_handle(file))), "text\n");
+  EXPECT_EQ(read_file(path_of(open_handle(mount.path(), file))), "text\n");
   // The kernel has to climb to the root by "..".
-  EXPECT_EQ(std::filesystem::read_symlink(path_of(open_handle(directory))), mount / "a/b/c");
-  EXPECT_FALSE(open_handle(doomed));
+  EXPECT_EQ(std::filesystem::read_symlink(path_of(open_handle(mount.path(), directory))),
+            mount / "a/b/c");
+  EXPECT_FALSE(open_handle(mount.path(), doomed));
   ASSERT_THAT(mount.shell("seq 50 | xargs touch"), Succeeds());  // One of them takes its number.
-  const int error = open_handle(doomed) ? 0 : errno;
+  const int error = open_handle(mount.path(), doomed) ? 0 : errno;
   EXPECT_EQ(error, ESTALE);
 }
 

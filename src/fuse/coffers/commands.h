@@ -14,6 +14,9 @@ Outcome<std::string> check_coffer(const ControlCall& call);
 Outcome<std::string> delete_coffer(const ControlCall& call);
 Outcome<std::string> compact_coffers(const ControlCall& call);
 
+// How full the extents are, in the directory's coffer and those inside it.
+Json extents_as_json(Engine& engine, Ino directory);
+
 // What the commands share. A problem's message says why, and the caller adds what was tried.
 
 // The coffer that the first argument names.

@@ -149,11 +149,19 @@ Outcome<std::string> set_coffer(const ControlCall& call) {
   Engine& engine = call.request.engine();
   const CofferInfo before = PMFUSE_TRY(named_coffer(call));
   const CofferSettings settings = PMFUSE_TRY(amended(before.settings, call));
+  // The engine compacts a coffer that is over its new quota, and files just removed must not count.
+  call.request.session().workers().wait_for_forgets();
   const Result<> set = engine.set_coffer(before.id, settings);
   const CofferInfo after = engine.describe_coffer(before.id).value_or(before);
   if (set) return text_of(coffer_as_json(engine, after));
   if (set.error() == EINVAL) {
     return problem(EINVAL, "a coffer is direct or not for life; create another and move the files");
+  }
+  const bool needs_compacting = set.error() == EDQUOT || set.error() == EBUSY;
+  if (needs_compacting && after.clients != 0) {
+    return problem(set.error(),
+                   "it is over that quota, and cannot be compacted while direct "
+                   "clients are attached");
   }
   if (set.error() != EDQUOT) return coffer_problem(set.error());
   return problem(EDQUOT, fmt::format("it needs {} for what it holds; remove some files first",

@@ -9,13 +9,31 @@
 namespace pmfuse {
 namespace {
 
+constexpr int kValueColumn = 24;
+
+// A bar for each band of fullness.
+void print_histogram(const Json& counts, int indent) {
+  constexpr std::uint64_t kBarLengthMax = 40;
+  std::uint64_t most = 1;
+  for (const std::uint64_t count : counts) most = std::max(most, count);
+  std::size_t band = 0;
+  for (const std::uint64_t count : counts) {
+    const std::string label = fmt::format("up to {}%", 100 * ++band / counts.size());
+    const std::string bar((count * kBarLengthMax + most - 1) / most, '#');
+    fmt::print("{:{}}{:{}}{:<{}}{}\n", "", indent, label, kValueColumn - indent, count,
+               bar.empty() ? 1 : 8, bar);
+  }
+}
+
 // Prints whatever the daemon sent, so that it need not be of the same version.
 void print_table(const Json& stats, int indent) {
-  constexpr int kValueColumn = 24;
   for (const auto& [name, value] : stats.items()) {
     if (value.is_object()) {
       fmt::print("{:{}}{}\n", "", indent, name);
       print_table(value, indent + 2);
+    } else if (name == "by_fullness") {
+      fmt::print("{:{}}{}\n", "", indent, name);
+      print_histogram(value, indent + 2);
     } else {
       fmt::print("{:{}}{:{}}{}\n", "", indent, name, kValueColumn - indent,
                  field_text(name, value));
@@ -27,8 +45,8 @@ int run_stats(int argc, const char* const* argv) {
   std::string mount_point;
   bool as_json = false;
   CommandLine line("pmfusectl stats",
-                   "Show a mount's space, backlog, flushes, fences, operations and FUSE requests. "
-                   "Counts start at the mount.");
+                   "Show a mount's space, extents, backlog, flushes, fences, operations and FUSE "
+                   "requests. Counts start at the mount.");
   line.flag("--json", as_json, "Print one JSON object");
   line.required("MOUNTPOINT", mount_point, "Any directory of the mount");
   if (const auto status = line.parse(argc, argv)) return *status;

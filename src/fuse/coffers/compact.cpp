@@ -1,0 +1,80 @@
+// How full the extents are, and compacting them.
+
+#include <algorithm>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "fuse/coffers/commands.h"
+
+namespace pmfuse {
+namespace {
+
+// A caller cannot be killed while it waits for an answer, so it gets one this often.
+constexpr std::uint64_t kExtentsPerAnswer = 64;
+
+// The coffer that holds the directory, and all that are inside that coffer.
+std::vector<CofferInfo> coffers_from(Engine& engine, Ino directory) {
+  const std::vector<CofferInfo> all = engine.list_coffers();
+  const CofferId top = engine.coffer_of(directory);
+  std::vector<CofferInfo> found;
+  std::ranges::copy_if(all, std::back_inserter(found), [&](const CofferInfo& coffer) {
+    auto at = std::ranges::find(all, coffer.id, &CofferInfo::id);
+    // Counted, since the root is its own parent and damage can make other loops.
+    for (std::size_t steps = 0; steps < all.size() && at != all.end() && at->id != top; ++steps) {
+      at = std::ranges::find(all, at->parent, &CofferInfo::id);
+    }
+    return at != all.end() && at->id == top;
+  });
+  return found;
+}
+
+std::string why_not_compacted(int error) {
+  return error == EBUSY ? "direct clients are attached" : coffer_problem(error).value().message;
+}
+
+}  // namespace
+
+Json extents_as_json(Engine& engine, Ino directory) {
+  Occupancy sum;
+  for (const CofferInfo& coffer : coffers_from(engine, directory)) {
+    sum += engine.occupancy(coffer.id).value_or(Occupancy());
+  }
+  Json json = {
+      {"total", sum.extents}, {"empty", sum.empty_extents}, {"by_fullness", sum.by_fullness}};
+  for (std::size_t i = 0; i < kHeadCount; ++i) {
+    json["by_head"][std::string(name_of(static_cast<Head>(i)))] = sum.by_head[i];
+  }
+  return json;
+}
+
+Outcome<std::string> compact_coffers(const ControlCall& call) {
+  Engine& engine = call.request.engine();
+  if (call.request.session().options().read_only) return coffer_problem(EROFS);
+  call.request.session().workers().wait_for_forgets();
+  Compaction sum{};
+  std::uint64_t extents = 0;
+  Json skipped = Json::array();
+  for (const CofferInfo& coffer : coffers_from(engine, call.directory)) {
+    extents += coffer.extents;
+    if (sum.returned_extents >= kExtentsPerAnswer) continue;
+    const Result<Compaction> done =
+        engine.compact(coffer.id, kExtentsPerAnswer - sum.returned_extents);
+    if (done) {
+      sum.moved_pages += done->moved_pages;
+      sum.returned_extents += done->returned_extents;
+      sum.busy_extents += done->busy_extents;
+    } else if (done.error() != ESTALE) {
+      skipped.push_back({{"path", coffer_as_json(engine, coffer)["path"]},
+                         {"reason", why_not_compacted(done.error())}});
+    }
+  }
+  return text_of({{"allocated_bytes", extents * kExtentBytes},
+                  {"moved_bytes", sum.moved_pages * kPageBytes},
+                  {"returned_bytes", sum.returned_extents * kExtentBytes},
+                  {"busy_extents", sum.busy_extents},
+                  {"skipped", skipped},
+                  {"is_done", sum.returned_extents < kExtentsPerAnswer}});
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,3 @@
+pmfuse_test(coffers
+  SOURCES commands_test.cpp compact_test.cpp delete_test.cpp isolation_test.cpp repair_test.cpp
+  USES mounted_pool pmfuse_control pmfuse_format)
