@@ -2,14 +2,15 @@
 
 pmfuse_layer(bench_workloads
   SOURCES systems/file_system.cpp workloads/calls.cpp workloads/filebench.cpp
-          workloads/fixtures.cpp workloads/fxmark.cpp workloads/trial.cpp workloads/workload.cpp
+          workloads/fixtures.cpp workloads/fxmark.cpp workloads/neighbour.cpp
+          workloads/trial.cpp workloads/workload.cpp
   USES pmfuse_base)
 target_include_directories(pmfuse_bench_workloads PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 # The daemon's own parser, so that -o means the same to the engine in process and to the floor.
 pmfuse_layer(bench_options
   SOURCES ${PROJECT_SOURCE_DIR}/src/fuse/options.cpp
-  USES pmfuse_fuse_session pmfuse_media)
+  USES pmfuse_engine pmfuse_fuse_session)
 
 pmfuse_layer(bench_systems
   SOURCES systems/engine_file_system.cpp systems/posix_file_system.cpp systems/server.cpp

@@ -64,6 +64,7 @@ def sample_of(line: str) -> Sample:
         metrics["backlog_waits"] = record["backlog_waits"] / count
     latency_ns = record.get("latency_ns", [])
     if latency_ns:
+        metrics["p99_seconds"] = dict(latency_ns)[0.99] / 1e9
         metrics["slowest_call_seconds"] = latency_ns[-1][1] / 1e9
         metrics["slowest_call_share"] = metrics["slowest_call_seconds"] / record["call_seconds"]
     parameters = {"threads": record["threads"]}

@@ -173,6 +173,10 @@ def recovery(testbed: Testbed) -> list[Job]:
     ]
 
 
+def coffers(testbed: Testbed) -> list[Job]:
+    return [bench(testbed, ("neighbour",))]
+
+
 def daemon(_: Testbed) -> list[Job]:
     return [Job(("footprint",), drivers.daemon_footprint)]
 
@@ -264,6 +268,16 @@ SUITES = (
         recovery,
         only("engine", "pmfuse"),
         (Chart("Time", "call_seconds", MILLISECONDS, x="files", linear=True),),
+    ),
+    Suite(
+        "coffers",
+        "A 4 KiB append and its fsync, beside a neighbour that floods the same coffer or its own",
+        coffers,
+        only("engine", "pmfuse"),
+        (
+            Chart("The 99th percentile", "p99_seconds", MICROSECONDS),
+            Chart("Time per call", "call_seconds", MICROSECONDS),
+        ),
     ),
     Suite(
         "daemon",

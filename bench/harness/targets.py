@@ -18,6 +18,8 @@ WORKLOAD_OF = {
     "stream-read": "stream",
     "mount": "recovery",
     "idle": "footprint",
+    "fsync-one-coffer": "neighbour",
+    "fsync-two-coffers": "neighbour",
 }
 METADATA = ("create", "unlink", "mkdir", "rmdir", "rename")
 TIME = "call_seconds"
@@ -204,6 +206,21 @@ def targets_at(scale: Scale) -> list[Target]:
                 "at least",
                 1.7,
             ),
+        ),
+        Target(
+            "coffer-fsync",
+            "An fsync suffers less from a flood in another coffer than from one in its own",
+            [
+                Check(
+                    f"{system}: 99th percentile in two coffers against one",
+                    "p99_seconds",
+                    Pick("coffers", system, "fsync-two-coffers"),
+                    Pick("coffers", system, "fsync-one-coffer"),
+                    "below",
+                    1,
+                )
+                for system in ("engine", "pmfuse")
+            ],
         ),
         Target(
             "footprint",

@@ -50,6 +50,14 @@ void EngineFileSystem::list(Handle directory, Visit visit) {
   must(engine_->read_directory(Ino(directory), 0, emit), "list a directory");
 }
 
+void EngineFileSystem::create_coffer(Handle directory, Name name) {
+  must(engine_->create_coffer(Ino(directory), name, 0755, {}, {}), "create the coffer", name);
+}
+
+void EngineFileSystem::delete_coffer(Handle directory, Name name) {
+  must(engine_->delete_coffer(Ino(directory), name, /*force=*/true), "delete the coffer", name);
+}
+
 std::size_t EngineFileSystem::read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) {
   return must(engine_->read(Ino(file), offset, buffer), "read");
 }

@@ -24,6 +24,8 @@ class EngineFileSystem final : public FileSystem {
   void rename(Handle from, Name from_name, Handle to, Name to_name) override;
   std::uint64_t stat(Handle directory, Name path) override;
   void list(Handle directory, Visit visit) override;
+  void create_coffer(Handle directory, Name name) override;
+  void delete_coffer(Handle directory, Name name) override;
   std::size_t read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) override;
   void write(Handle file, std::uint64_t offset, std::span<const std::byte> data) override;
   void truncate(Handle file, std::uint64_t size_bytes) override;

@@ -25,6 +25,8 @@ void fail(int error, std::string_view action, std::string_view subject) {
                             std::generic_category().message(error), advice));
 }
 
+void FileSystem::delete_coffer(Handle directory, Name name) { remove_tree(*this, directory, name); }
+
 void remove_tree(FileSystem& fs, Handle parent, const std::string& name) {
   {
     const Opened directory(fs, fs.open_directory(parent, name));

@@ -73,12 +73,15 @@ class FileSystem {
   virtual void mkdir(Handle directory, Name name) = 0;
   virtual void rmdir(Handle directory, Name name) = 0;
   virtual void unlink(Handle directory, Name name) = 0;
-  // Of a regular file, which replaces any file that has the new name.
+  // A regular file replaces any file that has the new name. A directory needs a free one.
   virtual void rename(Handle from, Name from_name, Handle to, Name to_name) = 0;
   // Returns the size. `path` may have several components.
   virtual std::uint64_t stat(Handle directory, Name path) = 0;
   // Leaves out "." and "..". `visit` must not call the file system.
   virtual void list(Handle directory, Visit visit) = 0;
+  // Where there are no coffers, a directory stands in. Deleting takes all that is in it.
+  virtual void create_coffer(Handle directory, Name name) { mkdir(directory, name); }
+  virtual void delete_coffer(Handle directory, Name name);
 
   virtual std::size_t read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) = 0;
   virtual void write(Handle file, std::uint64_t offset, std::span<const std::byte> data) = 0;

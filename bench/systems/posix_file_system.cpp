@@ -24,6 +24,11 @@ int open_at(int directory, const std::string& name, int flags) {
   return check(openat(directory, name.c_str(), flags | O_CLOEXEC, 0644), "open", name);
 }
 
+// The floor agrees to every command, but does nothing and says nothing.
+bool has_obeyed(Handle directory, const ControlWords& words) {
+  return !must(ask_daemon("/proc/self/fd/" + std::to_string(fd_of(directory)), words)).empty();
+}
+
 }  // namespace
 
 PosixFileSystem::PosixFileSystem(std::string directory, std::shared_ptr<void> owner)
@@ -84,6 +89,16 @@ void PosixFileSystem::list(Handle directory, Visit visit) {
       visit(name, entry->d_type == DT_DIR || S_ISDIR(status.st_mode));
     }
   }
+}
+
+void PosixFileSystem::create_coffer(Handle directory, Name name) {
+  if (!is_pmfuse_ || !has_obeyed(directory, {kCreateCofferCommand, name, "", "", "0"}))
+    FileSystem::create_coffer(directory, name);
+}
+
+void PosixFileSystem::delete_coffer(Handle directory, Name name) {
+  if (!is_pmfuse_ || !has_obeyed(directory, {kDeleteCofferCommand, name, "force"}))
+    FileSystem::delete_coffer(directory, name);
 }
 
 std::size_t PosixFileSystem::read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) {

@@ -80,7 +80,7 @@ void add_difference(Traffic& total, const Traffic& before, const Traffic& after)
 void Trial::prepare(std::uint64_t steps, Step step) { run_lanes(sizes.threads, {steps}, step); }
 
 void Trial::measure(const Phase& phase, Step step) {
-  Limits limits{.steps = phase.steps, .latency = sizes.latency};
+  Limits limits{.steps = phase.steps, .latency = sizes.latency || phase.times_each_step};
   if (phase.stops_at_time_limit)
     limits.time_limit = std::chrono::ceil<Clock::duration>(sizes.time_limit);
 

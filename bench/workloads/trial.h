@@ -44,6 +44,7 @@ struct Phase {
   bool stops_at_time_limit = false;
   std::uint64_t bytes_per_step = 0;
   std::uint64_t operations_per_step = 1;
+  bool times_each_step = false;  // Even without Sizes::latency.
 };
 
 inline constexpr std::uint64_t kEndless = UINT64_MAX;

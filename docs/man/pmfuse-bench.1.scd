@@ -20,7 +20,7 @@ the final drain: the wait until everything is durable. Compare figures only
 within one run, on a machine that is otherwise idle.
 
 A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
-*fxmark* or *filebench*. The workload *recovery* times a mount after a crash.
+*fxmark*, *filebench* or *coffers*. The workload *recovery* times a mount after a crash.
 
 # OPTIONS
 
@@ -59,7 +59,7 @@ A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
 	Passes over the files or the data in one turn. The default is 3.
 
 *--seconds* _SECONDS_
-	The time limit of *append-fsync*, *fxmark* and *filebench*. The default
+	The time limit of *append-fsync*, *neighbour*, *fxmark* and *filebench*. The default
 	is 1.
 
 *--repeats* _N_
