@@ -2,7 +2,7 @@
 //
 //   format   leaves the old pool, no pool or an empty one; the empty one once it has returned
 //   status   the clean mark, the damage mark and the shutdown count last once they are set
-//   repair   can be run again, to the same end as one that was not cut short
+//   repair   see repairs.h
 #pragma once
 
 #include "crashcheck/crashcheck.h"
