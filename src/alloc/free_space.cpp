@@ -3,6 +3,8 @@
 namespace pmfuse {
 namespace {
 
+constexpr std::uint64_t kExactPagesMin = 4;
+
 bool is_valid_map_word(std::uint64_t word) {
   const PageKind kind = kind_of(word);
   if (has_slots(kind)) return detail_of(word) != 0 && (detail_of(word) & ~all_slots(kind)) == 0;
@@ -24,9 +26,13 @@ FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads)
     states_[extent].store(State::kUnloaded, std::memory_order_relaxed);
 }
 
-Allocation FreeSpace::take_pages(const Placement& placement, std::uint64_t wanted) {
-  const Choice extent = extent_for(placement);
+Allocation FreeSpace::take_pages(const Placement& placement, std::uint64_t wanted,
+                                 std::uint64_t batch) {
+  // A few pages are not worth the shared lock, so a small write always takes a batch.
+  if (wanted < kExactPagesMin) wanted = std::max(wanted, batch);
+  const Choice extent = extent_for(placement, wanted);
   if (!extent) return {};
+  if (is_under_head(*extent) || shelves_[*extent].large_file != 0) wanted = std::max(wanted, batch);
   PageSet::Span span;
   const ExtentSpace& after = shelves_.edit(*extent, [&](ExtentSpace& space) {
     span = space.free.take(wanted);
@@ -39,14 +45,8 @@ Allocation FreeSpace::take_pages(const Placement& placement, std::uint64_t wante
 
 void FreeSpace::give_pages(Offset offset, std::uint64_t count, Head head) {
   const ExtentSpace& after = shelves_.edit(extent_of(offset), [&](ExtentSpace& space) {
-    for (Offset page = offset; page < offset + count * kPageBytes; page += kPageBytes) {
-      if (!is_usable(page)) {
-        space.fixed_pages += head == Head::kMetadata ? 0 : 1;
-        continue;
-      }
-      space.free.insert(page % kExtentBytes / kPageBytes);
-      if (head == Head::kMetadata && space.fixed_pages != 0) --space.fixed_pages;
-    }
+    if (head == Head::kMetadata) space.fixed_pages -= std::min<unsigned>(space.fixed_pages, count);
+    space.fixed_pages += count - insert_usable(space.free, offset, count);
   });
   if (after.is_clean()) lift_heads_from(extent_of(offset));
   report_slack();
@@ -75,10 +75,8 @@ FreeSpace::Choice FreeSpace::take_new_extent() {
   while (const Choice extent = table_.take(pool_.coffer())) {
     states_[*extent] = State::kUnclaimed;
     const ExtentSpace& taken = shelves_.edit(*extent, [&](ExtentSpace& space) {
-      for (unsigned page = 1; page < kPagesPerExtent; ++page) {
-        if (is_usable(*extent * kExtentBytes + page * kPageBytes)) space.free.insert(page);
-      }
-      space.usable_pages = space.free.size();
+      space.usable_pages =
+          insert_usable(space.free, *extent * kExtentBytes + kPageBytes, kPagesPerExtent - 1);
     });
     if (taken.usable_pages != 0) return extent;
   }
@@ -110,7 +108,7 @@ void FreeSpace::load(std::uint32_t extent) {
       if (kind == PageKind::kFree && !can_use) continue;
       ++space.usable_pages;
       if (kind == PageKind::kFree) {
-        space.free.insert(page);
+        space.free.insert({page, 1});
       } else if (kind != PageKind::kData || !can_use) {
         ++space.fixed_pages;
       }
@@ -140,6 +138,18 @@ Occupancy FreeSpace::occupancy() const {
   for (const auto& [extent, space] : shelves_.all())
     occupancy.add_extent(space.head(), space.live_pages(), space.free.size());
   return occupancy;
+}
+
+// Returns how many there were.
+unsigned FreeSpace::insert_usable(PageSet& set, Offset offset, unsigned count) const {
+  const unsigned first = offset % kExtentBytes / kPageBytes;
+  unsigned usable = 0;
+  for (unsigned begin = 0, end = 0; begin < count; begin = ++end) {
+    while (end < count && is_usable(offset + end * kPageBytes)) ++end;
+    if (end != begin) set.insert({first + begin, end - begin});
+    usable += end - begin;
+  }
+  return usable;
 }
 
 bool FreeSpace::is_usable(Offset page) const {

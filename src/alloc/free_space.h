@@ -35,9 +35,9 @@ class FreeSpace {
 
   FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads);
 
-  // From 1 to `wanted` consecutive pages, or none if the coffer is full. Those of the metadata head
-  // are to be cut into slots, and must come back under that head.
-  Allocation take_pages(const Placement& placement, std::uint64_t wanted);
+  // Consecutive pages, or none if the coffer is full: up to `wanted`, or up to `batch` where that
+  // wastes no hole. Those of the metadata head are for slots, and must come back under that head.
+  Allocation take_pages(const Placement& placement, std::uint64_t wanted, std::uint64_t batch = 0);
   void give_pages(Offset offset, std::uint64_t count, Head head = Head::kWarm);
   // The free slots of a page that is partly in use, if there is one.
   std::optional<FreeSlots> take_slots(PageKind kind);
@@ -75,12 +75,12 @@ class FreeSpace {
     bool may_take_clean;  // For its pages.
   };
 
-  Choice extent_for(const Placement& placement);
+  Choice extent_for(const Placement& placement, std::uint64_t wanted);
   Choice choose_for_metadata();
-  Choice choose_for_data(Head head);
+  Choice choose_for_data(Head head, std::uint64_t wanted);
   Choice choose_for_large_file(Offset inode);
   Choice choose_for_move();
-  Choice choose_holes(Head head) const;
+  Choice choose_holes(Head head, std::uint64_t wanted) const;
   Choice choose_clean(Head head);
   bool has_clean_beyond(std::uint64_t share) const;
   bool is_under_head(std::uint32_t extent) const;
@@ -94,6 +94,7 @@ class FreeSpace {
   void report_slack() const;
 
   Choice take_new_extent();
+  unsigned insert_usable(PageSet& set, Offset offset, unsigned count) const;
   bool is_usable(Offset page) const;
   std::unordered_map<Offset, std::uint64_t>& partial_pages(PageKind kind);
 
@@ -103,7 +104,7 @@ class FreeSpace {
   std::vector<std::atomic<State>> states_;
   std::vector<std::uint32_t> unloaded_;
   Shelves shelves_;
-  // The extent that each head, and each large file, is filling. It is neither full nor clean.
+  // The extent that each head, and each large file, is filling. A head that fills holes has none.
   std::array<Choice, index_of(Head::kLarge)> heads_;
   std::unordered_map<Offset, std::uint32_t> large_files_;
   std::optional<Victim> victim_;

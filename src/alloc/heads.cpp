@@ -12,8 +12,8 @@ namespace {
 constexpr std::uint64_t kSmallFileShare = 16;
 constexpr std::uint64_t kLargeFileShare = 64;
 
-// A head leaves its own holes for another's only if those are this many times as many, since small
-// holes cut files into many pieces.
+// A head leaves its own holes for another's only if the piece would be over this many times as
+// long.
 constexpr unsigned kOwnHolesWeight = 2;
 
 // After a mount, how many maps may be read to find the metadata head an extent that it has used.
@@ -21,18 +21,18 @@ constexpr int kMapsSearchedMax = 16;
 
 }  // namespace
 
-FreeSpace::Choice FreeSpace::extent_for(const Placement& placement) {
+FreeSpace::Choice FreeSpace::extent_for(const Placement& placement, std::uint64_t wanted) {
   if (placement.is_move) return choose_for_move();
   if (placement.large_file != 0) {
     if (const Choice own = choose_for_large_file(placement.large_file)) return own;
   }
   const Head head = separate_heads_ ? placement.head : Head::kWarm;
   Choice& current = heads_[index_of(head)];
-  if (!current) {
-    current = head == Head::kMetadata ? choose_for_metadata() : choose_for_data(head);
-    if (current) end_large_file(*current);
-  }
-  return current;
+  if (current) return current;
+  const Choice chosen =
+      head == Head::kMetadata ? choose_for_metadata() : choose_for_data(head, wanted);
+  if (chosen && (head == Head::kMetadata || shelves_[*chosen].is_clean())) current = chosen;
+  return chosen;
 }
 
 // One inode pins an extent for good, so metadata keeps to as few as it can.
@@ -42,15 +42,15 @@ FreeSpace::Choice FreeSpace::choose_for_metadata() {
   }
   if (const Choice used = shelves_.emptiest(Head::kMetadata)) return used;
   if (const Choice clean = choose_clean(Head::kWarm)) return clean;
-  return choose_for_data(Head::kWarm);
+  return choose_for_data(Head::kWarm, kPagesPerExtent);
 }
 
-FreeSpace::Choice FreeSpace::choose_for_data(Head head) {
+FreeSpace::Choice FreeSpace::choose_for_data(Head head, std::uint64_t wanted) {
   do {
     if (has_clean_beyond(kSmallFileShare)) {
       if (const Choice clean = choose_clean(head)) return clean;
     }
-    if (const Choice holed = choose_holes(head)) return holed;
+    if (const Choice holed = choose_holes(head, wanted)) return holed;
   } while (load_next());
   if (const Choice clean = choose_clean(head)) return clean;
   return shelves_.emptiest(Head::kMetadata);
@@ -83,15 +83,19 @@ FreeSpace::Choice FreeSpace::choose_for_move() {
   return best ? best : shelves_.fullest(Head::kMetadata);
 }
 
-FreeSpace::Choice FreeSpace::choose_holes(Head head) const {
-  Choice best;
-  unsigned best_score = 0;
-  for (const Head shelf : {Head::kHot, Head::kWarm, Head::kCold, Head::kLarge, Head::kMetadata}) {
-    const Choice extent = shelves_.emptiest(shelf);
-    if (!extent || (shelf == Head::kMetadata && separate_heads_)) continue;
-    const bool is_own = shelf == head && separate_heads_;
-    const unsigned score = shelves_[*extent].free.size() * (is_own ? kOwnHolesWeight : 1);
-    if (score > best_score) std::tie(best, best_score) = std::pair(extent, score);
+// The hole that fits best, which leaves the long ones for long writes. Filling one extent's holes
+// in turn, as on flash, would cut files into ever shorter pieces.
+FreeSpace::Choice FreeSpace::choose_holes(Head head, std::uint64_t wanted) const {
+  const auto pages_in = [&](Choice extent) -> std::uint64_t {
+    return extent ? std::min<std::uint64_t>(wanted, shelves_[*extent].free.longest()) : 0;
+  };
+  Choice best = shelves_.best_fit(head, wanted);
+  std::uint64_t best_score = pages_in(best) * (separate_heads_ ? kOwnHolesWeight : 1);
+  for (const Head other : {Head::kLarge, Head::kWarm, Head::kHot, Head::kCold, Head::kMetadata}) {
+    if (best_score >= wanted || (other == Head::kMetadata && separate_heads_)) break;
+    const Choice extent = shelves_.best_fit(other, wanted);
+    if (pages_in(extent) > best_score)
+      std::tie(best, best_score) = std::pair(extent, pages_in(extent));
   }
   return best;
 }
@@ -121,7 +125,8 @@ void FreeSpace::lift_heads_from(std::uint32_t extent) {
   end_large_file(extent);
 }
 
-// Nothing says that a file is complete, so its last extent stays its own until there is other use.
+// Nothing says that a file is complete, so its last extent stays its own until it is full or
+// cleaned.
 void FreeSpace::end_large_file(std::uint32_t extent) {
   if (large_files_.erase(shelves_[extent].large_file) != 0)
     shelves_.edit(extent, [](ExtentSpace& space) { space.large_file = 0; });

@@ -60,7 +60,7 @@ Allocation ListAllocator::pop_pages(Cpu& cpu, const Placement& placement, std::u
   if (run.count == 0 || (is_large && cpu.large_file != placement.large_file)) {
     const std::scoped_lock lock(shared_lock_);
     if (run.count != 0) space_.give_pages(run.offset, std::exchange(run.count, 0));
-    run = space_.take_pages(placement, std::max(wanted, kRefillPages));
+    run = space_.take_pages(placement, wanted, kRefillPages);
     if (is_large) cpu.large_file = placement.large_file;
   }
   const Allocation taken{run.offset,

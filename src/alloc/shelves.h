@@ -1,6 +1,6 @@
 // A coffer's extents in DRAM, sorted so that a head or the cleaner finds the one that it wants
 // without a search. An extent is clean (wholly free), holed (partly free) or full. Each head has a
-// shelf of holed ones, in order of their free pages.
+// shelf of holed ones, in two orders: by their free pages, and by their longest hole.
 //
 // Not thread-safe.
 #pragma once
@@ -42,32 +42,42 @@ class Shelves {
   const std::set<std::uint32_t>& clean() const { return clean_; }
   std::optional<std::uint32_t> emptiest(Head head) const;
   std::optional<std::uint32_t> fullest(Head head) const;
+  // The extent whose longest hole is the shortest that has `pages`, or else the longest of all.
+  std::optional<std::uint32_t> best_fit(Head head, std::uint64_t pages) const;
   // Visits a head's holed extents, emptiest first, until `visit` returns false.
   void scan(Head head, absl::FunctionRef<bool(std::uint32_t)> visit) const;
 
   std::uint64_t free_pages() const { return free_pages_; }
   // The free pages on one shelf.
-  std::uint64_t holes(Head head) const { return holes_[index_of(head)]; }
+  std::uint64_t holes(Head head) const { return shelves_[index_of(head)].holes; }
   // Time is counted in pages taken and freed, so a replay makes the same choices.
   std::uint64_t age_of(const ExtentSpace& space) const { return clock_ - space.changed_at; }
 
  private:
-  // The order is coarse, so that most changes leave an extent in its place.
-  static constexpr unsigned kGradePages = 8;
-
   struct Place {
-    unsigned grade;  // Lower is emptier.
+    unsigned rank;
     std::uint32_t extent;
     auto operator<=>(const Place&) const = default;
   };
+  struct Shelf {
+    std::set<Place> by_fullness;
+    std::set<Place> by_longest_hole;
+    std::uint64_t holes = 0;
+  };
+  // Where an extent belongs.
+  struct Filing {
+    Shelf* shelf;  // Null unless it is holed.
+    bool is_clean;
+    unsigned free_pages;
+    Place by_fullness;
+    Place by_longest_hole;
+  };
 
-  // The shelf that the extent belongs on, or null.
-  std::set<Place>* shelf_of(const ExtentSpace& space);
+  Filing filing_of(std::uint32_t extent, const ExtentSpace& space);
 
   std::unordered_map<std::uint32_t, ExtentSpace> extents_;
   std::set<std::uint32_t> clean_;
-  std::array<std::set<Place>, kHeadCount> holed_;
-  std::array<std::uint64_t, kHeadCount> holes_{};
+  std::array<Shelf, kHeadCount> shelves_;
   std::uint64_t free_pages_ = 0;
   std::uint64_t clock_ = 0;
 };

@@ -186,6 +186,25 @@ TEST_F(Damaged, BadBlocksGiveEio) {
   }
 }
 
+TEST_F(Damaged, TheCleanerDoesNotTurnABadBlockIntoData) {
+  for (const bool is_known_at_mount : {true, false}) {
+    SimulatedMedium medium(8 * kExtentBytes);
+    ASSERT_TRUE(format_pool(medium, {}));
+    auto engine = mount_sample(medium);
+    const Ino file = engine->create(kRootIno, "file", S_IFREG).value().ino;
+    std::vector<std::byte> data(kPageBytes);
+    ASSERT_TRUE(engine->write(file, 0, data));
+    if (is_known_at_mount) {
+      ASSERT_TRUE(engine->unmount());
+      engine = mount_sample(medium);
+    }
+    ASSERT_TRUE(engine->sync());
+    medium.lose(Anatomy(medium).root_object("/file"), kLineBytes);
+    EXPECT_EQ(engine->compact(engine->coffer_of(file)).value().returned_extents, 0);
+    EXPECT_EQ(error_of(engine->read(file, 0, data)), EIO);
+  }
+}
+
 // Touching a mapped file past its end raises SIGBUS, as poison does.
 TEST_F(Damaged, SigbusGivesEio) {
   const TestPool pool(8 << 20, TestPool::kFile);

@@ -2,6 +2,9 @@
 #include <fcntl.h>
 #include <sys/xattr.h>
 
+#include <random>
+
+#include "alloc/page_set.h"
 #include "engine/ageing_fixture.h"
 #include "engine/temperature.h"
 
@@ -23,6 +26,33 @@ TEST(ExtensionsTest, ANameGoesByItsLastKnownExtension) {
     EXPECT_TRUE(is_extension_list(list)) << list;
   for (const char* list : {":", "a:", "a::b", ".a", "tar.gz", "a/b"})
     EXPECT_FALSE(is_extension_list(list)) << list;
+}
+
+TEST(PageSetTest, TakesTheShortestRunThatFits) {
+  std::minstd_rand random(1);
+  PageSet set;
+  std::string model(kPagesPerExtent, '-');
+  for (int step = 0; step < 5000; ++step) {
+    const unsigned first = random() % kPagesPerExtent;
+    const unsigned count =
+        1 + random() % std::min<unsigned>(kPagesPerExtent - first, step % 150 + 1);
+    if (random() % 5 < 2) {
+      set.insert({first, count});
+      model.replace(first, count, count, 'x');
+    } else if (set.size() != 0) {
+      const unsigned taken = std::min(count, set.longest());
+      std::size_t at = std::string::npos;
+      for (unsigned length = taken; at == std::string::npos; ++length)
+        at = ('-' + model + '-').find('-' + std::string(length, 'x') + '-');
+      const PageSet::Span span = set.take(count);
+      ASSERT_EQ(span.first, at);
+      ASSERT_EQ(span.count, taken);
+      model.replace(at, taken, taken, '-');
+    }
+    ASSERT_EQ(set.size(), std::ranges::count(model, 'x'));
+    ASSERT_NE(model.find(std::string(set.longest(), 'x')), std::string::npos);
+    ASSERT_EQ(model.find(std::string(set.longest() + 1, 'x')), std::string::npos);
+  }
 }
 
 TEST_F(PlacementTest, MetadataAndEachTemperatureHaveExtentsOfTheirOwn) {
@@ -124,6 +154,21 @@ TEST_F(PlacementTest, HolesAreFilledOnlyOnceCleanExtentsRunShort) {
   fill(create(kRootIno, "rest"));
   EXPECT_LE(free_pages(), 1);
   EXPECT_EQ(engine->statistics().moved_pages, 0);
+}
+
+TEST_F(PlacementTest, ChurnInAFullPoolDoesNotShredFiles) {
+  std::minstd_rand random(1);
+  std::vector<Ino> files(390);  // 88% of the pool.
+  for (std::size_t step = 0; step < 8 * files.size(); ++step) {
+    const std::size_t i = step < files.size() ? step : random() % files.size();
+    if (files[i] != 0) remove(kRootIno, std::to_string(i), files[i]);
+    files[i] = make_file(kRootIno, std::to_string(i), (4 + random() % 27) * kPageBytes);
+    must(engine->sync());
+  }
+  std::size_t pieces = 0;
+  for (const Ino file : files)
+    must(engine->read_in_place(file, 0, kMiB, [&](auto found) { pieces += found.size(); }));
+  EXPECT_LT(pieces, files.size() * 5 / 4);
 }
 
 TEST_F(PlacementTest, AQuotaRunsShortAsThePoolDoes) {

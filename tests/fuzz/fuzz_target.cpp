@@ -79,6 +79,8 @@ bool use(Medium& medium, bool read_only, bool reclaim_first) {
   }
   change_things(**engine);
   reclaimer.finish();
+  for (const CofferInfo& coffer : (*engine)->list_coffers())
+    std::ignore = (*engine)->compact(coffer.id);
   return (*engine)->sync() && !(*engine)->statistics().stopped;
 }
 
