@@ -3,7 +3,7 @@
 pmfuse_layer(bench_workloads
   SOURCES systems/file_system.cpp workloads/calls.cpp workloads/filebench.cpp
           workloads/fixtures.cpp workloads/fxmark.cpp workloads/neighbour.cpp
-          workloads/trial.cpp workloads/workload.cpp
+          workloads/population.cpp workloads/trial.cpp workloads/workload.cpp
   USES pmfuse_base)
 target_include_directories(pmfuse_bench_workloads PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
@@ -26,7 +26,8 @@ if(pmemobj_FOUND)
   target_link_libraries(pmfuse_bench_systems PUBLIC PkgConfig::pmemobj ${CMAKE_DL_LIBS})
 endif()
 
-add_executable(pmfuse-bench driver/main.cpp driver/output.cpp driver/plan.cpp driver/recovery.cpp)
+add_executable(pmfuse-bench driver/main.cpp driver/output.cpp driver/plan.cpp driver/recovery.cpp
+                            driver/ageing.cpp)
 target_link_libraries(pmfuse-bench PRIVATE pmfuse_bench_systems pmfuse_cli)
 
 add_executable(pmfuse-floor floor/handlers.cpp floor/main.cpp)

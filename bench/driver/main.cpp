@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "driver/ageing.h"
 #include "driver/output.h"
 #include "driver/plan.h"
 #include "driver/recovery.h"
@@ -52,6 +53,7 @@ class Runner {
     try {
       run_workloads(system);
       if (plan_.recovery) run_recovery(system);
+      if (plan_.ageing) run_ageing(system);
       return true;
     } catch (const Failure& failure) {
       show_progress("");
@@ -79,6 +81,12 @@ class Runner {
     if (!system.recovers_through) return;
     announce(system, kRecovery);
     keep(system, kRecovery, 1, measure_recovery(testbed_, *system.recovers_through, plan_.sizes));
+  }
+
+  void run_ageing(const System& system) {
+    if (system.name != "engine") return;
+    announce(system, kAgeing);
+    keep(system, kAgeing, 1, measure_ageing(testbed_, plan_.sizes));
   }
 
   void keep(const System& system, std::string_view workload, unsigned threads,

@@ -1,6 +1,7 @@
 #include "driver/output.h"
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include <fmt/core.h>
@@ -33,6 +34,27 @@ std::string rounded(double value) {
   return fmt::format("{:.{}f}", value, value >= 100 ? 0 : value >= 10 ? 1 : value >= 1 ? 2 : 3);
 }
 
+double median_of(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+std::string list_of_figures(std::span<const Record> records) {
+  std::vector<std::string> labels;
+  std::map<std::string, std::vector<double>> values;
+  for (const Record& record : records) {
+    for (const auto& [name, value] : record.measurement.figures) {
+      const std::string label = fmt::format("{} {}", label_of(record), name);
+      add_once(labels, label);
+      values[label].push_back(value);
+    }
+  }
+  std::string text;
+  for (const std::string& label : labels)
+    text += fmt::format("{:40}{:>7.3f}\n", label, median_of(values[label]));
+  return text.empty() ? "" : "Shares\n" + text + "\n";
+}
+
 // A figure that a measurement may or may not have.
 using Figure = std::optional<double> (*)(const Measurement&);
 
@@ -41,7 +63,7 @@ std::string table_of(std::span<const Record> records, std::string_view title, Fi
   std::vector<std::string> systems;
   std::size_t label_width = 0;
   for (const Record& record : records) {
-    if (!figure(record.measurement)) continue;
+    if (record.measurement.operations == 0 || !figure(record.measurement)) continue;
     add_once(labels, label_of(record));
     add_once(systems, record.system);
     label_width = std::max(label_width, label_of(record).size());
@@ -58,11 +80,8 @@ std::string table_of(std::span<const Record> records, std::string_view title, Fi
         if (record.system != system || label_of(record) != label) continue;
         if (const auto value = figure(record.measurement)) values.push_back(*value);
       }
-      std::sort(values.begin(), values.end());
-      const std::size_t n = values.size();
-      text +=
-          fmt::format("  {:>{}}", n == 0 ? "-" : rounded((values[(n - 1) / 2] + values[n / 2]) / 2),
-                      std::max<std::size_t>(system.size(), 9));
+      text += fmt::format("  {:>{}}", values.empty() ? "-" : rounded(median_of(values)),
+                          std::max<std::size_t>(system.size(), 9));
     }
   }
   return text + "\n\n";
@@ -109,6 +128,11 @@ std::string as_json(const Record& record) {
       text += fmt::format("[{},{}],", share, m.latency.quantile_ns(share));
     text.back() = ']';
   }
+  if (!m.figures.empty()) {
+    text += R"(,"figures":{)";
+    for (const auto& [name, value] : m.figures) text += fmt::format(R"("{}":{},)", name, value);
+    text.back() = '}';
+  }
   return text + "}";
 }
 
@@ -118,6 +142,7 @@ std::string as_table(std::span<const Record> records, bool details) {
   text += table_of(records, "Median latency of a step, in microseconds", latency<500>);
   text += table_of(records, "99th percentile", latency<990>);
   text += table_of(records, "Maximum", latency<1000>);
+  text += list_of_figures(records);
   if (details) {
     text += table_of(records, "Microseconds per operation, without the drain", call_time);
     text += table_of(records, "Lines flushed per operation", traffic<&MediumCounts::flushed_lines>);

@@ -10,6 +10,7 @@
 
 #include "base/sizes.h"
 #include "cli/command_line.h"
+#include "driver/ageing.h"
 #include "driver/recovery.h"
 
 namespace pmfuse::bench {
@@ -57,7 +58,8 @@ void add_workloads(Plan& plan, const std::string& name) {
     }
   }
   plan.recovery = plan.recovery || is_named(kRecovery);
-  require(plan.workloads.size() > before || is_named(kRecovery),
+  plan.ageing = plan.ageing || is_named(kAgeing);
+  require(plan.workloads.size() > before || is_named(kRecovery) || is_named(kAgeing),
           fmt::format("there is no workload '{}'; --list names them", name));
 }
 
@@ -143,7 +145,8 @@ void print_catalogue() {
     for (const Workload& workload : group.workloads)
       fmt::print("  {:18}{}\n", workload.name, workload.summary);
   }
-  fmt::print("Other workloads:\n  {:18}{}\nSystems:\n", kRecovery, kRecoverySummary);
+  fmt::print("Other workloads:\n  {:18}{}\n", kRecovery, kRecoverySummary);
+  fmt::print("  {:18}{}\nSystems:\n", kAgeing, kAgeingSummary);
   for (const System& system : built_in_systems())
     fmt::print("  {:18}{}{}\n", system.name, system.summary, system.is_default ? " (default)" : "");
 }

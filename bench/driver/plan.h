@@ -14,6 +14,7 @@ struct Plan {
   std::vector<System> systems;
   std::vector<Workload> workloads;
   bool recovery = false;
+  bool ageing = false;
   std::vector<unsigned> thread_counts;
   Sizes sizes;
   std::uint64_t repeats = 3;

@@ -21,8 +21,13 @@ THOUSANDS_PER_SECOND = Unit("thousands per second", 1e3, "higher")
 MIB_PER_SECOND = Unit("MiB/s", MIB, "higher")
 MEBIBYTES = Unit("MiB", MIB, "lower")
 PER_OPERATION = Unit("per operation", 1, "lower")
+PERCENT_GAINED = Unit("%", 0.01, "higher")
+PERCENT_SPENT = Unit("%", 0.01, "lower")
+PERCENT_OF_EXTENTS = Unit("% of extents", 0.01, "either end")
 
 PARAMETER_NAMES = {
+    "live_percent": "live pages, up to this %",
+    "separation": "separation",
     "threads": "threads",
     "files": "files",
     "block_bytes": "block size",

@@ -46,6 +46,30 @@ def pmfuse_bench(
     return [sample_of(line) for line in output.splitlines()]
 
 
+def ageing(separation: str, testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
+    """The work grows with the pool, so unless the user gave one it has a smaller one of its own."""
+    pool = f"--pool-size={testbed.scale.aged_pool_bytes}"
+    if testbed.scratch_pool:
+        pool = f"--scratch-pool={testbed.scratch_pool}"
+    command = [str(testbed.programs / "pmfuse-bench"), "ageing", "--json", "--repeats=1", pool]
+    command += [f"--system={system.name}", f"--seconds={4 * testbed.scale.seconds}"]
+    command += [*testbed.option_words(), "-o", f"separation={separation}"]
+    samples = []
+    for line in output_of(command).splitlines():
+        record = json.loads(line)
+        operation, figures = record["operation"], record.get("figures")
+        if figures is None:
+            samples.append(sample_of(line))
+            continue
+        samples.append(Sample("ageing", operation, {}, figures))
+        samples += [
+            Sample("ageing", operation, {"live_percent": int(name[5:])}, {"extent_share": share})
+            for name, share in figures.items()
+            if name.startswith("live_")
+        ]
+    return samples
+
+
 def sample_of(line: str) -> Sample:
     record = json.loads(line)
     count = record["operations"]

@@ -25,6 +25,7 @@ class Scale:
     many_files: int  # For the large directory and for recovery.
     held_inodes: int  # For the daemon's memory.
     transactions: int  # For the applications.
+    aged_pool_bytes: int
 
     @property
     def few_files(self) -> int:
@@ -49,6 +50,7 @@ FULL = Scale(
     many_files=1_000_000,
     held_inodes=1_000_000,
     transactions=50_000,
+    aged_pool_bytes=GIB,
 )
 QUICK = Scale(
     name="quick",
@@ -67,6 +69,7 @@ QUICK = Scale(
     many_files=1_000_000,
     held_inodes=200_000,
     transactions=1000,
+    aged_pool_bytes=256 * MIB,
 )
 # For an emulated processor, which is about ten times slower.
 SMALL = Scale(
@@ -86,6 +89,7 @@ SMALL = Scale(
     many_files=100_000,
     held_inodes=10_000,
     transactions=1000,
+    aged_pool_bytes=64 * MIB,
 )
 # Shows that everything runs. Its figures mean nothing.
 SMOKE = Scale(
@@ -105,5 +109,6 @@ SMOKE = Scale(
     many_files=5000,
     held_inodes=100,
     transactions=100,
+    aged_pool_bytes=32 * MIB,
 )
 SCALES = {scale.name: scale for scale in (FULL, QUICK, SMALL, SMOKE)}

@@ -12,6 +12,9 @@ from .charts import (
     MICROSECONDS,
     MILLISECONDS,
     PER_OPERATION,
+    PERCENT_GAINED,
+    PERCENT_OF_EXTENTS,
+    PERCENT_SPENT,
     THOUSANDS_PER_SECOND,
     Chart,
 )
@@ -177,6 +180,13 @@ def coffers(testbed: Testbed) -> list[Job]:
     return [bench(testbed, ("neighbour",))]
 
 
+def ageing(_: Testbed) -> list[Job]:
+    return [
+        Job(("ageing",), partial(drivers.ageing, separation), {"separation": separation})
+        for separation in ("on", "off")
+    ]
+
+
 def daemon(_: Testbed) -> list[Job]:
     return [Job(("footprint",), drivers.daemon_footprint)]
 
@@ -277,6 +287,25 @@ SUITES = (
         (
             Chart("The 99th percentile", "p99_seconds", MICROSECONDS),
             Chart("Time per call", "call_seconds", MICROSECONDS),
+        ),
+    ),
+    Suite(
+        "ageing",
+        "A pool after ten times its size has been written at 90% full, with and without separation",
+        ageing,
+        only("engine"),
+        (
+            Chart("Rate with the final drain", RATE, THOUSANDS_PER_SECOND, series_by="separation"),
+            Chart("Space filled", "filled_share", PERCENT_GAINED, series_by="separation"),
+            Chart("Data moved for that", "moved_share", PERCENT_SPENT, series_by="separation"),
+            Chart(
+                "Live pages per extent",
+                "extent_share",
+                PERCENT_OF_EXTENTS,
+                x="live_percent",
+                series_by="separation",
+                linear=True,
+            ),
         ),
     ),
     Suite(

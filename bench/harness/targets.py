@@ -20,6 +20,8 @@ WORKLOAD_OF = {
     "idle": "footprint",
     "fsync-one-coffer": "neighbour",
     "fsync-two-coffers": "neighbour",
+    **dict.fromkeys(("fileserver-fresh", "fileserver-aged"), "ageing"),
+    **dict.fromkeys(("top-up", "refill", "second-coffer"), "ageing"),
 }
 METADATA = ("create", "unlink", "mkdir", "rmdir", "rename")
 TIME = "call_seconds"
@@ -135,6 +137,25 @@ def across(
     ]
 
 
+def ageing_checks() -> list[Check]:
+    def pick(operation: str) -> Pick:
+        return Pick("ageing", "engine", operation, {"separation": "on"})
+
+    aged, fresh = pick("fileserver-aged"), pick("fileserver-fresh")
+    fills = (
+        ("top-up", "all data against the raw size, after adding large files", 0.95),
+        ("refill", "large files alone against the raw size", 0.95),
+        ("second-coffer", "its data against what the first has free", 0.9),
+    )
+    return [
+        Check("fileserver: rate against a fresh pool", RATE, aged, fresh, "at least", 0.9),
+        *(
+            Check(f"{name}: {label}", "filled_share", pick(name), None, "at least", bound)
+            for name, label, bound in fills
+        ),
+    ]
+
+
 def targets_at(scale: Scale) -> list[Target]:
     mounted = (*METADATA, "append", "overwrite", "append-fsync")
     streams = ("stream-write", "stream-read")
@@ -237,6 +258,7 @@ def targets_at(scale: Scale) -> list[Target]:
                 ),
             ],
         ),
+        Target("aged-pool", "An aged pool keeps its speed and its space", ageing_checks()),
         Target(
             "crash-mount",
             "A mount after a crash does not depend on the number of files",

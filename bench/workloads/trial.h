@@ -36,6 +36,8 @@ struct Measurement {
   Clock::duration drain_time{};  // From then until everything was durable.
   std::optional<Traffic> traffic;
   Histogram latency;
+  // For what is not a time. Such a measurement has no operations.
+  std::vector<std::pair<std::string, double>> figures;
 };
 
 struct Phase {

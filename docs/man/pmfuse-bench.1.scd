@@ -21,6 +21,8 @@ within one run, on a machine that is otherwise idle.
 
 A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
 *fxmark*, *filebench* or *coffers*. The workload *recovery* times a mount after a crash.
+The workload *ageing* writes ten times the pool's size while it is 90% full, and
+then measures its speed and its space; compare *-o separation=off*.
 
 # OPTIONS
 
@@ -98,7 +100,8 @@ Each line has *system*, *workload*, *operation*, *threads*, *repeat*,
 *operations*, *bytes*, *call_seconds* and *drain_seconds*. Systems in process add
 *flushed_lines*, *streamed_bytes*, *fences* and *backlog_waits*. All are totals
 for the turn. *--latency* adds *latency_ns*, a list of pairs: a share of the
-calls, and the latency that they did not exceed.
+calls, and the latency that they did not exceed. A line of *ageing* that times
+nothing has 0 operations, and named shares in *figures*.
 
 # EXIT STATUS
 

@@ -36,6 +36,15 @@ TEST_F(BenchProgram, PrintsEachCallInProcessThroughTheMountAndOnTmpfs) {
   EXPECT_THAT(finished.output, ContainsRegex("recovery mount( +[0-9.]+){2} +-\n"));
 }
 
+TEST(BenchAgeing, AnAgedPoolCanBeFilledByEitherCoffer) {
+  const Finished finished = bench("--system engine ageing");
+  ASSERT_EQ(finished.status, 0) << finished;
+  EXPECT_THAT(finished.output, ContainsRegex("fileserver-aged +[0-9.]+\n"));
+  // In a pool this small, the superblock's extent and a coffer's home weigh a lot.
+  for (const std::string fill : {"top-up", "second-coffer", "refill"})
+    EXPECT_THAT(finished.output, ContainsRegex(fill + " filled_share +0\\.[89]"));
+}
+
 TEST(BenchArguments, AMistakeIsExplained) {
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, std::string>>{
            {"nothing", "no workload 'nothing'"},
