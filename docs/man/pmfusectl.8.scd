@@ -24,6 +24,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl coffer delete* [*--force*] [*--json*] _PATH_
 
+*pmfusectl inspect* [*--json*] [*--limit* _N_] _POOL_ [_PATH_]
+
 *pmfusectl crashcheck* [_OPTION_...]
 
 # DESCRIPTION
@@ -109,6 +111,29 @@ that holds another coffer.
 
 *--json*
 	Print one JSON object. After a failure it has _error_, the name of an errno, and _message_.
+
+# INSPECT
+
+*pmfusectl inspect* shows the structures of the pool in the file or devdax device _POOL_, and writes
+nothing. It refuses a pool that is mounted: unmount it first, or use *stats* and *coffer list*.
+
+Without a _PATH_ it shows the superblock, the coffers, the intent slots that are not idle, and what
+each extent holds. An _abandoned_ coffer is one that a crash left half made or half deleted.
+
+With a _PATH_ it shows that inode, its links, its file tree or directory index, and its extended
+attributes. _PATH_ starts at the pool's root, or at an inode if it begins with *#* and a number, as in
+the findings of *fsck.pmfuse*(8). Symlinks are not followed. The column _slots_ gives the way down
+from the root of a tree or an index.
+
+What is shown is what a mount would find, with sealed intents replayed. Where a structure is damaged,
+a field _damage_ says so and the rest is still shown; only *fsck.pmfuse*(8) checks everything. In
+names and values, a backslash is doubled and a byte that is not printable UTF-8 is written as \\xNN.
+
+*--json*
+	Print one JSON object, with the same names as the text. Offsets are numbers.
+
+*--limit* _N_
+	Show at most _N_ rows of each table, and count the rest. The default is 1000; 0 is no limit.
 
 # CRASHCHECK
 

@@ -64,9 +64,11 @@ class HeldSurvey final : public RepairScope {
       const std::uint64_t word = read_word(pool(), owner_word_at(extent));
       return !is_sealed(word) || coffer_named_by_map(pool(), extent) == held_.id;
     };
-    // With neither a word nor a map to go by, the engine has only guessed that it is ours.
+    // Only a walk of the other coffers can tell that none of them has a better right to it.
     const auto may_be_theirs = [&](std::uint32_t extent) {
-      return has_bad_word(extent) && coffer_named_by_map(pool(), extent) != held_.id;
+      if (read_word(pool(), owner_word_at(extent)) == seal(kFreeExtent)) return false;
+      const CofferId named = coffer_named_by_map(pool(), extent);
+      return named != held_.id && (named != kNoCoffer || has_bad_word(extent));
     };
     return std::ranges::any_of(errors, lies_outside) ||
            std::ranges::any_of(held_.extents, may_be_theirs) ||
@@ -133,7 +135,8 @@ FsckReport check_held(const Pool& pool, const HeldCoffer& held, const FsckOption
   if (report.errors.empty()) return report;
 
   const bool has_bad_blocks = std::ranges::any_of(held.extents, [&](std::uint32_t extent) {
-    return held.medium.is_lost(extent * kExtentBytes, kExtentBytes);
+    return held.medium.is_lost(extent * kExtentBytes, kExtentBytes) ||
+           held.medium.is_lost(owner_word_at(extent), 8);
   });
   if (auto reason = obstacle_to_repair(pool, has_bad_blocks, options.mode, report.errors)) {
     report.advice = *std::move(reason);

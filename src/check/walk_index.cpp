@@ -69,6 +69,7 @@ std::optional<Pointer> Walker::follow_in(Index& index, Offset link) {
   const std::optional<Pointer> mended = recover_link(pool_, link);
   if (mended) {
     report(fault::kPointerBit, link, index.place);
+    note_if_foreign(*mended);
     index.is_broken = true;
   } else {
     break_index(index, fault::kIndex, link);
@@ -116,6 +117,7 @@ bool Walker::visit_xattr(const Index& index, Offset entry, std::string_view name
       parts.push_back(Claim::data(page, index.inode, PmValue::kFirstPageIndex + parts.size() - 1));
     });
   } catch (const Damage& damage) {
+    note_if_foreign(Pointer(damage.offset));
     if (pool_.medium().is_lost(damage.offset, 1))
       report(fault::kUnreadable, damage.offset, index.place);
     return false;

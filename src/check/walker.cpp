@@ -101,6 +101,7 @@ std::optional<Pointer> Walker::follow(Offset link, Place place) {
   const std::optional<Pointer> mended = recover_link(pool_, link);
   if (mended) {
     report(fault::kPointerBit, link, place);
+    note_if_foreign(*mended);
     plan_.links.emplace_back(link, *mended);
   }
   return mended;

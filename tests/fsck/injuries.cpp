@@ -20,10 +20,18 @@ void Vandal::point(Offset link, Pointer pointer) {
 }
 
 void Vandal::change(std::string_view path, const std::function<void(PmAttributes&)>& edit) {
-  PmAttributes attributes = pool().inode(inode(path)).twin.attributes;
+  change_inode(inode(path), edit);
+}
+
+void Vandal::change_gate(std::string_view path, const std::function<void(PmAttributes&)>& edit) {
+  change_inode(gate(path), edit);
+}
+
+void Vandal::change_inode(Offset inode, const std::function<void(PmAttributes&)>& edit) {
+  PmAttributes attributes = pool().inode(inode).twin.attributes;
   edit(attributes);
-  victim_.copy(current_twin(path), &attributes, sizeof attributes);
-  reseal_inode(victim_, inode(path));
+  victim_.copy(twin_at(inode, twin_of(victim_.load(inode))), &attributes, sizeof attributes);
+  reseal_inode(victim_, inode);
 }
 
 void Vandal::rename(std::string_view path, std::string_view name) {
@@ -34,9 +42,9 @@ void Vandal::rename(std::string_view path, std::string_view name) {
   victim_.copy(entry(path) + offsetof(PmEntry, name), name.data(), name.size());
 }
 
-std::unique_ptr<SimulatedMedium> Injury::on(Sample sample) const {
-  const auto pristine = sample_image(sample).restore();
-  auto victim = sample_image(sample).restore();
+std::unique_ptr<SimulatedMedium> Injury::on(Sample victim_sample) const {
+  const auto pristine = sample_image(victim_sample).restore();
+  auto victim = sample_image(victim_sample).restore();
   Vandal vandal(*pristine, *victim);
   inflict(vandal);
   return victim;
@@ -64,7 +72,7 @@ std::vector<Injury> of_the_pool() {
     {"GenerationLimitTooLow", [](Vandal& v) { v.store(generation_limit_at(), seal(2)); },
      &fault::kGeneration, "/small"},
     {"CofferHeader", [](Vandal& v) { v.scribble(coffer_at(v.coffer()), kLineBytes); },
-     &fault::kStateWord},
+     &fault::kQuota},
     {"DamagedMark", [](Vandal& v) { v.store(damaged_mark_at(v.coffer()), seal(1)); },
      &fault::kMarked},
     {"IntentHeader", [](Vandal& v) { v.scribble(intent_at(v.coffer(), 5), 8); }, &fault::kIntent},
@@ -238,7 +246,8 @@ std::vector<Injury> of_content() {
 const std::vector<Injury>& injuries() {
   static const std::vector<Injury> all = [] {
     std::vector<Injury> list;
-    for (const auto& group : {of_the_pool(), of_inodes(), of_names(), of_content()}) {
+    for (const auto& group :
+         {of_the_pool(), of_inodes(), of_names(), of_content(), injuries_of_coffers()}) {
       list.insert(list.end(), group.begin(), group.end());
     }
     return list;

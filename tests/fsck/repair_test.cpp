@@ -19,7 +19,14 @@ namespace {
 using testing::IsEmpty;
 
 bool is_adopted(const std::string& path) {
-  return path.starts_with("/lost+found") || path.starts_with("/#");
+  return path.find("/lost+found") != std::string::npos || path.starts_with("/#");
+}
+
+bool is_casualty(const Injury& injury, const std::string& path) {
+  return std::ranges::any_of(injury.casualties, [&](const std::string& casualty) {
+    return path == casualty ||
+           (casualty != "/" && casualty.ends_with('/') && (path + "/").starts_with(casualty));
+  });
 }
 
 // A remnant's last page runs on past the old size, so only the start has to match.
@@ -47,9 +54,10 @@ void expect_cost_at_most(const Injury& injury, const Snapshot& before, Snapshot 
           << path << " at " << offset;
     }
   }
-  after["/"].link_count = before.at("/").link_count;  // lost+found adds to it.
   for (const auto& [path, state] : before) {
-    if (std::ranges::count(injury.casualties, path) != 0) continue;
+    if (is_casualty(injury, path)) continue;
+    if (path == "/" || after.contains(path + "/lost+found"))
+      after[path].link_count = state.link_count;
     EXPECT_TRUE(after.contains(path) && after.at(path) == state) << path << " has changed";
   }
 }
@@ -60,14 +68,14 @@ class Repair : public testing::TestWithParam<Injury> {};
 
 TEST_P(Repair, IsFoundAndRepaired) {
   const Injury& injury = GetParam();
-  const auto medium = injury.on(Sample::kClean);
+  const auto medium = injury.on(injury.sample);
   const std::uint64_t stores = medium->shared_stores();
   const FsckReport found = check(*medium);
   EXPECT_EQ(medium->shared_stores(), stores);
   EXPECT_TRUE(std::ranges::any_of(found.errors, [&](const Finding& error) {
     const bool is_prefix =
         injury.path == "#" || (injury.path.size() > 1 && injury.path.ends_with('/'));
-    return std::string_view(error.what) == injury.fault->what &&
+    return injury.fault->is(error) &&
            (is_prefix ? error.path.starts_with(injury.path) : error.path == injury.path);
   })) << testing::PrintToString(found.errors);
 
@@ -78,16 +86,19 @@ TEST_P(Repair, IsFoundAndRepaired) {
   EXPECT_THAT(repair(*medium).errors, IsEmpty());
   EXPECT_EQ(medium->shared_stores(), stores_after);
   const Snapshot after = read_tree(*medium);
-  expect_cost_at_most(injury, pristine_tree(Sample::kClean), after);
+  expect_cost_at_most(injury, pristine_tree(injury.sample), after);
   if (injury.casualties.empty()) {
-    EXPECT_FALSE(after.contains("/lost+found"));
+    EXPECT_THAT(repaired.adopted, IsEmpty());
   }
 
   // The engine can build on the repair, and sees through no stale latest word.
   const auto engine = mount_sample(*medium);
   EXPECT_TRUE(read_tree(*engine) == after);
-  EXPECT_TRUE(
-      put_file(*engine, find_path(*engine, "/many").value(), "new", pattern_for("new", 9000)));
+  for (const auto& [path, state] : after) {
+    if (!S_ISDIR(state.mode)) continue;
+    EXPECT_TRUE(
+        put_file(*engine, find_path(*engine, path).value(), "another", pattern_for("new", 9000)));
+  }
   EXPECT_TRUE(engine->unmount());
   EXPECT_THAT(check(*medium).errors, IsEmpty());
 }
@@ -96,13 +107,15 @@ TEST_P(Repair, IsFoundAndRepaired) {
 void expect_to_survive_power_cuts(const Injury& injury, Sample sample) {
   const Snapshot before = pristine_tree(sample);
   const auto medium = injury.on(sample);
-  RewindableMedium durable(kSampleBytes, 0);
-  for (Offset offset = 0; offset < kSampleBytes; offset += kLineBytes) {
-    static constexpr Line kZeros{};
-    if (std::memcmp(medium->bytes_at(offset), &kZeros, kLineBytes) == 0) continue;
-    Line line;
-    medium->read(&line, offset, sizeof line);
-    durable.set_line(offset, line);
+  RewindableMedium durable(medium->size_bytes(), 0);
+  for (Offset page = 0; page < medium->size_bytes(); page += kPageBytes) {
+    static constexpr std::array<std::byte, kPageBytes> kZeros{};
+    if (std::memcmp(medium->bytes_at(page), &kZeros, kPageBytes) == 0) continue;
+    for (Offset offset = page; offset < page + kPageBytes; offset += kLineBytes) {
+      Line line;
+      medium->read(&line, offset, sizeof line);
+      durable.set_line(offset, line);
+    }
   }
   Trace trace;
   trace.record(*medium);
@@ -132,7 +145,7 @@ void expect_to_survive_power_cuts(const Injury& injury, Sample sample) {
   EXPECT_THAT(check(durable).errors, IsEmpty());
 }
 
-TEST_P(Repair, SurvivesPowerCuts) { expect_to_survive_power_cuts(GetParam(), Sample::kClean); }
+TEST_P(Repair, SurvivesPowerCuts) { expect_to_survive_power_cuts(GetParam(), GetParam().sample); }
 
 INSTANTIATE_TEST_SUITE_P(Injuries, Repair, testing::ValuesIn(injuries()),
                          testing::PrintToStringParamName());
@@ -143,6 +156,10 @@ TEST(CrashedPool, RepairSurvivesPowerCuts) {
                            "DestroyedRoot", "TreeNode", "WipedMapOfInodes"}) {
     SCOPED_TRACE(name);
     expect_to_survive_power_cuts(injury_named(name), Sample::kCrashed);
+  }
+  for (const char* name : {"NameOfAGate", "EveryTraceOfAGate", "TableAndAGate", "NestedFile"}) {
+    SCOPED_TRACE(name);
+    expect_to_survive_power_cuts(injury_named(name), Sample::kCoffersCrashed);
   }
 }
 
@@ -203,7 +220,7 @@ TEST(LostFound, StepsAsideForAFileOfThatName) {
 TEST(Preen, RepairsOnlyWhatLosesNothing) {
   for (const Injury& injury : injuries()) {
     SCOPED_TRACE(injury.name);
-    const auto medium = injury.on(Sample::kClean);
+    const auto medium = injury.on(injury.sample);
     const std::uint64_t stores = medium->shared_stores();
     const FsckReport report = fsck(*medium, {.mode = FsckMode::kPreen}).value();
     EXPECT_EQ(report.errors_left.empty(), is_harmless(injury.fault->kind));

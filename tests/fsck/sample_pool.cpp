@@ -10,7 +10,9 @@
 
 #include "base/check.h"
 #include "check/index_builder.h"
+#include "check/mend.h"
 #include "format/checksum.h"
+#include "format/home.h"
 #include "format/superblock.h"
 
 namespace pmfuse {
@@ -22,36 +24,36 @@ std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
 
-void populate(Engine& engine) {
+void populate(Engine& engine, Ino top) {
   const auto file = [&](Ino directory, const std::string& name, std::size_t bytes) {
     return put_file(engine, directory, name, pattern_for(name, bytes)).value();
   };
   const auto directory = [&](Ino parent, std::string_view name) {
     return engine.create(parent, name, S_IFDIR | 0755).value().ino;
   };
-  file(kRootIno, "small", 100);
-  const Ino page = file(kRootIno, "page", 3000);
-  file(kRootIno, "big", 34 * kPageBytes + 5);
-  const Ino sparse = file(kRootIno, "sparse", kPageBytes);
+  file(top, "small", 100);
+  const Ino page = file(top, "page", 3000);
+  file(top, "big", 34 * kPageBytes + 5);
+  const Ino sparse = file(top, "sparse", kPageBytes);
   PMFUSE_CHECK(engine.write(sparse, 1 << 23, bytes_of(pattern_for("far", 500))));
-  const Ino reserved = file(kRootIno, "reserved", kPageBytes);
+  const Ino reserved = file(top, "reserved", kPageBytes);
   PMFUSE_CHECK(engine.allocate(reserved, FALLOC_FL_KEEP_SIZE, 0, 3 * kPageBytes));
-  PMFUSE_CHECK(engine.symlink(kRootIno, "link", "small"));
-  PMFUSE_CHECK(engine.symlink(kRootIno, "longlink", std::string(300, 'x')));
-  PMFUSE_CHECK(engine.create(kRootIno, "fifo", S_IFIFO | 0644));
+  PMFUSE_CHECK(engine.symlink(top, "link", "small"));
+  PMFUSE_CHECK(engine.symlink(top, "longlink", std::string(300, 'x')));
+  PMFUSE_CHECK(engine.create(top, "fifo", S_IFIFO | 0644));
 
-  const Ino attrs = file(kRootIno, "attrs", 10);
+  const Ino attrs = file(top, "attrs", 10);
   PMFUSE_CHECK(engine.set_xattr(attrs, "user.inline", "1"));
   PMFUSE_CHECK(engine.set_xattr(attrs, "user.slot", pattern_for("slot", 200)));
   PMFUSE_CHECK(engine.set_xattr(attrs, "user.paged", pattern_for("paged", 5000)));
 
-  const Ino dir = directory(kRootIno, "dir");
+  const Ino dir = directory(top, "dir");
   file(dir, "a", 5000);
   file(dir, std::string(200, 'n'), 20);
   PMFUSE_CHECK(engine.link(page, dir, "hard"));
   file(directory(dir, "sub"), "deep", 6000);
-  directory(kRootIno, "empty");
-  const Ino many = directory(kRootIno, "many");
+  directory(top, "empty");
+  const Ino many = directory(top, "many");
   for (int i = 0; i < 40; ++i) file(many, fmt::format("f{}", i), 30);
 
   // So that this file's two twins both describe all its data.
@@ -73,29 +75,72 @@ void fill(Engine& engine) {
   }
 }
 
-PoolImage make_sample(Sample sample) {
-  ticks = 0;
-  SimulatedMedium medium(kSampleBytes);
-  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
-  const std::unique_ptr<Engine> engine = mount_sample(medium);
-  populate(*engine);
-  if (sample == Sample::kFull) fill(*engine);
-  if (sample != Sample::kCrashed) {
-    PMFUSE_CHECK(engine->unmount());
-    return PoolImage(medium);
-  }
+// With a reference.
+Ino add_coffer(Engine& engine, Ino directory, std::string_view name,
+               const CofferSettings& settings = {}) {
+  PMFUSE_CHECK(engine.create_coffer(directory, name, 0755, {}, settings));
+  return engine.lookup(directory, name).value().ino;
+}
 
-  PMFUSE_CHECK(put_file(*engine, kRootIno, "deleted", pattern_for("deleted", 2 * kPageBytes)));
-  PMFUSE_CHECK(engine->sync() && engine->unlink(kRootIno, "deleted") && engine->sync());
+// Returns the root of /box.
+Ino populate_coffers(Engine& engine) {
+  PMFUSE_CHECK(put_file(engine, kRootIno, "top", pattern_for("top", 100)));
+  const Ino box = add_coffer(engine, kRootIno, "box", {.quota_bytes = kBoxQuotaBytes});
+  populate(engine, box);
+  const Ino inner = add_coffer(engine, find_path(engine, "/box/dir").value(), "inner",
+                               {.mode = CofferMode::kSync});
+  PMFUSE_CHECK(put_file(engine, inner, "note", pattern_for("note", 6000)));
+  PMFUSE_CHECK(engine.create(inner, "hollow", S_IFDIR | 0755));
+  const Ino direct = add_coffer(engine, kRootIno, "direct", {.mode = CofferMode::kDirect});
+  PMFUSE_CHECK(put_file(engine, direct, "file", pattern_for("file", 3000)));
+  PMFUSE_CHECK(engine.sync());
+
+  for (const char* name : {"gone", "gone too"}) {
+    const Ino gone = add_coffer(engine, kRootIno, name);
+    engine.forget(put_file(engine, gone, "old", pattern_for("old", 9000)).value());
+    PMFUSE_CHECK(engine.sync());
+    engine.forget(gone);
+  }
+  for (const char* name : {"gone", "gone too"})
+    PMFUSE_CHECK(engine.delete_coffer(kRootIno, name, true));
+  PMFUSE_CHECK(put_file(engine, add_coffer(engine, kRootIno, "again"), "new", "text"));
+  return box;
+}
+
+// Leaves a deleted file, and a rename whose intent is sealed.
+PoolImage crash(SimulatedMedium& medium, Engine& engine, Ino top) {
+  PMFUSE_CHECK(put_file(engine, top, "deleted", pattern_for("deleted", 2 * kPageBytes)));
+  PMFUSE_CHECK(engine.sync() && engine.unlink(top, "deleted") && engine.sync());
+  const Ino sub = engine.lookup(engine.lookup(top, "dir").value().ino, "sub").value().ino;
   std::optional<PoolImage> image;
   medium.observe([&](const MediumEvent& event) {
     if (event.site == Site(FenceSite::kIntent)) image.emplace(medium);
   });
-  PMFUSE_CHECK(engine->rename(kRootIno, "fifo", find_path(*engine, "/dir/sub").value(), "moved"));
-  PMFUSE_CHECK(engine->sync() && image);
+  PMFUSE_CHECK(engine.rename(top, "fifo", sub, "moved"));
+  PMFUSE_CHECK(engine.sync() && image);
   medium.observe({});
-  engine->abandon();
+  engine.abandon();
   return *image;
+}
+
+PoolImage make_sample(Sample sample) {
+  ticks = 0;
+  const bool has_coffers = sample == Sample::kCoffers || sample == Sample::kCoffersCrashed;
+  SimulatedMedium medium(has_coffers ? 16 * kExtentBytes : kSampleBytes);
+  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  const std::unique_ptr<Engine> engine = mount_sample(medium);
+  const Ino top = has_coffers ? populate_coffers(*engine) : kRootIno;
+  if (!has_coffers) populate(*engine, top);
+  if (sample == Sample::kFull) fill(*engine);
+  if (sample == Sample::kCoffersCrashed) {
+    const auto last = static_cast<CofferId>(medium.size_bytes() / kExtentBytes - 1);
+    write_home(medium, FlushSite::kNewCoffer, last, {}, {.mode = S_IFDIR, .link_count = 2}, 1);
+    medium.store(owner_word_at(last), seal(last));
+  }
+  if (sample == Sample::kCrashed || sample == Sample::kCoffersCrashed)
+    return crash(medium, *engine, top);
+  PMFUSE_CHECK(engine->unmount());
+  return PoolImage(medium);
 }
 
 Result<> read_content(Engine& engine, const Stat& stat, FileState& state) {
@@ -215,7 +260,24 @@ Anatomy::Anatomy(Medium& medium) : pool_(medium, find_superblock(medium).value()
 
 Offset Anatomy::inode(std::string_view path) const {
   if (path.size() <= 1) return root_inode_at(pool_.root_coffer());
+  const PmAttributes attributes = pool_.inode(gate(path)).twin.attributes;
+  return is_gate(attributes) ? root_inode_at(attributes.device) : gate(path);
+}
+
+Offset Anatomy::gate(std::string_view path) const {
   return target_of(target_link_of(entry(path))).offset();
+}
+
+CofferId Anatomy::coffer(std::string_view path) const {
+  return static_cast<CofferId>(pool_.unseal(owner_word_at(extent_of(inode(path)))));
+}
+
+CofferId Anatomy::deleted_coffer() const {
+  for (CofferId id = pool_.root_coffer(); id < pool_.extent_count(); ++id) {
+    if (pool_.unseal(owner_word_at(id)) == kFreeExtent && coffer_named_by_map(pool_, id) == id)
+      return id;
+  }
+  throw std::invalid_argument("the sample has no deleted coffer");
 }
 
 Offset Anatomy::entry(std::string_view path) const {

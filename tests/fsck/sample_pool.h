@@ -14,6 +14,7 @@
 namespace pmfuse {
 
 inline constexpr std::uint64_t kSampleBytes = 3 * kExtentBytes;
+inline constexpr std::uint64_t kBoxQuotaBytes = 8 * kExtentBytes;
 
 // One thread, no persister and a clock that only counts, so that a run can be replayed.
 MountOptions sample_options(bool read_only = false);
@@ -41,6 +42,10 @@ enum class Sample {
   kClean,
   kCrashed,  // With a file that was deleted while open, and a rename whose intent is sealed.
   kFull,     // Clean, with no free slot of any kind.
+  // Larger, and clean. The same files are in the coffer /box, which has a quota and holds the sync
+  // coffer /box/dir/inner. /direct is a direct coffer, and /again has the id of a deleted one.
+  kCoffers,
+  kCoffersCrashed,  // /box has crashed as above, and another coffer is half made.
 };
 const PoolImage& sample_image(Sample sample);
 
@@ -67,7 +72,11 @@ class Anatomy {
   explicit Anatomy(Medium& medium);
 
   const Pool& pool() const { return pool_; }
+  // Of a coffer, the first is its root and the second what its name points to.
   Offset inode(std::string_view path) const;
+  Offset gate(std::string_view path) const;
+  CofferId coffer(std::string_view path = "/") const;  // The one that holds the inode.
+  CofferId deleted_coffer() const;                     // One whose home is still there.
   Offset entry(std::string_view path) const;
   Offset xattr_entry(std::string_view path, std::string_view name) const;
   Offset current_twin(std::string_view path) const;

@@ -1,5 +1,5 @@
 add_library(test_fuzz_target OBJECT fuzz_target.cpp mutations.cpp)
-target_link_libraries(test_fuzz_target PUBLIC test_sample_pool)
+target_link_libraries(test_fuzz_target PUBLIC test_sample_pool pmfuse_inspect)
 target_compile_options(test_fuzz_target PRIVATE -O0)
 
 pmfuse_test(fuzz SOURCES seeded_test.cpp USES test_fuzz_target)

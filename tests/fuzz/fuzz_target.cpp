@@ -8,9 +8,11 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include "base/cpu.h"
 #include "base/log.h"
+#include "check/inspect/inspect.h"
 #include "engine/reclaim.h"
 #include "fsck/verdicts.h"
 #include "fuzz/mutations.h"
@@ -38,9 +40,24 @@ void require_none(const std::vector<Finding>& errors, std::string_view promise) 
 }
 
 // A little of every operation. Any of them may fail.
-void change_things(Engine& engine) {
+void change_coffers(Engine& engine) {
+  for (const char* path : {"/direct", "/box/dir/inner", "/again"}) {
+    if (const Result<Ino> ino = find_path(engine, path))
+      std::ignore = put_file(engine, *ino, "fuzz", "text");
+  }
+  for (const CofferInfo& coffer : engine.list_coffers()) {
+    std::ignore = engine.path_of_coffer(coffer.id);
+    std::ignore = engine.set_coffer(coffer.id, {.mode = coffer.settings.mode});
+  }
+  std::ignore = engine.create_coffer(kRootIno, "brief", 0755, {}, {});
+  std::ignore = engine.delete_coffer(kRootIno, "brief", /*force=*/true);
+}
+
+void change_files(Engine& engine, const std::string& prefix) {
+  const Ino top = find_path(engine, prefix).value_or(kRootIno);
   const auto at = [&](std::string_view path, const auto& operation) {
-    if (const Result<Ino> ino = find_path(engine, path)) std::ignore = operation(*ino);
+    if (const Result<Ino> ino = find_path(engine, prefix + std::string(path)))
+      std::ignore = operation(*ino);
   };
   const std::string text = pattern_for("fuzz", 2 * kPageBytes);
   const auto bytes = std::as_bytes(std::span(text));
@@ -54,16 +71,16 @@ void change_things(Engine& engine) {
   at("/attrs", [&](Ino ino) { return engine.set_xattr(ino, "user.slot", text); });
   at("/attrs", [&](Ino ino) { return engine.remove_xattr(ino, "user.paged"); });
   at("/many", [&](Ino ino) { return put_file(engine, ino, "new", text); });
-  at("/page", [&](Ino ino) { return engine.link(ino, kRootIno, "third"); });
+  at("/page", [&](Ino ino) { return engine.link(ino, top, "third"); });
   at("/page", [&](Ino ino) { return engine.fsync(ino); });
-  at("/dir", [&](Ino ino) { return engine.rename(ino, "sub", kRootIno, "empty"); });
-  at("/many", [&](Ino ino) { return engine.rename(kRootIno, "dir", ino, "dir"); });
+  at("/dir", [&](Ino ino) { return engine.rename(ino, "sub", top, "empty"); });
+  at("/many", [&](Ino ino) { return engine.rename(top, "dir", ino, "dir"); });
   at("/many", [&](Ino ino) { return engine.rename(ino, "f1", ino, "f2"); });
   at("/empty/deep", [&](Ino ino) { return engine.fsync(ino); });
   at("/empty", [&](Ino ino) { return engine.unlink(ino, "deep"); });
-  std::ignore = engine.rmdir(kRootIno, "empty");
+  std::ignore = engine.rmdir(top, "empty");
   for (const char* name : {"big", "attrs", "longlink", "page"})
-    std::ignore = engine.unlink(kRootIno, name);
+    std::ignore = engine.unlink(top, name);
   std::ignore = engine.space();
 }
 
@@ -77,14 +94,40 @@ bool use(Medium& medium, bool read_only, bool reclaim_first) {
     const Snapshot tree = read_tree(**engine);
     return std::ranges::none_of(tree, [](const auto& file) { return file.second.error == EIO; });
   }
-  change_things(**engine);
+  const bool has_coffers = medium.size_bytes() > kSampleBytes;
+  if (has_coffers) change_coffers(**engine);
+  change_files(**engine, has_coffers ? "/box" : "");
   reclaimer.finish();
   for (const CofferInfo& coffer : (*engine)->list_coffers())
     std::ignore = (*engine)->compact(coffer.id);
   return (*engine)->sync() && !(*engine)->statistics().stopped;
 }
 
-void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first) {
+// Each coffer in turn, while the pool is mounted. It need not succeed, but must do no harm.
+void repair_online(SimulatedMedium& medium, bool is_sound) {
+  const auto engine = Engine::mount(medium, sample_options());
+  if (!engine) return;
+  for (const CofferInfo& coffer : (*engine)->list_coffers()) {
+    std::ignore =
+        (*engine)->hold_coffer(coffer.id, /*may_change=*/true, [&](const HeldCoffer& held) {
+          const Outcome<FsckReport> report = fsck_coffer(held, {.mode = FsckMode::kRepair});
+          if (!report) return true;
+          tell(report->errors);
+          require(!is_sound || !report->modified, "a coffer of a sound pool needs no repair");
+          require(report->advice.find("take hold") == std::string::npos,
+                  "an online repair takes hold");
+          return report->modified;
+        });
+  }
+}
+
+void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first, bool online_first) {
+  std::ignore = inspect_pool(medium, 10);
+  for (const char* path :
+       {"/many", "/big", "/attrs", "/box/many", "/box/dir/inner/..", "/box/big"}) {
+    std::ignore = inspect_path(medium, path, 0);
+  }
+  medium.discard_private();
   const std::uint64_t stores = medium.shared_stores();
   const Outcome<FsckReport> found = fsck(medium);
   medium.discard_private();
@@ -102,6 +145,8 @@ void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first) {
     require(is_writable || !is_sound, "a sound pool can be changed");
   }
   if (!found) return;
+  if (online_first) repair_online(medium, is_sound);
+  medium.discard_private();
   const Outcome<FsckReport> repaired = fsck(medium, {.mode = FsckMode::kRepair});
   if (medium.is_lost(0, medium.size_bytes())) return;
   require(repaired.has_value(), "a pool that can be checked can be repaired");
@@ -132,9 +177,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   story.clear();
   set_log_sink([](LogLevel, std::string_view line) { story.append(line).append("\n"); });
   static const std::array mutators = {Mutator(Sample::kClean), Mutator(Sample::kCrashed),
-                                      Mutator(Sample::kFull)};
+                                      Mutator(Sample::kFull), Mutator(Sample::kCoffers),
+                                      Mutator(Sample::kCoffersCrashed)};
   // The full pool is the slowest by far, so it gets one input in sixteen.
-  const std::size_t sample = data[0] % 16 == 15 ? 2 : data[0] % 2;
+  const std::size_t sample = data[0] % 16 == 15 ? 2 : data[0] % 2 + (data[0] % 16 < 8 ? 3 : 0);
 
   const auto medium = sample_image(static_cast<Sample>(sample)).restore();
   for (std::size_t i = 0; i < std::min((size - 1) / sizeof(Mutation), kMutationsMax); ++i) {
@@ -142,6 +188,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     std::memcpy(&mutation, data + 1 + i * sizeof mutation, sizeof mutation);
     mutators[sample].apply(mutation, *medium);
   }
-  try_pool(*medium, (data[0] & 0x10) != 0, (data[0] & 0x20) != 0);
+  try_pool(*medium, (data[0] & 0x10) != 0, (data[0] & 0x20) != 0, (data[0] & 0xc0) == 0);
   return 0;
 }

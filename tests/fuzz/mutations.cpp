@@ -41,21 +41,28 @@ void update(Medium& medium, Offset offset, const std::function<void(T&)>& edit) 
 Mutator::Mutator(Sample sample) {
   const auto medium = sample_image(sample).restore();
   const Pool pool = Anatomy(*medium).pool();
-  const CofferId coffer = pool.root_coffer();
   hash_seed_ = pool.superblock().hash_seed;
   families_[kSuperblocks] = {{0, sizeof(PmSuperblock)},
-                             {backup_superblock_at(kSampleBytes), sizeof(PmSuperblock)}};
+                             {backup_superblock_at(medium->size_bytes()), sizeof(PmSuperblock)}};
   families_[kStateWords] = {{kPoolStateOffset, sizeof(PmPoolState)},
-                            {kExtentTableOffset, pool.extent_count() * 8},
-                            {coffer_at(coffer), sizeof(PmCoffer)}};
+                            {kExtentTableOffset, pool.extent_count() * 8}};
+  for (std::uint32_t extent = pool.root_coffer(); extent < pool.extent_count(); ++extent) {
+    const std::uint64_t owner = pool.unseal(owner_word_at(extent));
+    if (owner == kFreeExtent) continue;
+    if (owner == extent) add_home(pool, extent);
+    for (std::uint64_t i = 0; i < kPagesPerExtent; ++i)
+      add_objects_in(pool, extent * kExtentBytes + i * kPageBytes);
+  }
+  if (families_[kGates].empty()) families_[kGates] = families_[kDirectories];
+}
+
+void Mutator::add_home(const Pool& pool, CofferId coffer) {
+  families_[kStateWords].push_back({coffer_at(coffer), sizeof(PmCoffer)});
+  families_[kStateWords].push_back({owner_word_at(coffer), 16});
   for (std::uint64_t slot = 0; slot < kIntentSlotCount; ++slot) {
     const Offset intent = intent_at(coffer, slot);
-    if (slot == 0 || medium->load(intent) != 0)
+    if (slot == 0 || pool.medium().load(intent) != 0)
       families_[kIntents].push_back({intent, 2 * kLineBytes});
-  }
-  for (Offset page = coffer * kExtentBytes; page < kSampleBytes; page += kPageBytes) {
-    if (medium->load(owner_word_at(extent_of(page))) != seal(kFreeExtent))
-      add_objects_in(pool, page);
   }
 }
 
@@ -71,7 +78,9 @@ void Mutator::add_objects_in(const Pool& pool, Offset page) {
       if (kind != PageKind::kLines1) families_[kNodesAndValues].push_back({slot, slot_bytes(kind)});
       return;
     }
-    const bool is_directory = S_ISDIR(pool.inode(slot).twin.attributes.mode);
+    const PmAttributes attributes = pool.inode(slot).twin.attributes;
+    const bool is_directory = S_ISDIR(attributes.mode);
+    if (is_gate(attributes)) families_[kGates].push_back({slot, offsetof(PmInode, inline_data)});
     families_[is_directory ? kDirectories : kFiles].push_back(
         {slot, offsetof(PmInode, inline_data) + 8});
     for (const Offset index : {xattr_link_of(slot), root_link_of(slot)}) {
@@ -167,6 +176,7 @@ void Mutator::reseal(Family family, const Object& object, Offset word, Medium& m
       break;
     case kFiles:
     case kDirectories:
+    case kGates:
       if (position >= offsetof(PmInode, root) && position < offsetof(PmInode, twins)) reseal_word();
       reseal_inode(medium, object.offset);
       break;

@@ -33,6 +33,7 @@ class Mutator {
     kMapWords,
     kFiles,
     kDirectories,
+    kGates,
     kEntries,
     kNodesAndValues,
     kData,
@@ -44,6 +45,7 @@ class Mutator {
     Offset index = 0;  // Of an entry.
   };
 
+  void add_home(const Pool& pool, CofferId coffer);
   void add_objects_in(const Pool& pool, Offset page);
   const Object& pick(std::uint8_t family, std::uint8_t member) const;
   void reseal(Family family, const Object& object, Offset word, Medium& medium) const;
