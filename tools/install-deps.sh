@@ -7,6 +7,7 @@
 #   --build        Build and run the programs. Always included.
 #   --test         tools/test.sh
 #   --apps         Real applications as tests
+#   --browser      tools/test.sh --browser
 #   --conformance  tools/conformance.sh
 #   --fuzz         tools/fuzz.sh, and building with Clang
 #   --lint         tools/lint.sh
@@ -27,6 +28,7 @@ declare -A groups=(
   [test]="libgtest-dev libgmock-dev libpmemobj-dev acl attr e2fsprogs fio git
           procps python3 python3-matplotlib rsync sqlite3"
   [apps]="dbench postgresql rocksdb-tools stress-ng"
+  [browser]="chromium"
   [conformance]="acl ca-certificates e2fsprogs libacl1-dev"
   [rust]="cargo-web"
   [fuzz]="clang libclang-rt-dev"

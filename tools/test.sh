@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tools/test.sh [--vm [--quick] | --install] [CTEST_ARGUMENT...]
+# Usage: tools/test.sh [--vm [--quick] | --install | --browser] [CTEST_ARGUMENT...]
 #
 # Installs the packages that the tests need, builds, and runs the tests through CTest.
 #
@@ -8,6 +8,7 @@
 #   --quick    With --vm, run only the cases in tests/vm/quick.txt on the device
 #   --install  Install from the .deb and from a fresh clone, and mount with each. Needs root, and
 #              changes nothing outside a private mount namespace
+#   --browser  Step through a page of `pmfusectl explain` in Chromium
 #
 # Other arguments go to CTest: '-L engine' picks a suite, and '-R Rename' picks tests by name.
 set -euo pipefail
@@ -17,8 +18,8 @@ mode=host quick=false arguments=()
 for argument; do
   case $argument in
     -h | --help) print_help && exit ;;
-    --vm | --install)
-      [[ $mode == host ]] || usage_error "choose one of --vm and --install"
+    --vm | --install | --browser)
+      [[ $mode == host ]] || usage_error "choose one of --vm, --install and --browser"
       mode=${argument#--}
       ;;
     --quick) quick=true ;;
@@ -64,12 +65,18 @@ test_in_vm() {
 case $mode in
   host) "$source_dir/tools/install-deps.sh" --test --apps ;;
   install) "$source_dir/tools/install-deps.sh" --test --package ;;
+  browser) "$source_dir/tools/install-deps.sh" --test --browser ;;
   vm) "$source_dir/tools/install-deps.sh" --test --vm --vm-test ;;
 esac
 configure -DPMFUSE_BUILD_TESTS=ON
-if [[ $mode == install ]]; then build programs; else build all; fi
+case $mode in
+  install) build programs ;;
+  browser) build pmfusectl ;;
+  *) build all ;;
+esac
 case $mode in
   host) "${ctest[@]}" --parallel "$(job_count)" "${arguments[@]}" ;;
   install) "${ctest[@]}" --parallel 2 -C install -L '^install$' "${arguments[@]}" ;;
+  browser) "${ctest[@]}" -C browser -L '^browser$' "${arguments[@]}" ;;
   vm) test_in_vm ;;
 esac

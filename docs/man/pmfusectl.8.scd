@@ -28,6 +28,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl crashcheck* [_OPTION_...]
 
+*pmfusectl explain* [*--html* _FILE_] [*--json*] [*--drop* _SITE_] _SCRIPT_
+
 # DESCRIPTION
 
 *pmfusectl* holds the commands that go with *pmfuse*(8). Where one takes a _MOUNTPOINT_, any
@@ -171,6 +173,28 @@ violation it prints the command that replays it.
 *--json*
 	Print JSON.
 
+# EXPLAIN
+
+*pmfusectl explain* runs _SCRIPT_, or standard input if that is *-*, on a new pool in a simulated
+medium. It prints each step's records, stores, flushes and fences, marks the commit points, and
+mounts crash images to show what a power cut could leave. The same script always gives the same
+output. A terminal gets colour, unless *NO_COLOR* is set.
+
+A script has up to 60 steps, separated by new lines or semicolons. Quotes, backslashes and comments
+are as in a shell. The commands are *create*, *mkdir*, *symlink*, *link*, *unlink*, *rmdir*,
+*rename*, *exchange*, *write*, *truncate*, *chmod*, *setxattr*, *fsync* and *persist*; *--help*
+gives their arguments. Nothing is persisted until *fsync* or *persist*.
+
+*--html* _FILE_
+	In place of the text, write one self-contained page that steps through the trace and draws both
+	views. A _FILE_ of *-* is standard output.
+
+*--json*
+	In place of the text, print the data that the page shows.
+
+*--drop* _SITE_
+	Leave out one flush or fence, such as _fence:prepare_, and show what then goes wrong.
+
 # EXIT STATUS
 
 *0*
@@ -178,10 +202,10 @@ violation it prints the command that replays it.
 
 *1*
 	The command failed, *doctor* found a problem, or *crashcheck* found a violation (with
-	*--drop-each*, found none for some site).
+	*--drop-each*, found none for some site), or *explain* did.
 
 *2*
-	The command line was wrong.
+	The command line was wrong, or the script of *explain* was.
 
 *4*
 	*coffer check* found damage, and it is still there.
@@ -204,6 +228,12 @@ Give a tenant a subtree of at most 10 GiB:
 
 ```
 pmfusectl coffer create --quota 10G /mnt/alice && chown alice /mnt/alice
+```
+
+Follow a create to the medium:
+
+```
+echo 'create a; persist' | pmfusectl explain -
 ```
 
 # SEE ALSO

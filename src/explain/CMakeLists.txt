@@ -10,6 +10,7 @@ pmfuse_layer(explain
           script.cpp text.cpp wording.cpp
   USES pmfuse_crashcheck absl::strings nlohmann_json::nlohmann_json)
 target_include_directories(pmfuse_explain PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# The time goes into mounting crash images, not into this layer, which is slow to optimise.
+# Only the listing runs for each crash image, and the rest is slow to optimise.
 target_compile_options(pmfuse_explain PRIVATE -Og)
+set_source_files_properties(listing.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(page.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -45,18 +45,21 @@ std::size_t Lister::step_of(const std::string& listing) const {
 Lister::Sources Lister::sources_of(const crashcheck::File& file) const {
   std::array<std::uint64_t, kPeriod> by_phase{};
   Sources sources;
-  std::uint64_t zeros = 0;
-  int position = 0;
-  for (const char c : file.content.read(0, file.size_bytes)) {
-    const int byte = static_cast<std::uint8_t>(c);
-    if (byte == 0) {
-      ++zeros;
-    } else if (byte <= kPeriod) {
-      ++by_phase[(byte - 1 - position + kPeriod) % kPeriod];
-    } else {
-      ++sources[kJunk];
+  std::uint64_t zeros = file.size_bytes;
+  const auto skip_zeros = [&](std::uint64_t at) {
+    return at < file.size_bytes ? file.content.mismatch({}, at, file.size_bytes) : file.size_bytes;
+  };
+  for (std::uint64_t at = skip_zeros(0); at < file.size_bytes; at = skip_zeros(at)) {
+    for (const char c : file.content.read(at, std::min(kPageBytes, file.size_bytes - at))) {
+      const int byte = static_cast<std::uint8_t>(c);
+      if (byte > kPeriod) {
+        ++sources[kJunk];
+      } else if (byte != 0) {
+        ++by_phase[(byte - 1 + kPeriod - at % kPeriod) % kPeriod];
+      }
+      zeros -= byte != 0 ? 1 : 0;
+      ++at;
     }
-    if (++position == kPeriod) position = 0;
   }
   if (zeros != 0) sources[kZeros] = zeros;
   for (int phase = 0; phase < kPeriod; ++phase) {

@@ -49,7 +49,7 @@ bool are_one_file(const std::string& first, const std::string& second) {
   struct stat a {};
   struct stat b {};
   return stat(first.c_str(), &a) == 0 && stat(second.c_str(), &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
+         a.st_ino == b.st_ino && S_ISREG(a.st_mode);
 }
 
 int stop_explaining(std::string_view message, int status) {
@@ -78,7 +78,7 @@ int run_explain(int argc, const char* const* argv) {
 
   const Outcome<Site> dropped = crashcheck::site_named(dropped_name);
   if (!dropped) return stop_explaining("pmfusectl explain: " + dropped.error().message, 2);
-  if (are_one_file(script_path, html_path))
+  if (are_one_file(script_path == "-" ? "/dev/stdin" : script_path, html_path))
     return stop_explaining(
         "pmfusectl explain: --html would overwrite the script; name another file", 2);
   if (json && html_path == "-")
