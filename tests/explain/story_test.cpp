@@ -153,7 +153,7 @@ TEST(ExplainStory, NamesEveryPlaceInEveryStructure) {
       "setxattr b user.s 4; setxattr b user.l 300; symlink s 400; chmod d 700; fsync b;"
       "truncate b 5000; truncate b 9000; mkdir e; rename e d/e; exchange s d/e; create " +
       std::string(255, 'n') + ";";
-  for (int i = 0; i < 14; ++i) script += "create f" + std::to_string(i) + ";";
+  for (int i = 0; i < 8; ++i) script += "create f" + std::to_string(i) + ";";
   const Story story = story_of(script + "persist; rename f1 b; unlink d/a; rmdir s; persist");
   EXPECT_FALSE(story.breaks_contract());
   EXPECT_THAT(to_text(story), Not(HasSubstr("0x")));

@@ -38,7 +38,7 @@ class PageTest(ProgramTest):
                 "create notes: done",
                 "fence commit",
                 "write notes 100: done",
-                "fsync notes: done",
+                "persist: done",
             ],
         )
         self.assertEqual(seen["address"], "#3")

@@ -24,7 +24,7 @@
   }
   seen.marks = [...marks].sort();
   seen.titles = all("#durable .title").map((title) => title.firstChild.textContent);
-  seen.tree = text("cut");
+  seen.tree = all("#cut code").map((tree) => tree.textContent).join(" or ");
 
   seen.keys = ["Home", "ArrowLeft", "ArrowRight", "ArrowDown", "c", "ArrowUp", "End"].map((key) => {
     press(key);
