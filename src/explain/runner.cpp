@@ -10,7 +10,7 @@ namespace pmfuse::explain {
 namespace {
 
 tl::unexpected<Problem> refusal(int error) {
-  const char* const hint = error == ENOENT   ? "; only create, mkdir and symlink make files"
+  const char* const hint = error == ENOENT   ? "; make it, or its directory, first"
                            : error == ENOSPC ? "; the simulated pool holds less than 2 MiB"
                                              : "";
   return problem(error, std::string(strerrordesc_np(error)) + hint);

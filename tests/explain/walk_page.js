@@ -1,16 +1,17 @@
 // Added to the end of a page by test_page.py. It uses the page as a reader would, and leaves what
 // it saw in the title.
 {
-  const seen = { problems: [] };
+  const seen = {problems: []};
   addEventListener("error", (error) => seen.problems.push(error.message));
   const all = (selector) => [...document.querySelectorAll(selector)];
   const text = (id) => document.getElementById(id).textContent;
-  const press = (key) => dispatchEvent(new KeyboardEvent("keydown", { key }));
+  const press = (key) => dispatchEvent(new KeyboardEvent("keydown", {key}));
   const headlineNow = () => document.querySelector("#event b").textContent.replace(/ +/, " ");
 
-  const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const overlap = (a, b) =>
+      a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const marks = new Set();
-  for (seen.events = 1; ; seen.events++) {
+  for (seen.events = 1;; seen.events++) {
     const frames = all(".frame").map((frame) => frame.getBoundingClientRect());
     const sides = ["#latest", "#durable"].map((side) => all(`${side} .frame`).length);
     for (const boxes of [frames.slice(0, sides[0]), frames.slice(sides[0])]) {
@@ -18,7 +19,8 @@
         seen.problems.push(`boxes overlap at ${text("position")}`);
     }
     if (sides.includes(0) || !text("cut")) seen.problems.push(`nothing at ${text("position")}`);
-    for (const mark of ["dirty", "flushed", "durable", "arrow"]) if (all(`svg .${mark}`).length) marks.add(mark);
+    for (const mark of ["dirty", "flushed", "durable", "arrow"])
+      if (all(`svg .${mark}`).length) marks.add(mark);
     if (document.getElementById("next").disabled || seen.problems.length) break;
     document.getElementById("next").click();
   }

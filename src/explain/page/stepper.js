@@ -2,8 +2,10 @@
 
 const byId = (id) => document.getElementById(id);
 const story = JSON.parse(byId("story").textContent);
-const events = story.steps.flatMap((step, i) => step.events.map((event) => ({ ...event, step, number: i + 1 })));
-const records = new Map(events.filter((event) => event.kind === "record").map((event) => [event.subject, event]));
+const events =
+    story.steps.flatMap((step, i) => step.events.map((event) => ({...event, step, number: i + 1})));
+const records = new Map(
+    events.filter((event) => event.kind === "record").map((event) => [event.subject, event]));
 const boxesOf = (indexes) => indexes.map((index) => story.boxes[index]);
 let position = 0;
 
@@ -32,14 +34,15 @@ function showEvent(event) {
 }
 
 function showCut(cut) {
-  const count = `${cut.images} crash image${cut.images === 1 ? "" : "s"}`;
-  byId("images").textContent = cut.tried_all ? `from mounting every possibility: ${count}` : `from mounting a sample of ${count}`;
+  byId("images").textContent = cut.tried_all ? `crash images mounted: all ${cut.images}` :
+                                               `crash images mounted: a sample of ${cut.images}`;
   byId("cut").replaceChildren();
-  for (const { tree, leaked_bytes: leaked, fault, witness } of cut.aftermaths) {
+  const brokenFirst = [...cut.aftermaths].sort((a, b) => Boolean(b.fault) - Boolean(a.fault));
+  for (const {tree, leaked_bytes: leaked, fault, witness} of brokenFirst) {
     const item = add(byId("cut"), "li", "", fault ? "broken" : "");
     add(item, "code", tree);
-    if (leaked) add(item, "small", `up to ${leaked} bytes to reclaim`, "leak");
-    if (fault) add(item, "small", `✗ Broken when ${witness}. ${fault}`);
+    if (leaked) add(item, "small", `up to ${leaked} bytes to reclaim`);
+    if (fault) add(item, "small", `✗ Broken when ${witness}: ${fault}`);
   }
 }
 
@@ -62,18 +65,21 @@ function show(wanted) {
   const event = events[position];
   [...byId("trace").children].forEach((item, i) => {
     item.classList.toggle("future", i > position);
-    if (i === position) item.setAttribute("aria-current", "step");
-    else item.removeAttribute("aria-current");
+    if (i === position)
+      item.setAttribute("aria-current", "step");
+    else
+      item.removeAttribute("aria-current");
   });
   bringIntoView(byId("trace"), byId("trace").children[position]);
   showEvent(event);
   showCut(story.cuts[event.cut]);
   showPending(event.pending);
 
-  event.step.layout ??= layOut(boxesOf([...new Set(event.step.events.flatMap((e) => [...e.latest, ...e.durable]))]));
+  event.step.layout ??=
+      layOut(boxesOf([...new Set(event.step.events.flatMap((e) => [...e.latest, ...e.durable]))]));
   const latest = boxesOf(event.latest), durable = boxesOf(event.durable);
-  drawView(byId("latest"), latest, durable, event.step.layout, event);
-  drawView(byId("durable"), durable, latest, event.step.layout, event);
+  drawView(byId("latest"), latest, durable, event.step.layout, event, byId("fit").checked);
+  drawView(byId("durable"), durable, latest, event.step.layout, event, byId("fit").checked);
 
   byId("slider").value = position;
   byId("position").textContent = `${position + 1} / ${events.length}`;
@@ -90,7 +96,8 @@ function go(wanted) {
 const MOVES = {
   previous: () => position - 1,
   next: () => position + 1,
-  "previous-step": () => events.findLastIndex((e, i) => i < position && (e.kind === "return" || i === 0)),
+  "previous-step": () =>
+      events.findLastIndex((e, i) => i < position && (e.kind === "return" || i === 0)),
   "next-step": () => events.findIndex((e, i) => i > position && e.kind === "return"),
   "next-commit": () => events.findIndex((e, i) => i > position && e.commit_point),
 };
@@ -108,12 +115,16 @@ const KEYS = {
 events.forEach((event, i) => {
   const isBroken = story.cuts[event.cut].aftermaths.some((aftermath) => aftermath.fault);
   const text = headline(event) + (event.commit_point ? "  ◆ commit point" : "");
-  const item = add(byId("trace"), "li", text, `${event.kind} ${styleOf(event)} ${isBroken ? "broken" : ""}`);
+  const item =
+      add(byId("trace"), "li", text, `${event.kind} ${styleOf(event)} ${isBroken ? "broken" : ""}`);
   item.title = text;
   item.onclick = () => go(i);
 });
 if (story.dropped) byId("dropped").textContent = `without ${story.dropped}`;
 for (const [id, move] of Object.entries(MOVES)) byId(id).onclick = () => go(move());
+byId("fit").onchange = () => show(position);
+for (const [one, other] of [["latest", "durable"], ["durable", "latest"]])
+  byId(one).onscroll = () => byId(other).scrollTo(byId(one).scrollLeft, byId(one).scrollTop);
 byId("slider").max = events.length - 1;
 byId("slider").oninput = () => go(Number(byId("slider").value));
 addEventListener("keydown", (press) => {
