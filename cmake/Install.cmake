@@ -38,7 +38,7 @@ configure_file(${packaging}/InstallLinks.cmake.in InstallLinks.cmake @ONLY)
 install(SCRIPT ${PROJECT_BINARY_DIR}/InstallLinks.cmake)
 
 # The manual.
-file(GLOB guides CONFIGURE_DEPENDS docs/*.md)
+file(GLOB guides CONFIGURE_DEPENDS docs/*.md docs/*.png)
 install(FILES ${guides} TYPE DOC)
 find_program(SCDOC scdoc)
 if(SCDOC)
