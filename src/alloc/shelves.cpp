@@ -4,7 +4,7 @@ namespace pmfuse {
 namespace {
 
 // The ranks are coarse, so that many changes leave an extent in its place.
-constexpr unsigned kFullnessStepPages = 16;
+constexpr unsigned kFullnessStepPages = 32;
 constexpr unsigned kHoleRankMax = 128;  // No step of a write wants more.
 
 }  // namespace
@@ -29,8 +29,12 @@ const ExtentSpace& Shelves::edit(std::uint32_t extent,
 
   const auto refile = [&](std::set<Place> Shelf::*order, Place from, Place to) {
     if (was.shelf == is.shelf && from == to) return;
-    if (was.shelf != nullptr) (was.shelf->*order).erase(from);
-    if (is.shelf != nullptr) (is.shelf->*order).insert(to);
+    if (was.shelf == nullptr) {
+      if (is.shelf != nullptr) (is.shelf->*order).insert(to);
+    } else if (auto node = (was.shelf->*order).extract(from); is.shelf != nullptr) {
+      node.value() = to;
+      (is.shelf->*order).insert(std::move(node));
+    }
   };
   refile(&Shelf::by_fullness, was.by_fullness, is.by_fullness);
   refile(&Shelf::by_longest_hole, was.by_longest_hole, is.by_longest_hole);

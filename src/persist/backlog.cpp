@@ -22,6 +22,9 @@ Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors
   }
 
   if (!record.delta.freed.empty()) queue.freeing_end.store(sequence + 1, std::memory_order_relaxed);
+  for (const Allocation& freed : record.delta.freed) queue.freed_bytes += freed.bytes();
+  const bool frees_much = queue.freed_bytes >= kFreedBytesMax;
+  if (frees_much) queue.freed_bytes = 0;
   for (std::size_t i = 0; i < place.predecessors.size(); ++i) {
     place.predecessors[i].store(i < predecessors.size() ? predecessors[i].bits : 0,
                                 std::memory_order_release);
@@ -34,7 +37,8 @@ Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors
   const std::uint64_t batch = std::clamp<std::uint64_t>(queue_records_ / 4, 1, 512);
   return {.ticket = next,
           .was_unwatched = !std::exchange(queue.watched, true),
-          .is_filling = (sequence & (batch - 1)) == 0};
+          .is_filling = (sequence & (batch - 1)) == 0,
+          .frees_much = frees_much};
 }
 
 std::optional<Predecessors> Backlog::predecessors(Ticket ticket) const {

@@ -32,6 +32,7 @@ class Backlog {
     Ticket oldest;       // In that case, the record to wait for.
     bool was_unwatched;  // The queue's worker must be told.
     bool is_filling;     // It should not wait out its interval.
+    bool frees_much;     // Nor should it if space matters: a nearly full pool would run out.
   };
 
   Backlog(unsigned queue_count, unsigned records);
@@ -76,6 +77,7 @@ class Backlog {
 
  private:
   static constexpr int kQueueBits = 8;
+  static constexpr std::uint64_t kFreedBytesMax = 2 * kExtentBytes;
 
   struct alignas(kLineBytes) Place {
     std::atomic<std::uint64_t> state{kDurable};
@@ -87,6 +89,7 @@ class Backlog {
   struct alignas(kLineBytes) Queue {
     Lock lock;  // Of those who push.
     bool watched = false;
+    std::uint64_t freed_bytes = 0;  // Since a push last said frees_much.
     std::atomic<std::uint64_t> end{1};
     std::atomic<std::uint64_t> freeing_end{1};  // Just past the last record that frees something.
     alignas(kLineBytes) std::atomic<std::uint64_t> begin{1};

@@ -106,7 +106,9 @@ Result<Ticket> Persister::submit(Record& record, const Predecessors& predecessor
     PMFUSE_TRY(worker != nullptr ? await(pushed.oldest) : drain());
     pushed = backlog_.push(queue, record, predecessors);
   }
-  if (worker != nullptr && pushed.is_filling) {
+  // Where a round costs a disk write, it is better to wait until space does run out.
+  const bool is_urgent = pushed.is_filling || (pushed.frees_much && !side_.medium.is_paged());
+  if (worker != nullptr && is_urgent) {
     worker->hurry();
   } else if (worker != nullptr && pushed.was_unwatched) {
     worker->alert();
