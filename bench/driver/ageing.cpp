@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::uint64_t kFullPercent = 90;
 constexpr std::uint64_t kChurnPools = 10;
-constexpr int kTurns = 5;
 constexpr std::uint64_t kLargeFileBytes = 32 << 20;
 // Fileserver's files are a fifth of the pool. Four in five of its names exist, with one append
 // each.
@@ -23,10 +22,13 @@ double ratio(std::uint64_t part, std::uint64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
 }
 
+std::uint64_t usable_bytes_of(EngineFileSystem& fs) {
+  return must(fs.engine().space(), "statfs").total_pages * kPageBytes;
+}
+
 // Adds one turn to `total`.
-void run_fileserver(FileSystem& fs, Sizes sizes, std::uint64_t bytes, Measurement& total) {
-  sizes.files = bytes / kFileserverBytesPerName;
-  sizes.time_limit /= kTurns;
+void run_fileserver(EngineFileSystem& fs, Sizes sizes, Measurement& total) {
+  sizes.files = usable_bytes_of(fs) / kFileserverShare / kFileserverBytesPerName;
   const std::span<const Workload> servers = filebench_workloads();
   const Measurement turn =
       run_workload(*std::ranges::find(servers, "fileserver", &Workload::name), fs, sizes).front();
@@ -34,11 +36,6 @@ void run_fileserver(FileSystem& fs, Sizes sizes, std::uint64_t bytes, Measuremen
   total.call_time += turn.call_time;
   total.drain_time += turn.drain_time;
   total.latency.merge(turn.latency);
-}
-
-std::unique_ptr<EngineFileSystem> fresh_pool(const Testbed& testbed) {
-  testbed.format_pool();
-  return testbed.mount_engine(false, true);
 }
 
 // The share of the pool's extents in each band of fullness.
@@ -93,41 +90,22 @@ Measurement fill_second_coffer(Engine& engine) {
                       {"moved_share", ratio(moved_bytes, bytes)}}};
 }
 
-}  // namespace
-
-std::vector<Measurement> measure_ageing(const Testbed& testbed, const Sizes& sizes) {
-  const std::unique_ptr<EngineFileSystem> fs = fresh_pool(testbed);
-  Engine& engine = fs->engine();
+std::vector<Measurement> age_and_measure(EngineFileSystem& fs, const Sizes& sizes) {
+  Engine& engine = fs.engine();
   const std::uint64_t raw_bytes = engine.superblock().size_bytes;
-  const std::uint64_t usable_bytes = must(engine.space(), "statfs").total_pages * kPageBytes;
-  const std::uint64_t fileserver_bytes = usable_bytes / kFileserverShare;
   std::vector<Measurement> measured;
   const auto add_fill = [&](const char* name, std::uint64_t bytes_before) {
     const std::uint64_t bytes = bytes_before + room_for_large_files(engine, kRootIno);
     measured.push_back({.operation = name, .figures = {{"filled_share", ratio(bytes, raw_bytes)}}});
   };
 
-  // A fresh twin takes turns with the aged pool, so that drift in the machine falls on both. A
-  // scratch pool has no twin, and runs its fresh turns first.
-  const bool has_twin = testbed.options.scratch_pool.empty();
-  const Testbed twin_bed(testbed.options);
-  const std::unique_ptr<EngineFileSystem> twin = has_twin ? fresh_pool(twin_bed) : nullptr;
-  Measurement fresh{.operation = "fileserver-fresh"};
-  Measurement aged{.operation = "fileserver-aged"};
-  for (int turn = 0; turn < kTurns && !has_twin; ++turn)
-    run_fileserver(*fs, sizes, fileserver_bytes, fresh);
-
-  Population population(*fs, usable_bytes / 100 * kFullPercent);
+  Population population(fs, usable_bytes_of(fs) / 100 * kFullPercent);
   population.churn(kChurnPools * raw_bytes);
   measured.push_back(spread_of(engine, "spread-aged"));
 
   // Fileserver takes the place of some documents, so that the pool is as full as before.
-  population.thin_out(Population::kDocuments, fileserver_bytes);
-  for (int turn = 0; turn < kTurns; ++turn) {
-    if (has_twin) run_fileserver(*twin, sizes, fileserver_bytes, fresh);
-    run_fileserver(*fs, sizes, fileserver_bytes, aged);
-  }
-  measured.insert(measured.end(), {fresh, aged});
+  population.thin_out(Population::kDocuments, usable_bytes_of(fs) / kFileserverShare);
+  run_fileserver(fs, sizes, measured.emplace_back(Measurement{.operation = "fileserver-aged"}));
   population.replenish();
   add_fill("top-up", population.data_bytes());
 
@@ -139,6 +117,23 @@ std::vector<Measurement> measure_ageing(const Testbed& testbed, const Sizes& siz
   for (int kind = 0; kind < Population::kKindCount; ++kind)
     population.thin_out(Population::Kind(kind));
   add_fill("refill", 0);
+  return measured;
+}
+
+}  // namespace
+
+// The fresh pool runs before and after, to cancel drift in the machine's speed. It is the same
+// memory each time: two files in one tmpfs can differ in speed by as much as the target allows.
+std::vector<Measurement> measure_ageing(const Testbed& testbed, const Sizes& sizes) {
+  const auto fresh_pool = [&] {
+    testbed.format_pool();
+    return testbed.mount_engine(false, true);
+  };
+  Measurement fresh{.operation = "fileserver-fresh"};
+  run_fileserver(*fresh_pool(), sizes, fresh);
+  std::vector<Measurement> measured = age_and_measure(*fresh_pool(), sizes);
+  run_fileserver(*fresh_pool(), sizes, fresh);
+  measured.insert(measured.begin(), fresh);
   return measured;
 }
 

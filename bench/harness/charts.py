@@ -27,7 +27,6 @@ PERCENT_OF_EXTENTS = Unit("% of extents", 0.01, "either end")
 
 PARAMETER_NAMES = {
     "live_percent": "live pages, up to this %",
-    "separation": "separation",
     "threads": "threads",
     "files": "files",
     "block_bytes": "block size",
@@ -73,6 +72,8 @@ def format_number(value: float) -> str:
 
 def describe(sample: Sample, parameter: str) -> str:
     value = format_value(parameter, sample.parameters[parameter])
+    if parameter == "separation":
+        return f"separation {value}"
     return f"{value} {PARAMETER_NAMES.get(parameter, '')}".strip()
 
 
