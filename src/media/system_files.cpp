@@ -90,11 +90,14 @@ std::string error_text(int error) { return std::generic_category().message(error
 std::vector<MountEntry> read_mounts(const std::string& path) {
   std::vector<MountEntry> mounts;
   for (const std::string& line : split(read_text(path), '\n')) {
-    // The fifth field is the mount point; the type, source and options follow a lone dash.
+    // Five fields come first, and the type, source and options follow a lone dash.
     const std::vector<std::string> fields = split(line, ' ');
     const auto dash = std::ranges::find(fields, "-");
-    if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
-    mounts.push_back({unescape(fields[4]), dash[1], unescape(dash[2]), dash[3]});
+    if (dash - fields.begin() < 5 || fields.end() - dash < 3) continue;
+    // A source can be empty, and is then no field at all.
+    const std::string source = fields.end() - dash > 3 ? unescape(dash[2]) : "";
+    mounts.push_back({std::atoi(fields[0].c_str()), std::atoi(fields[1].c_str()), fields[2],
+                      unescape(fields[3]), unescape(fields[4]), dash[1], source, fields.back()});
   }
   return mounts;
 }

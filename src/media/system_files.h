@@ -1,4 +1,4 @@
-// Small helpers for descriptors and for the text files of /sys and /proc. A file that is missing
+// Small helpers for paths and for the text files of /sys and /proc. A file that is missing
 // or unreadable reads as empty, since kernels differ in what they offer.
 #pragma once
 
@@ -31,6 +31,10 @@ std::vector<std::string> split(std::string_view text, char separator);
 std::string error_text(int error);
 
 struct MountEntry {
+  int id;
+  int parent_id;
+  std::string device;  // Such as "0:50".
+  std::string root;    // The directory of its file system that it shows.
   std::string mount_point;
   std::string type;
   std::string source;

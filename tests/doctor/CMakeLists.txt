@@ -1,3 +1,3 @@
 pmfuse_test(doctor
   SOURCES doctor_test.cpp
-  USES pmfuse_doctor pmfuse_mkfs)
+  USES test_support pmfuse_doctor pmfuse_mkfs)

@@ -113,7 +113,7 @@ class FakeMachine {
     return parent + "/" + name;
   }
 
-  ScratchDirectory scratch_;
+  TestDirectory scratch_{"/dev/shm"};
   std::map<std::string, int> open_errors_;
   int memory_ranges_ = 0;
 };

@@ -20,14 +20,14 @@ constexpr OpenOptions kPatient{.lock_wait = 1h};
 
 class PoolLock : public testing::Test {
  protected:
-  // In a Child: takes the pool, and keeps it.
+  // In a Holder: takes the pool, and keeps it.
   bool hold(PoolUse use) {
     auto medium = MappedMedium::open(pool_.path(), {});
     if (medium) (held_ = *std::move(medium))->announce(use);
     return held_ != nullptr;
   }
 
-  // In a Child: a mount like the daemon's, which nobody serves or uses.
+  // In a Holder: a mount like the daemon's, which nobody serves or uses.
   bool mount(const std::string& source) const {
     if (!enter_private_mounts()) return false;
     const std::string options =
@@ -35,7 +35,7 @@ class PoolLock : public testing::Test {
     return ::mount(source.c_str(), mount_point_.c_str(), "fuse.pmfuse", 0, options.c_str()) == 0;
   }
 
-  void expect_waits_for(const Child& holder) const {
+  void expect_waits_for(const Holder& holder) const {
     auto opened =
         std::async(std::launch::async, [&] { return MappedMedium::open(pool_.path(), kPatient); });
     EXPECT_EQ(opened.wait_for(600ms), std::future_status::timeout);
@@ -46,13 +46,13 @@ class PoolLock : public testing::Test {
   void SetUp() override { std::filesystem::create_directory(mount_point_); }
 
   TestPool pool_{4 * kMib};
-  ScratchDirectory scratch_;
+  TestDirectory scratch_{"/dev/shm"};
   const std::string mount_point_ = scratch_ / "mount point";
   std::unique_ptr<MappedMedium> held_;
 };
 
 TEST_F(PoolLock, NamesAToolThatHoldsThePool) {
-  const Child tool(
+  const Holder tool(
       [&] { return ::prctl(PR_SET_NAME, "fsck.pmfuse") == 0 && hold(PoolUse::kTool); });
   ASSERT_TRUE(tool.is_ready());
   EXPECT_TRUE(is_refused(MappedMedium::open(pool_.path(), kPatient), EBUSY,
@@ -79,7 +79,7 @@ TEST_F(PoolLock, RefusesAHolderThatLeftNoCard) {
 
 TEST_F(PoolLock, SurvivesAForkAndNamesTheChild) {
   auto medium = must(MappedMedium::open(pool_.path(), {}));
-  const Child heir([&] {
+  const Holder heir([&] {
     medium->announce(PoolUse::kTool);
     return true;
   });
@@ -91,7 +91,7 @@ TEST_F(PoolLock, SurvivesAForkAndNamesTheChild) {
 TEST_F(PoolLock, RefusesAPoolThatIsMountedElsewhereUnderAnotherName) {
   const std::string alias = scratch_ / "an alias";
   std::filesystem::create_symlink(pool_.path(), alias);
-  const Child daemon([&] { return hold(PoolUse::kServing) && mount(alias); });
+  const Holder daemon([&] { return hold(PoolUse::kServing) && mount(alias); });
   SKIP_UNLESS_MOUNTED(daemon);
   EXPECT_TRUE(is_refused(MappedMedium::open(pool_.path(), kPatient), EBUSY,
                          fmt::format("(pid {}) has it mounted on {} in another mount namespace",
@@ -99,7 +99,7 @@ TEST_F(PoolLock, RefusesAPoolThatIsMountedElsewhereUnderAnotherName) {
 }
 
 TEST_F(PoolLock, WaitsForADaemonThatDoesNotYetKnowOfItsUnmount) {
-  const Child daemon([&] {
+  const Holder daemon([&] {
     return hold(PoolUse::kServing) && mount(pool_.path()) &&
            ::umount2(mount_point_.c_str(), 0) == 0;
   });
@@ -108,20 +108,20 @@ TEST_F(PoolLock, WaitsForADaemonThatDoesNotYetKnowOfItsUnmount) {
 }
 
 TEST_F(PoolLock, WaitsForADaemonThatIsClosingThoughStillMounted) {
-  const Child daemon([&] { return hold(PoolUse::kClosing) && mount(pool_.path()); });
+  const Holder daemon([&] { return hold(PoolUse::kClosing) && mount(pool_.path()); });
   SKIP_UNLESS_MOUNTED(daemon);
   expect_waits_for(daemon);
 }
 
 TEST_F(PoolLock, GivesUpOnADaemonThatNeverFinishes) {
-  const Child daemon([&] { return hold(PoolUse::kClosing); });
+  const Holder daemon([&] { return hold(PoolUse::kClosing); });
   ASSERT_TRUE(daemon.is_ready());
   EXPECT_TRUE(is_refused(MappedMedium::open(pool_.path(), {.lock_wait = 300ms}), EBUSY,
                          "has not finished unmounting"));
 }
 
 TEST_F(PoolLock, OpensStraightAfterAKill) {
-  const Child tool([&] { return hold(PoolUse::kTool); });
+  const Holder tool([&] { return hold(PoolUse::kTool); });
   ASSERT_TRUE(tool.is_ready());
   tool.kill();
   EXPECT_NE(must(MappedMedium::open(pool_.path(), kPatient)), nullptr);

@@ -20,7 +20,7 @@ using testing::HasSubstr;
 
 class Open : public testing::Test {
  protected:
-  ScratchDirectory scratch_;
+  TestDirectory scratch_{"/dev/shm"};
   const std::string path_ = scratch_ / "pool";
 };
 
@@ -73,7 +73,7 @@ TEST_F(Open, SizesAnEmptyFileButNoOther) {
 
 TEST_F(Open, UsesMsyncOnAnOrdinaryFile) {
   if (::access("/var/tmp", W_OK) != 0) GTEST_SKIP() << "/var/tmp is not writable";
-  const ScratchDirectory on_disk("/var/tmp");
+  const TestDirectory on_disk("/var/tmp");
   const auto medium = must(MappedMedium::open(on_disk / "pool", {.create_bytes = 4 * kMib}));
   if (medium->kind() != PoolKind::kOrdinaryFile) GTEST_SKIP() << "/var/tmp is not on a disk";
   EXPECT_EQ(medium->flush_mode(), FlushMode::kMsync);
@@ -112,9 +112,9 @@ TEST_F(Open, ExplainsDevicesThatAreNotDevdax) {
 }
 
 TEST_F(Open, CreatesNoFileInPlaceOfAMissingDevice) {
-  const Child has_own_dev([] { return mount_small_tmpfs("/dev"); });
+  const Holder has_own_dev([] { return mount_small_tmpfs("/dev"); });
   SKIP_UNLESS_MOUNTED(has_own_dev);
-  const Child refused([] {
+  const Holder refused([] {
     return mount_small_tmpfs("/dev") &&
            is_refused(MappedMedium::open("/dev/dax9.9", {.create_bytes = 4 * kMib}), ENOENT,
                       "pmfusectl doctor");
@@ -126,7 +126,7 @@ TEST_F(Open, ExplainsMissingPermission) {
   make_sparse(path_, 4 * kMib);
   ::chmod(path_.c_str(), 0444);
   ::chmod(scratch_.path().c_str(), 0555);
-  const Child refused([&] {
+  const Holder refused([&] {
     return (::geteuid() != 0 || ::setuid(65534) == 0) &&
            is_refused(MappedMedium::open(path_, {}), EACCES, "no permission to read and write") &&
            is_refused(MappedMedium::open(scratch_ / "new", {.create_bytes = 4 * kMib}), EACCES,
@@ -138,7 +138,7 @@ TEST_F(Open, ExplainsMissingPermission) {
 }
 
 TEST_F(Open, UndoesAFileThatItCouldNotFinish) {
-  const Child small([&] { return mount_small_tmpfs(scratch_.path()); });
+  const Holder small([&] { return mount_small_tmpfs(scratch_.path()); });
   SKIP_UNLESS_MOUNTED(small);
   const std::string path = small.its(path_);
   EXPECT_TRUE(
@@ -150,7 +150,7 @@ TEST_F(Open, UndoesAFileThatItCouldNotFinish) {
 }
 
 TEST_F(Open, SurvivesTheFileSizeLimit) {
-  const Child refused([&] {
+  const Holder refused([&] {
     const rlimit limit{kMib, kMib};
     return ::setrlimit(RLIMIT_FSIZE, &limit) == 0 &&
            is_refused(MappedMedium::open(path_, {.create_bytes = 4 * kMib}), EFBIG, "ulimit -f");
@@ -233,6 +233,18 @@ TEST_F(Open, APrivateExtentIsWritableAndNeverReachesThePool) {
     EXPECT_DEATH(medium->store(0, 1), "");
   }
   EXPECT_EQ(must(MappedMedium::open(pool.path(), {}))->load(last), 1);
+}
+
+TEST(MountTable, ReadsEscapesAndAnEmptySource) {
+  const TestDirectory directory;
+  write_file(directory / "mountinfo",
+             "40 1 0:50 /a\\040b /mnt/my\\040pm rw shared:1 - fuse.pmfuse /my\\040pool rw,x\n"
+             "41 40 0:51 / /t rw - tmpfs  rw\n");
+  const std::vector<MountEntry> mounts = read_mounts(directory / "mountinfo");
+  ASSERT_EQ(mounts.size(), 2);
+  EXPECT_THAT(mounts[0], testing::FieldsAre(40, 1, "0:50", "/a b", "/mnt/my pm", "fuse.pmfuse",
+                                            "/my pool", "rw,x"));
+  EXPECT_THAT(mounts[1], testing::FieldsAre(41, 40, "0:51", "/", "/t", "tmpfs", "", "rw"));
 }
 
 }  // namespace

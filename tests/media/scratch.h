@@ -6,7 +6,6 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
@@ -17,31 +16,15 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "base/check.h"
 #include "base/result.h"
 #include "media/system_files.h"
+#include "support/child.h"
+#include "support/files.h"
+#include "support/needs.h"
 
 namespace pmfuse {
 
 inline constexpr std::uint64_t kMib = 1 << 20;
-
-class ScratchDirectory {
- public:
-  explicit ScratchDirectory(const std::string& parent = "/dev/shm")
-      : path_(parent + "/pmfuse-test-XXXXXX") {
-    PMFUSE_CHECK(::mkdtemp(path_.data()) != nullptr);
-    path_ = real_path(path_);
-  }
-  ~ScratchDirectory() { std::filesystem::remove_all(path_); }
-  ScratchDirectory(const ScratchDirectory&) = delete;
-  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-
-  const std::string& path() const { return path_; }
-  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
-
- private:
-  std::string path_;
-};
 
 // Makes a file that is one hole.
 inline std::string make_sparse(const std::string& path, std::uint64_t bytes) {
@@ -93,44 +76,36 @@ T must(Outcome<T> outcome) {
   return unwrap(std::move(outcome));
 }
 
-// A forked process that runs `prepare`, and then keeps whatever that left open until it is killed.
-class Child {
+// A child that runs `prepare`, and then holds whatever that left open until it is killed.
+class Holder {
  public:
-  explicit Child(const std::function<bool()>& prepare) {
+  explicit Holder(const std::function<bool()>& prepare) {
     int ends[2];
-    PMFUSE_CHECK(::pipe(ends) == 0);
+    require(::pipe(ends) == 0, "pipe");
     const Descriptor answer(ends[0]);
-    pid_ = ::fork();
-    if (pid_ == 0) {
+    child_.emplace([&] {
       const bool ready = prepare();
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      if (::write(ends[1], &ready, 1) == 1) ::pause();
-      ::_exit(0);
-    }
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // A change of user clears it.
+      return ::write(ends[1], &ready, 1) == 1 ? ::pause() : 1;
+    });
     ::close(ends[1]);
     std::ignore = ::read(answer.get(), &is_ready_, 1);
   }
-  ~Child() {
-    kill();
-    ::waitpid(pid_, nullptr, 0);
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
 
   bool is_ready() const { return is_ready_; }
-  pid_t pid() const { return pid_; }
-  void kill() const { ::kill(pid_, SIGKILL); }
+  pid_t pid() const { return child_->pid(); }
+  void kill() const { ::kill(pid(), SIGKILL); }
   // A way to `path` as the child sees it.
   std::string its(const std::string& path) const {
-    return fmt::format("/proc/{}/root{}", pid_, path);
+    return fmt::format("/proc/{}/root{}", pid(), path);
   }
 
  private:
-  pid_t pid_;
+  std::optional<Child> child_;
   bool is_ready_ = false;
 };
 
-// Lets a Child mount things that nobody else sees, and that end with it.
+// Lets a Holder mount things that nobody else sees, and that end with it.
 inline bool enter_private_mounts() {
   if (::unshare(CLONE_NEWNS) != 0) {
     const uid_t user = ::geteuid();
@@ -143,16 +118,12 @@ inline bool enter_private_mounts() {
   return ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
 }
 
-// For a Child: puts a tmpfs of 8 MiB on `directory`.
+// For a Holder: puts a tmpfs of 8 MiB on `directory`.
 inline bool mount_small_tmpfs(const std::string& directory) {
   return enter_private_mounts() && ::mount("small", directory.c_str(), "tmpfs", 0, "size=8m") == 0;
 }
 
 }  // namespace pmfuse
 
-#define SKIP_UNLESS_MOUNTED(child)                                   \
-  if (!(child).is_ready()) {                                         \
-    const char* ci = std::getenv("CI");                              \
-    ASSERT_STRNE(ci, "true") << "CI must be able to mount";          \
-    GTEST_SKIP() << "this user cannot mount in a private namespace"; \
-  }
+#define SKIP_UNLESS_MOUNTED(holder) \
+  PMFUSE_TEST_NEEDS((holder).is_ready(), "this user cannot mount in a private namespace")

@@ -14,14 +14,13 @@ using testing::HasSubstr;
 class Mkfs : public testing::Test {
  protected:
   // Returns the exit status, and leaves what was printed in `output_`.
-  int run(const std::string& arguments, const std::string& program = "'" MKFS_PROGRAM "'") {
-    const int status =
-        std::system(fmt::format("{} {} >{} 2>&1", program, arguments, scratch_ / "output").c_str());
-    output_ = read_text(scratch_ / "output");
-    return WEXITSTATUS(status);
+  int run(const std::string& arguments, const std::string& program = "mkfs.pmfuse") {
+    const Finished done = run_shell(program + " " + arguments);
+    output_ = done.output;
+    return done.status;
   }
 
-  ScratchDirectory scratch_;
+  TestDirectory scratch_{"/dev/shm"};
   const std::string path_ = scratch_ / "pool";
   std::string output_;
 };
@@ -62,8 +61,7 @@ TEST_F(Mkfs, TellsMistakesFromRefusalsAndCreatesNothing) {
 
 TEST_F(Mkfs, RunsUnderTheGenericMkfs) {
   if (::access("/sbin/mkfs", X_OK) != 0) GTEST_SKIP() << "util-linux's mkfs is not installed";
-  const std::string mkfs = fmt::format("PATH='{}' /sbin/mkfs", parent_of(MKFS_PROGRAM));
-  ASSERT_EQ(run("-t pmfuse --size 4M " + path_, mkfs), 0) << output_;
+  ASSERT_EQ(run("-t pmfuse --size 4M " + path_, "/sbin/mkfs"), 0) << output_;
   EXPECT_FALSE(must(open_or_format(path_, {}, {})).formatted);
 }
 

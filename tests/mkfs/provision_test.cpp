@@ -44,7 +44,7 @@ class Provision : public testing::Test {
     EXPECT_EQ(fingerprint(path_), before);
   }
 
-  ScratchDirectory scratch_;
+  TestDirectory scratch_{"/dev/shm"};
   const std::string path_ = scratch_ / "pool";
 };
 
@@ -131,7 +131,7 @@ TEST_F(Provision, ResizesAFileBothWays) {
 }
 
 TEST_F(Provision, ForceSparesAPoolThatItCannotReplace) {
-  const Child small([&] { return mount_small_tmpfs(scratch_.path()); });
+  const Holder small([&] { return mount_small_tmpfs(scratch_.path()); });
   SKIP_UNLESS_MOUNTED(small);
   const std::string path = small.its(path_);
   must(make_pool(path, {.size_bytes = 4 * kMib}));

@@ -1,9 +1,3 @@
-# The fixture of every suite that mounts. Linking it also builds the programs that it runs.
-add_library(mounted_pool STATIC ../support/mounted_pool.cpp)
-target_link_libraries(mounted_pool PUBLIC test_main PRIVATE pmfuse_fuse_session)
-target_compile_definitions(mounted_pool PRIVATE PMFUSE_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
-add_dependencies(mounted_pool pmfuse pmfusectl mkfs.pmfuse fsck.pmfuse)
-
 pmfuse_test(mount
   SOURCES control_test.cpp kill_test.cpp lifecycle_test.cpp operations_test.cpp options_test.cpp
           permissions_test.cpp refusals_test.cpp
