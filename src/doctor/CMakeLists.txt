@@ -1,3 +1,3 @@
 pmfuse_layer(doctor
-  SOURCES doctor.cpp machine.cpp memmap.cpp pool_exam.cpp report.cpp
+  SOURCES advice.cpp doctor.cpp machine.cpp memmap.cpp pool_exam.cpp report.cpp
   USES pmfuse_format)

@@ -57,11 +57,11 @@ class PoolExam {
 
   void describe_medium(const PoolFile& file) {
     const FlushMode mode = *choose_flush_mode(FlushMode::kAuto, file.kind(), file.hardware());
-    report_.findings.push_back(
-        {Verdict::kGood, "Medium",
-         fmt::format("{} {}, {}; {}", format_size(file.size_bytes()),
-                     describe_backing(file.kind(), file.hardware()), describe_flushing(mode),
-                     describe_power_cut(mode, file.kind(), file.hardware()))});
+    report_.find(
+        Verdict::kGood, "Medium",
+        fmt::format("{} {}, {}; {}", format_size(file.size_bytes()),
+                    describe_backing(file.kind(), file.hardware()), describe_flushing(mode),
+                    describe_power_cut(mode, file.kind(), file.hardware())));
   }
 
   void describe_contents(MappedMedium& medium) {
@@ -102,11 +102,9 @@ class PoolExam {
     advise_mount("Mount it:");
   }
 
-  void find(Verdict verdict, std::string text) {
-    report_.findings.push_back({verdict, "Pool", std::move(text)});
-  }
+  void find(Verdict verdict, std::string text) { report_.find(verdict, "Pool", std::move(text)); }
   void advise(std::string purpose, std::string command) {
-    report_.steps.push_back({std::move(purpose), {std::move(command)}});
+    report_.advise(std::move(purpose), {std::move(command)});
   }
   void advise_mount(std::string purpose) {
     advise(std::move(purpose), fmt::format("mkdir -p ~/pm && pmfuse {} ~/pm", word_));

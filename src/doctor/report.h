@@ -28,6 +28,13 @@ struct Diagnosis {
   std::vector<Observation> findings;
   std::vector<Step> steps;
 
+  void find(Verdict verdict, std::string subject, std::string text) {
+    findings.push_back({verdict, std::move(subject), std::move(text)});
+  }
+  void advise(std::string purpose, std::vector<std::string> commands) {
+    steps.push_back({std::move(purpose), std::move(commands)});
+  }
+
   bool has_problem() const;
   std::string to_text() const;
 };
