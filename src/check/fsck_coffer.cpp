@@ -28,6 +28,7 @@ class HeldSurvey final : public RepairScope {
 
   void survey() override {
     std::ranges::sort(territory_.extents);
+    territory_.bad_intents = unfinished_intents(territory_);
     progress_.start_pass();
     for (const std::uint32_t extent : territory_.extents) progress_.expect(pool(), extent);
     Neighbours neighbours{.judge = [this](Offset gate, CofferId id) { return judge(gate, id); }};
@@ -37,7 +38,7 @@ class HeldSurvey final : public RepairScope {
         coffers_.emplace_back(survey_coffer(territory_, neighbours, Depth::kSalvage, progress_));
     progress_.finish_pass();
 
-    errors_ = unfinished_intents(territory_);
+    errors_.clear();
     const auto unlisted = std::ranges::find_if(
         territory_.extents, [&](std::uint32_t extent) { return has_bad_word(extent); });
     if (unlisted != territory_.extents.end()) {
@@ -70,7 +71,7 @@ class HeldSurvey final : public RepairScope {
       const CofferId named = coffer_named_by_map(pool(), extent);
       return named != held_.id && (named != kNoCoffer || has_bad_word(extent));
     };
-    return std::ranges::any_of(errors, lies_outside) ||
+    return !read_generation_limit(pool()) || std::ranges::any_of(errors, lies_outside) ||
            std::ranges::any_of(held_.extents, may_be_theirs) ||
            std::ranges::any_of(survey.foreign_extents, may_be_ours);
   }
@@ -146,7 +147,7 @@ FsckReport check_held(const Pool& pool, const HeldCoffer& held, const FsckOption
   } else if (options.mode != FsckMode::kCheck && !held.may_write) {
     report.advice = "the coffer may not be changed; unmount the pool and run fsck.pmfuse -y";
   } else if (options.mode != FsckMode::kCheck) {
-    const bool had_intents = !unfinished_intents(scope.territory()).empty();
+    const bool had_intents = !scope.territory().bad_intents.empty();
     replay_intents(scope.territory(), /*may_write=*/true);
     if (had_intents) scope.survey();
     repair(scope, report);

@@ -26,7 +26,7 @@ bool is_carried_out(const Pool& pool, const PmCommitWord& word) {
 
 }  // namespace
 
-HomeState::HomeState(const Territory& territory) {
+HomeState::HomeState(const Territory& territory) : errors(territory.bad_intents) {
   const Pool& pool = territory.pool;
   const CofferId id = territory.id;
   const auto report = [&](const Fault& fault, Offset offset) {
@@ -56,7 +56,8 @@ HomeState::HomeState(const Territory& territory) {
   epoch = static_cast<Epoch>(read_state(epoch_at(id), kEpochMax, 1));
   unclean_since =
       static_cast<Epoch>(read_state(unclean_since_at(id), kEpochMax, std::max<Epoch>(epoch, 1)));
-  if (read_state(damaged_mark_at(id), 1, 1) != 0 && !corrections.contains(damaged_mark_at(id))) {
+  if (read_state(damaged_mark_at(id), 1, 1) != 0 && !corrections.contains(damaged_mark_at(id)) &&
+      territory.bad_intents.empty()) {
     report(fault::kMarked, damaged_mark_at(id));
   }
   read_state(coffer_at(id) + offsetof(PmCoffer, spare), kValueMask, 0);
@@ -112,6 +113,10 @@ std::vector<Finding> replay_intents(const Territory& territory, bool may_write) 
       if (damage.offset < intent_at(territory.id, 0) || damage.offset >= territory.root()) throw;
       errors.push_back(fault::kIntent.at(damage.offset, territory.name()));
       if (!may_write) break;
+      // Once the slot is empty, only the mark says that what is cut off is no leak.
+      pool.medium().store(damaged_mark_at(territory.id), seal(1));
+      pool.medium().flush(FlushSite::kRepair, damaged_mark_at(territory.id), 8);
+      if (!pool.medium().fence(FenceSite::kRepair)) throw Damage{0, "the medium has failed"};
       // The next try flushes every slot's header.
       pool.medium().store(damage.offset, PmIntent::kIdle);
     }

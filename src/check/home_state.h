@@ -27,7 +27,7 @@ struct HomeState {
 std::optional<std::uint64_t> read_generation_limit(const Pool& pool);
 
 // Does what a mount would do first, privately unless it may write. Returns the errors that it
-// meets, and empties the slots concerned if it may.
+// meets, and if it may, marks the coffer as damaged and empties the slots concerned.
 std::vector<Finding> replay_intents(const Territory& territory, bool may_write);
 // Stores nothing: the sealed intents that have not been carried out.
 std::vector<Finding> unfinished_intents(const Territory& territory);

@@ -109,9 +109,9 @@ void PoolSurvey::survey_queued(Depth depth) {
     Territory territory = ownership_->lend(gate.child);
     territory.path = gate.path;
     if (gate.inode != 0 || territory.is_root()) territory.gate = gate.inode;
-    if (replayed_.insert(territory.id).second) {
-      std::ranges::move(replay_intents(territory, may_write_), std::back_inserter(errors_));
-    }
+    if (!replayed_.contains(territory.id))
+      replayed_[territory.id] = replay_intents(territory, may_write_);
+    territory.bad_intents = replayed_[territory.id];
     const Survey& survey =
         coffers_.emplace_back(survey_coffer(territory, neighbours_of(territory), depth, progress_));
     ownership_->end_loan(territory.id, survey.claims);

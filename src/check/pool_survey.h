@@ -44,7 +44,7 @@ class PoolSurvey final : public RepairScope {
   std::vector<CofferId> named_;
   std::set<CofferId> attached_;  // Surveyed, or in the queue.
   std::deque<FoundGate> queue_;
-  std::set<CofferId> replayed_;
+  std::map<CofferId, std::vector<Finding>> replayed_;  // With the errors that it met.
   std::uint64_t abandoned_extents_ = 0;
   std::vector<bool> is_taken_;  // By extent.
 };

@@ -202,7 +202,7 @@ void repair(RepairScope& scope, FsckReport& report) {
   if (report.errors_left.empty()) return;
   report.advice = repairer.ran_out_of_space()
                       ? "the coffer is too full to name all that was cut off; delete something in "
-                        "it or raise its quota, and repair it again"
+                        "it or raise its quota, unmount the pool and run fsck.pmfuse -y"
                       : "the repair did not take hold; check the device";
 }
 

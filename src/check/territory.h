@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "check/fsck.h"
 #include "format/pool.h"
 
 namespace pmfuse {
@@ -44,6 +45,8 @@ struct Territory {
   std::vector<std::uint32_t> extents;
   std::string path;            // Of its root.
   std::optional<Offset> gate;  // What its header should point to, if that is known.
+  // Errors in its sealed intents. Half an operation may have cut something off.
+  std::vector<Finding> bad_intents;
 
   bool is_root() const { return id == pool.root_coffer(); }
   Offset root() const { return root_inode_at(id); }

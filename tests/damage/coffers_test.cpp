@@ -8,6 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "base/log.h"
+#include "check/mend.h"
 #include "fsck/injuries.h"
 #include "fsck/verdicts.h"
 
@@ -175,6 +176,14 @@ TEST_F(DamagedCoffer, IsNotRepairedWhileItsWordInTheTableIsOnABadBlock) {
   const FsckReport report = check_online("/box", FsckMode::kRepair);
   EXPECT_FALSE(report.modified);
   EXPECT_THAT(report.advice, HasSubstr("bad blocks"));
+}
+
+// The engine would give the repair's new inodes generations that no inode can have.
+TEST_F(DamagedCoffer, IsNotRepairedOnlineWithAnImpossibleGenerationLimit) {
+  auto medium = injury_named("NestedFile").on(Sample::kCoffers);
+  medium->store(generation_limit_at(), seal(kGenerationEnd + 1));
+  mount(std::move(medium));
+  EXPECT_FALSE(check_online("/box/dir/inner", FsckMode::kRepair).modified);
 }
 
 TEST_F(DamagedCoffer, AFileThatIsOpenWithNoNameIsNoError) {

@@ -9,6 +9,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "format/superblock.h"
 #include "fsck/injuries.h"
 #include "fsck/verdicts.h"
 #include "media/simulated/cache_model.h"
@@ -163,6 +164,21 @@ TEST(CrashedPool, RepairSurvivesPowerCuts) {
   }
 }
 
+// The old name is gone, and the intent that would have made the new one cannot be carried out.
+TEST(CrashedPool, KeepsAFileThatABadIntentHasCutOff) {
+  const Injury injury{"HalfARename",
+                      [](Vandal& v) {
+                        v.point(root_link_of(v.inode("/dir/sub")), {});
+                        injury_named("IntentOutOfBounds").inflict(v);
+                        v.store(unclean_since_at(v.coffer()), seal(1));
+                      },
+                      &fault::kIntent,
+                      "",
+                      {"/dir/sub/deep"},
+                      {"/dir/sub/deep"}};
+  expect_to_survive_power_cuts(injury, Sample::kClean);
+}
+
 TEST(FullPool, AdoptsInTheSpaceThatTheDamageFrees) {
   const Snapshot before = pristine_tree(Sample::kFull);
   for (const char* name :
@@ -189,6 +205,34 @@ TEST(FullPool, KeepsWhatItCannotNameUntilThereIsRoom) {
   EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
   EXPECT_TRUE(holds_page(read_tree(*medium), 3 * kPageBytes,
                          pattern_for("big", 4 * kPageBytes).substr(3 * kPageBytes)));
+}
+
+TEST(FullCoffer, IsNotGivenMoreThanItsQuota) {
+  SimulatedMedium medium(4 * kExtentBytes);
+  ASSERT_TRUE(format_pool(medium, {.seed = 1}));
+  auto engine = mount_sample(medium);
+  const CofferId id =
+      engine->create_coffer(kRootIno, "c", 0755, {}, {.quota_bytes = kExtentBytes}).value();
+  const Ino top = find_path(*engine, "/c").value();
+  ASSERT_TRUE(put_file(*engine, top, "file", pattern_for("file", 3 * kPageBytes)));
+  for (int serial = 0; put_file(*engine, top, std::to_string(serial), "");) ++serial;
+  engine.reset();
+  Vandal vandal(medium, medium);
+  vandal.point(vandal.root_object("/c/file"), {});
+  EXPECT_THAT(repair(medium).advice, testing::HasSubstr("raise its quota"));
+
+  engine = mount_sample(medium);
+  EXPECT_EQ(engine->describe_coffer(id)->extents, 1U);
+  ASSERT_TRUE(engine->set_coffer(id, {}));
+  // Online, so that the extent comes from the engine. The mark says that this is no leak.
+  vandal.store(damaged_mark_at(id), seal(1));
+  ASSERT_TRUE(engine->hold_coffer(id, /*may_change=*/true, [](const HeldCoffer& held) {
+    return fsck_coffer(held, {.mode = FsckMode::kRepair})->modified;
+  }));
+  EXPECT_EQ(engine->describe_coffer(id)->extents, 2U);
+  engine.reset();
+  EXPECT_THAT(check(medium).errors, IsEmpty());
+  EXPECT_TRUE(holds_page(read_tree(medium), 0, pattern_for("file", kPageBytes)));
 }
 
 TEST(LostFound, IsPrivateAndIsUsedAgain) {

@@ -113,6 +113,8 @@ void repair_online(SimulatedMedium& medium, bool is_sound) {
           const Outcome<FsckReport> report = fsck_coffer(held, {.mode = FsckMode::kRepair});
           if (!report) return true;
           tell(report->errors);
+          if (report->modified) story += "(repaired online)\n";
+          if (report->modified) tell(report->errors_left);
           require(!is_sound || !report->modified, "a coffer of a sound pool needs no repair");
           require(report->advice.find("take hold") == std::string::npos,
                   "an online repair takes hold");
