@@ -10,16 +10,16 @@ fsck.pmfuse - check and repair a pmfuse pool
 
 # DESCRIPTION
 
-*fsck.pmfuse* checks the pool in the file or devdax device _POOL_, names the path of each thing that
-is damaged, and can repair it. It refuses a pool that is mounted, and waits for a daemon that is
-still unmounting.
+*fsck.pmfuse* checks the pool in the file or devdax device _POOL_, with all its coffers, names the
+path of each thing that is damaged, and can repair it. It refuses a pool that is mounted, and waits for
+a daemon that is still unmounting. *pmfusectl coffer check* checks one coffer of a mounted pool.
 
 A crash needs no check: the pool mounts at once, and space that the crash left unreachable comes
 back by itself. Such space is not an error. Run *fsck.pmfuse* when the daemon has logged damage, or
 after the hardware has lost or changed data.
 
-A repair may be interrupted, even by a power cut, and run again. Until it has finished, the pool
-mounts read-only.
+A repair may be interrupted, even by a power cut, and run again. Until it has finished, the coffers that
+it concerns mount read-only.
 
 # OPTIONS
 
@@ -31,8 +31,9 @@ mounts read-only.
 	crash left unreachable.
 
 *-p*, *-a*, *--preen*
-	For use at boot. Check the whole pool only if it is marked as damaged, or if a superblock, a
-	state word or the extent table is. Repair it only if no name, attribute or data is at stake.
+	For use at boot. Check the whole pool only if a coffer is marked as damaged, or if a superblock,
+	a coffer's header or the extent table is. Repair it only if no setting, name, attribute or data
+	is at stake.
 
 *-r*, *--ask*
 	The default. Check the whole pool, and if there are errors ask once whether to repair them.
@@ -65,9 +66,10 @@ as \\xNN.
 
 # LOST+FOUND
 
-A file or directory that no name leads to becomes */lost+found/#*_INODE_. Data that was cut off from
-a file becomes the sparse file */lost+found/#*_INODE_*.data*, with each page at its old offset. Such
-a file may hold old bytes of other files, so only the user who ran the repair can read it.
+Each coffer has its own *lost+found*, in its root. A file, directory or coffer that no name leads to
+becomes *lost+found/#*_INODE_. Data that was cut off from a file becomes the sparse file
+*lost+found/#*_INODE_*.data*, with each page at its old offset. Such a file may hold old bytes of other
+files, so only the user who ran the repair can read it.
 
 # EXIT STATUS
 
