@@ -62,6 +62,12 @@ Credentials ask_kernel() {
     own.umask = static_cast<mode_t>(syscall(SYS_umask, 077));
     syscall(SYS_umask, own.umask);
   }
+  // A change of user or of root can put these out of reach. The last values then stand.
+  if (const KnownCredentials* const last = known_credentials) {
+    own.protected_hardlinks = last->credentials.protected_hardlinks;
+    own.protected_symlinks = last->credentials.protected_symlinks;
+    own.protected_regular = last->credentials.protected_regular;
+  }
   scan_proc("/proc/sys/fs/protected_hardlinks", "", "%d", own.protected_hardlinks);
   scan_proc("/proc/sys/fs/protected_symlinks", "", "%d", own.protected_symlinks);
   scan_proc("/proc/sys/fs/protected_regular", "", "%d", own.protected_regular);
