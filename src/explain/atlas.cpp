@@ -68,9 +68,7 @@ std::optional<Pointer> follow(const Medium& medium, Offset link, Epoch epoch) {
 }
 
 Atlas::Atlas(const Medium& medium)
-    : medium_(medium),
-      epoch_(static_cast<Epoch>(medium.load(coffer_at(kCoffer) + offsetof(PmCoffer, epoch)) &
-                                kValueMask)) {
+    : medium_(medium), epoch_(static_cast<Epoch>(medium.load(epoch_at(kCoffer)) & kValueMask)) {
   survey();
   add(ObjectKind::kMap, kCoffer * kExtentBytes, kPageBytes, "");
   add(ObjectKind::kIntent, intent_at(kCoffer, 0), sizeof(PmIntent), "");

@@ -49,7 +49,7 @@ class Draughtsman {
   Box::Row row(Offset offset, std::uint64_t bytes, std::string field, std::string value) const {
     std::string lines;
     for (std::uint64_t i = 0; i < lines_in(offset, bytes); ++i)
-      lines += caches_.state_of(offset + i * kLineBytes);
+      lines.push_back(caches_.state_of(offset + i * kLineBytes));
     return {offset, bytes, lines, std::move(field), std::move(value)};
   }
 

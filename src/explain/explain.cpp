@@ -22,6 +22,7 @@ crashcheck::ImageBudget budget_for(const Script& script) {
 
 std::string word_numbers(const std::vector<QueuedRecord>& records) {
   std::vector<int> numbers;
+  numbers.reserve(records.size());
   for (const QueuedRecord& queued : records) numbers.push_back(queued.number);
   return fmt::format("record{} {}", numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
 }
