@@ -20,8 +20,9 @@ FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads)
       states_(pool.extent_count()),
       unloaded_(table.extents_of(pool.coffer())) {
   // The home is read first, since it is sure to hold metadata, and then the lowest.
-  std::ranges::stable_partition(unloaded_, [&](CofferId id) { return id == pool.coffer(); });
   std::ranges::reverse(unloaded_);
+  std::stable_partition(unloaded_.begin(), unloaded_.end(),
+                        [&](std::uint32_t extent) { return extent != pool.coffer(); });
   for (const std::uint32_t extent : unloaded_)
     states_[extent].store(State::kUnloaded, std::memory_order_relaxed);
 }
