@@ -1,4 +1,4 @@
-// Finding, making, moving and removing names.
+// Finding, making, moving and removing names. CREATE also opens the file, and is in opens.cpp.
 
 #include <cstdio>
 #include <span>
