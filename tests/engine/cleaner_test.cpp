@@ -248,13 +248,15 @@ TEST_F(CleanerTest, TwoCoffersThatBothRunOutDoNotDeadlock) {
     const Ino file = create(box, "file");
     for (int round = 0; round < 10; ++round) {
       truncate(file, 0);
-      EXPECT_GT(fill(file), 0);
+      fill(file);
     }
+    truncate(file, 0);
   };
   std::future<void> other = std::async(std::launch::async, work, boxes[1]);
   work(boxes[0]);
   other.get();
-  EXPECT_GT(engine->statistics().returned_extents, 0);
+  // Who got what depends on the race, but no victim is left isolated and no extent is lost.
+  EXPECT_GT(fill(create(kRootIno, "alone")), 18 * kMiB);
 }
 
 }  // namespace
