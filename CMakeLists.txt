@@ -15,6 +15,7 @@ add_subdirectory(src/media/simulated)
 add_subdirectory(src/format)
 add_subdirectory(src/alloc)
 add_subdirectory(src/structures)
+add_subdirectory(src/share)
 add_subdirectory(src/persist)
 add_subdirectory(src/engine)
 add_subdirectory(src/check)
@@ -31,7 +32,7 @@ add_subdirectory(bench)
 include(cmake/Install.cmake)
 
 # The layers that every operation passes through are worth the longer compile.
-foreach(layer format alloc structures persist engine client)
+foreach(layer format alloc structures share persist engine client)
   target_compile_options(pmfuse_${layer} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 

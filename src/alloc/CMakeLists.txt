@@ -1,4 +1,4 @@
 pmfuse_layer(alloc
-  SOURCES extent_table.cpp free_space.cpp heads.cpp list_allocator.cpp maps.cpp shelves.cpp
+  SOURCES census.cpp extent_table.cpp free_space.cpp heads.cpp list_allocator.cpp maps.cpp shelves.cpp
           victims.cpp
   USES pmfuse_format)

@@ -68,7 +68,8 @@ std::optional<Damage> ExtentTable::damage_of(CofferId coffer) const {
 
 ExtentTable::Balance ExtentTable::balance_of(CofferId coffer) const {
   const std::scoped_lock lock(lock_);
-  const Account& account = accounts_.at(coffer);
+  const auto found = accounts_.find(coffer);
+  const Account account = found == accounts_.end() ? Account{} : found->second;
   Balance balance{account.owned, account.quota, free_.size(), free_.size()};
   if (account.quota != 0) {
     balance.obtainable =

@@ -41,7 +41,8 @@ bool is_allocated_inode(const Pool& pool, Offset offset) {
   if (!pool.can_hold(offset, kInodeBytes)) return false;
   pool.check_readable(map_word_at(offset), 8);
   // Until an extent is claimed, its map is whatever was there before.
-  if (pool.unseal(owner_word_at(offset / kExtentBytes)) != pool.coffer()) return false;
+  if (pool.has_extent_table() && pool.unseal(owner_word_at(extent_of(offset))) != pool.coffer())
+    return false;
   const std::uint64_t word = pool.medium().load(map_word_at(offset));
   // The extent may have changed hands just now.
   return kind_of(word) == PageKind::kInodes && (word & slot_bit(PageKind::kInodes, offset)) != 0 &&

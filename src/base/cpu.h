@@ -24,6 +24,13 @@ inline void prefetch_for_store(const void* address, std::size_t bytes) {
     __builtin_prefetch(static_cast<const char*>(address) + at, 1);
 }
 
+// For the body of a spin loop.
+inline void relax_cpu() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
 namespace detail {
 inline thread_local int pretended_cpu = -1;
 }

@@ -6,6 +6,8 @@
 
 #include <climits>
 
+#include "base/cpu.h"
+
 namespace pmfuse {
 namespace {
 
@@ -30,9 +32,7 @@ void acquire(Word& word, std::uint32_t busy, std::uint32_t share, std::uint32_t 
     if ((seen & busy) == 0) {
       if (word.compare_exchange_weak(seen, seen + share, std::memory_order_acquire)) return;
     } else if (spins < kSpins) {
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      relax_cpu();
     } else if (word.compare_exchange_weak(seen, seen | sleepers, std::memory_order_relaxed)) {
       futex_sleep(word, seen | sleepers);
     }

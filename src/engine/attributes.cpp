@@ -47,7 +47,8 @@ Result<Stat> Engine::set_attributes(Ino ino, const AttributeChange& wanted) {
   if (wanted.size_bytes > kFileBytesMax) return refuse(EFBIG);
   return coffers_->run_change(ino, Operation::kSetAttributes, [&](Coffer& coffer) -> Result<Stat> {
     const Pin node = PMFUSE_TRY(wanted.size_bytes ? coffer.pin_file(ino) : coffer.pin(ino));
-    const std::scoped_lock lock(node->lock);
+    const std::scoped_lock lock(*node);
+    if (wanted.size_bytes) PMFUSE_TRY(coffer.check_uncached(*node));
     Change change(coffer);
     apply(change, *node, wanted);
     if (wanted.size_bytes) {

@@ -18,7 +18,8 @@ InodeUpdate& Change::update_of(Node& node) {
   PMFUSE_CHECK(record_.inodes.size() < Record::kInodesMax);
   coffer_.ranges.revoke(node);
   nodes_[record_.inodes.size()] = &node;
-  return record_.inodes.emplace_back(InodeUpdate{node.offset, InodeChange::kNone, node.state});
+  return record_.inodes.emplace_back(
+      InodeUpdate{node.offset, InodeChange::kNone, false, node.state});
 }
 
 InodeState& Change::edit_changed(Node& node) {
@@ -35,7 +36,12 @@ InodeState& Change::edit_modified(Node& node) {
 
 Pin Change::new_inode(std::uint16_t mode) {
   Pin node(coffer_, coffer_.nodes.insert(draft_.new_slot(PageKind::kInodes)));
-  node->generation = coffer_.coffers.generations->take();
+  if (coffer_.sharing) {
+    InodeEntry& entry = coffer_.sharing->entry(node->offset);
+    entry.set_gone();
+    entry.cached_opens.store(0, std::memory_order_relaxed);
+  }
+  node->generation = coffer_.take_generation();
   node->birth_time = now_;
   node->type = mode & S_IFMT;
   initialise_inode(draft_, node->offset, node->generation, now_);
@@ -50,14 +56,15 @@ void Change::void_paths_through(const Node& directory) {
   // Paths know a gate by the root behind it.
   const Offset inode =
       directory.is_gate() ? root_inode_at(directory.attributes().device) : directory.offset;
-  coffer_.coffers.directory_changes.report(coffer_.ino_of(inode));
+  coffer_.coffers.changes_in(coffer_).report(coffer_.ino_of(inode));
+  voids_paths_ = true;
 }
 
 void Change::commit() {
   if (!draft_.fills().empty() || !draft_.overwrites().empty()) copy_data();
 
   // The one change that touches no inode is reclaim's own, and what that frees is not alive.
-  if (!record_.inodes.empty()) coffer_.census.report(record_.delta);
+  if (!record_.inodes.empty() && coffer_.census.is_active()) report_to_census();
 
   // Commit point of the latest view. It comes before the record is queued, since from then on the
   // persister may free the objects that hold these links.
@@ -66,6 +73,7 @@ void Change::commit() {
     InodeUpdate& update = record_.inodes[i];
     update.change = std::max(update.change, change_between(nodes_[i]->state, update.state));
     nodes_[i]->state = update.state;
+    if (coffer_.sharing) tell_other_processes(*nodes_[i], update);
   }
 
   if (!coffer_.is_sync()) {
@@ -73,6 +81,24 @@ void Change::commit() {
   } else if (!coffer_.persister.persist_inline(record_)) {
     throw Damage(kMediumFailed);
   }
+  if (voids_paths_ && !coffer_.sharing) coffer_.coffers.note_changed_approach();
+}
+
+void Change::report_to_census() {
+  for (const NewObject& object : record_.delta.allocated) coffer_.census.mark(object.allocation);
+  for (const Allocation& object : record_.delta.freed) coffer_.census.report_freed(object);
+}
+
+// Before the durable view changes, so that a kill at any point leaves them warned.
+void Change::tell_other_processes(Node& node, InodeUpdate& update) {
+  if (update.change == InodeChange::kNone) return;
+  InodeEntry& entry = coffer_.sharing->entry(node.offset);
+  const std::uint32_t version = entry.version.load(std::memory_order_relaxed) + 1;
+  entry.version.store(version, std::memory_order_release);
+  node.version.store(version, std::memory_order_relaxed);
+  const bool is_new = update.change == InodeChange::kNew;
+  update.is_shared_orphan = node.attributes().link_count == 0 && (is_new || node.is_live);
+  if (update.is_shared_orphan && !is_new) entry.suspect_orphan(true);
 }
 
 void Change::copy_data() {

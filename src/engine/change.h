@@ -45,6 +45,8 @@ class Change {
  private:
   InodeUpdate& update_of(Node& node);
   void copy_data();
+  void report_to_census();
+  void tell_other_processes(Node& node, InodeUpdate& update);
   void queue_record();
 
   Coffer& coffer_;
@@ -53,6 +55,7 @@ class Change {
   const std::uint64_t now_;
   std::array<Node*, Record::kInodesMax> nodes_;  // Those of record_.inodes.
   bool is_directory_rename_ = false;
+  bool voids_paths_ = false;
   bool may_stream_ = false;
 };
 

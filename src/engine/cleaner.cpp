@@ -1,6 +1,7 @@
 #include "engine/cleaner.h"
 
 #include "engine/coffers.h"
+#include "engine/reclaim.h"
 
 namespace pmfuse {
 namespace {
@@ -59,9 +60,10 @@ bool Cleaner::clean_while_idle(CofferId id, std::uint64_t& activity) {
     const Result<Visit> visit = coffers_.try_enter(id);
     if (!visit) return visit.error() != EAGAIN;
     Coffer& coffer = **visit;
-    if (!coffer.health.is_writable()) return true;
+    // The last client to leave rings the alarm.
+    if (!coffer.health.is_writable() || coffer.clients.numbers != 0) return true;
     const std::uint64_t before = std::exchange(activity, activity_of(coffer));
-    if (activity != before || coffer.census.is_active()) return false;
+    if (activity != before || has_reclaim_to_do(coffer)) return false;
     if (!cleaning.step(coffer)) return !cleaning.met_busy_file();
   }
   return true;

@@ -20,7 +20,7 @@ void settle(Coffer& coffer) {
 // Reclaim waits for inode locks, and their holders may be waiting for space too. So a coffer whose
 // own reclaim is awaited does not wait for another's, and there is no cycle.
 bool finish_reclaim_for(const Coffer* needy, Coffer& donor) {
-  if (!donor.census.is_active()) return true;
+  if (!has_reclaim_to_do(donor)) return true;
   ++donor.cleaning.reclaim_waiters;
   const bool may_wait = needy == nullptr || needy->cleaning.reclaim_waiters == 0;
   if (may_wait) finish_reclaim(donor);
@@ -34,7 +34,7 @@ Answer ask_for_extent(Coffers& coffers, CofferId id, const Coffer* needy, bool m
   const Result<Visit> visit = coffers.try_enter(id);
   if (!visit) return visit.error() == EAGAIN ? Answer::kBusy : Answer::kNothing;
   Coffer& donor = **visit;
-  if (!donor.health.is_writable()) return Answer::kNothing;
+  if (!donor.health.is_writable() || donor.clients.numbers != 0) return Answer::kNothing;
   if (may_move && !finish_reclaim_for(needy, donor)) return Answer::kBusy;
   Cleaning cleaning(VictimPolicy::kGreedy);
   while (cleaning.step(donor, may_move)) {
@@ -47,7 +47,8 @@ Answer ask_for_extent(Coffers& coffers, CofferId id, const Coffer* needy, bool m
 
 bool Cleaning::step(Coffer& coffer, bool may_move) {
   const std::scoped_lock lock(coffer.cleaning.lock);
-  if (!coffer.health.is_writable() || coffer.census.is_active()) return false;
+  if (!coffer.health.is_writable() || has_reclaim_to_do(coffer)) return false;
+  if (coffer.clients.numbers != 0) return false;  // They keep its extents mapped.
   try {
     if (may_move && policy_ == VictimPolicy::kGreedy) {
       coffer.await_destructions();
@@ -139,7 +140,7 @@ std::uint64_t spare_pages_for(Coffer& coffer) {
   for (const CofferId id : coffer.coffers.ids()) {
     if (id == coffer.id || pages >= wanted) continue;
     const Result<Visit> visit = coffer.coffers.try_enter(id);
-    if (!visit || !(*visit)->health.is_writable()) continue;
+    if (!visit || !(*visit)->health.is_writable() || (*visit)->clients.numbers != 0) continue;
     try {
       pages += (*visit)->allocator->spare_pages();
     } catch (const Damage& damage) {

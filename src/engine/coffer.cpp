@@ -5,8 +5,10 @@
 #include "alloc/list_allocator.h"
 #include "alloc/maps.h"
 #include "engine/cleaning.h"
+#include "engine/clients.h"
 #include "engine/coffers.h"
 #include "engine/rules.h"
+#include "share/map_allocator.h"
 #include "structures/xattrs.h"
 
 namespace pmfuse {
@@ -24,45 +26,113 @@ Persister::Options persister_options(const Coffer& coffer) {
   return {options.persisters, options.persist_interval, cpus_of(options), records};
 }
 
+std::unique_ptr<Sharing> sharing_for(Coffer& coffer) {
+  const bool is_wanted = coffer.mode == CofferMode::kDirect &&
+                         coffer.options.shares_direct_coffers && !coffer.options.read_only;
+  return is_wanted ? start_sharing(coffer) : nullptr;
+}
+
+Census census_for(const Coffer& coffer) {
+  if (!coffer.sharing) return Census(coffer.pool.extent_count());
+  const SharedBlock& block = coffer.sharing->block;
+  return {coffer.pool.extent_count(), block.header().has_census, block.census()};
+}
+
+std::unique_ptr<Allocator> allocator_for(Coffer& coffer) {
+  if (coffer.sharing) {
+    return std::make_unique<MapAllocator>(
+        *coffer.sharing, coffer.census,
+        [&coffer](const Damage& damage) { coffer.health.report(damage); });
+  }
+  return std::make_unique<ListAllocator>(coffer.pool, *coffer.coffers.extents,
+                                         cpus_of(coffer.options), coffer.options.separate_heads);
+}
+
 }  // namespace
 
-Coffer::Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as)
+Coffer::Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as,
+               std::unique_ptr<Sharing> as_client)
     : coffers(all),
       options(all.options),
       pool(own_pool),
       id(pool.coffer()),
       opened(opened_as),
       mode(opened.mode),
-      health(pool, options.read_only || opened.was_damaged),
-      allocator(std::make_unique<ListAllocator>(pool, *coffers.extents, cpus_of(options),
-                                                options.separate_heads)),
-      slots(pool.medium(), id),
-      persister({pool.medium(), *allocator, *coffers.generations, slots, health},
+      sharing(as_client ? std::move(as_client) : sharing_for(*this)),
+      census(census_for(*this)),
+      health(pool, options.read_only || opened.was_damaged,
+             sharing ? &sharing->block.header().is_stopped : nullptr),
+      allocator(allocator_for(*this)),
+      slots(pool.medium(), id, sharing != nullptr),
+      persister({pool.medium(), *allocator, sharing ? nullptr : coffers.generations.get(), slots,
+                 health, sharing != nullptr},
                 persister_options(*this)),
-      nodes(persister, ranges),
+      nodes(persister, ranges, sharing.get()),
       tallies(cpus_of(options)) {
+  rename_lock.is_shared = sharing != nullptr;
   if (opened.was_damaged)
     health.report({coffer_at(id), "an earlier mount found damage that has not been repaired"});
   if (opened.needs_reclaim) {
-    census.begin(pool.extent_count());
+    census.begin();
     reclaim.extents_to_sweep = coffers.extents->extents_of(id);
   }
 
-  Pin root = try_pin(root_inode_at(id));
-  if (!root || !root->is_directory())
-    throw Damage{root_inode_at(id), "the root directory is missing"};
-  root.keep();
+  Pin pinned = try_pin(root_inode_at(id));
+  const bool is_directory = pinned && pinned->is_directory();
+  pinned.keep();
+  if (!is_directory) throw Damage{root_inode_at(id), "the root directory is missing"};
+  if (sharing) coffers.list_sharing(*sharing, true);
+}
+
+Coffer::~Coffer() {
+  if (sharing) coffers.list_sharing(*sharing, false);
 }
 
 Result<> Coffer::close() {
-  for (Node* const orphan : nodes.take_orphans()) destroy(*orphan);
+  const bool has_leaks = sharing && !settle_clients();
+  if (!sharing) {
+    for (Node* const orphan : nodes.take_orphans()) destroy(*orphan);
+  }
   persister.stop_threads();
   if (options.read_only || opened.was_damaged) return {};
   PMFUSE_TRY(persister.drain());
   // Unfinished reclaim resumes at the next mount.
-  if (health.is_stopped() || census.is_active()) return {};
+  if (has_leaks || health.is_stopped() || census.is_active()) return {};
   if (!mark_clean(pool)) return refuse(EIO);
   return {};
+}
+
+// Ends the clients' calls for good, and makes the maps exact. False if they may show a leak.
+bool Coffer::settle_clients() {
+  if (!sharing->halt(kHaltPatience) || clients.numbers != 0) return false;
+  const Sitting sitting(sharing.get());
+  for (const HeldInode& held : held_inodes()) {
+    if (const Pin node = try_pin(held.inode)) release(*node, held.references);
+  }
+  destroy_stray_orphans();
+  for (const std::uint32_t extent : coffers.extents->extents_of(id))
+    pool.medium().flush(FlushSite::kSweptMap, extent * kExtentBytes, kPageBytes);
+  return pool.medium().fence(FenceSite::kReclaim) && !clients.left_leaks;
+}
+
+// Whoever drops the last pin of an orphan destroys it.
+void Coffer::destroy_stray_orphans() {
+  if (!clients.left_orphans.exchange(false)) return;
+  sharing->block.for_each_entry([&](Offset inode, const InodeEntry& entry) {
+    try {
+      if (entry.is_stray_orphan()) try_pin(inode, Evidence::kOrphan);
+    } catch (const Damage& damage) {
+      health.report(damage);
+    }
+  });
+}
+
+ExtentTable::Balance Coffer::balance() const {
+  return sharing ? sharing->steward->balance() : coffers.extents->balance_of(id);
+}
+
+std::uint64_t Coffer::take_generation() {
+  return sharing ? sharing->take_generation() : coffers.generations->take();
 }
 
 std::uint64_t Coffer::now() const {
@@ -95,7 +165,8 @@ Stat Coffer::stat_of(const Node& node) const {
           .modify_time = unpack_time(attributes.modify_time),
           .change_time = unpack_time(attributes.change_time),
           .birth_time = unpack_time(node.birth_time),
-          .has_xattrs = hint_of(attributes) || !Xattrs(node.offset).is_empty(view(), node.state)};
+          .has_xattrs = hint_of(attributes) || !Xattrs(node.offset).is_empty(view(), node.state),
+          .is_shared = sharing != nullptr};
 }
 
 std::unique_ptr<Node> Coffer::load(Offset inode) {
@@ -114,8 +185,30 @@ std::unique_ptr<Node> Coffer::load(Offset inode) {
   return node;
 }
 
-Pin Coffer::try_pin(Offset inode) {
-  return {*this, nodes.acquire(inode, [&] { return load(inode); })};
+// Another process may be changing the inode, so this reads only what never changes. The rest is
+// read, and all of it checked, when the node is first locked.
+std::unique_ptr<Node> Coffer::load_shared(Offset inode, Evidence evidence) {
+  if (!is_allocated_inode(pool, inode)) return nullptr;
+  pool.check_readable(inode, kInodeBytes);
+  auto node = std::make_unique<Node>();
+  InodeEntry& entry = sharing->entry(inode);
+  if (!entry.pin(sharing->client, evidence)) return nullptr;
+  const Medium& medium = pool.medium();
+  const std::uint64_t selector = medium.load(inode);
+  node->offset = inode;
+  node->generation = generation_of(selector);
+  node->birth_time = medium.load(inode + offsetof(PmInode, birth_time));
+  node->type = medium.load(twin_at(inode, twin_of(selector) % 2)) & S_IFMT;
+  node->is_shared = true;
+  node->version.store(entry.version.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
+  node->is_live.store(true, std::memory_order_relaxed);
+  census.report_inode(inode);
+  return node;
+}
+
+Pin Coffer::try_pin(Offset inode, Evidence evidence) {
+  const auto make = [&] { return sharing ? load_shared(inode, evidence) : load(inode); };
+  return {*this, nodes.acquire(inode, make, evidence)};
 }
 
 Result<Pin> Coffer::pin(Ino ino) {
@@ -137,7 +230,7 @@ Result<Pin> Coffer::pin_file(Ino ino) {
 }
 
 Pin Coffer::pin_target(const Node& directory, Pointer target) {
-  Pin node = try_pin(target.offset());
+  Pin node = try_pin(target.offset(), Evidence::kName);
   if (!node || target_of(*node) != target)
     throw Damage{target.offset(), "a name points to no such inode"};
   // With this check a damaged tree has no loop to follow.
@@ -152,6 +245,7 @@ Pin Coffer::pin_target(const Node& directory, Pointer target) {
 void Coffer::release(Node& node, std::uint64_t references) {
   // Anyone may use the pool's root without a reference, so its count means nothing.
   if (node.offset == root_inode_at(pool.root_coffer())) return;
+  if (sharing) return release_shared(node, references);
   if (!nodes.release(node, references)) return;
   ++destructions_;
   destroy(node);
@@ -159,7 +253,43 @@ void Coffer::release(Node& node, std::uint64_t references) {
   std::ignore = nodes.release(node, 1);
 }
 
-void Coffer::hand_over(Node& node) { node.is_live.store(true, std::memory_order_release); }
+void Coffer::release_shared(Node& node, std::uint64_t references) {
+  for (; nodes.release(node, references); references = 1) {
+    InodeEntry& entry = sharing->entry(node.offset);
+    try {
+      // Whoever has it locked has pinned it since, and the next round leaves it to them.
+      const std::unique_lock lock(node, std::try_to_lock);
+      if (!lock) {
+        if (!sharing->steward->is_alive()) entry.suspect_orphan(false);
+      } else if (node.attributes().link_count != 0) {
+        entry.suspect_orphan(false);
+      } else if (nodes.retire_if_unshared(node)) {
+        destroy(node);
+      }
+    } catch (const Damage& damage) {
+      health.report(damage);
+      entry.suspect_orphan(false);
+    }
+  }
+}
+
+Stat Coffer::keep(Pin& node) const {
+  const std::shared_lock lock(*node);
+  const Stat stat = stat_of(*node);
+  node.keep();
+  return stat;
+}
+
+// In a direct coffer, reclaim could pin the inode by number in the middle of its removal.
+bool Coffer::retire_if_unshared(Node& node) {
+  return !(sharing && census.is_active()) && nodes.retire_if_unshared(node);
+}
+
+void Coffer::hand_over(Node& node) {
+  if (sharing)
+    sharing->entry(node.offset).set_born(sharing->client, node.attributes().link_count == 0);
+  node.is_live.store(true, std::memory_order_release);
+}
 
 std::vector<HeldInode> Coffer::held_inodes() const {
   std::vector<HeldInode> held = nodes.held();
@@ -175,16 +305,16 @@ bool Coffer::hold_again(Offset inode, std::uint64_t generation, std::uint64_t re
     // A repair may have had to make the root anew, and it is still the root.
     if (!node || (node->generation != generation && inode != root_inode_at(id))) return false;
     return nodes.acquire(
-               inode, [] { return nullptr; }, references) != nullptr;
+               inode, [] { return nullptr; }, Evidence::kNumber, references) != nullptr;
   } catch (const Damage& damage) {
     health.report(damage);
     return false;
   }
 }
 
-bool Coffer::is_at_quota() const { return coffers.extents->balance_of(id).is_at_quota(); }
-
-bool Coffer::ask_for_room() { return make_room(coffers, this); }
+bool Coffer::ask_for_room() {
+  return sharing ? sharing->steward->make_room() : make_room(coffers, this);
+}
 
 // Frees an inode that nothing can reach. If that fails it leaks, for fsck or reclaim to find.
 void Coffer::destroy(Node& node) {
@@ -211,7 +341,7 @@ bool Coffer::is_access_due(const Node& node) const {
 
 void Coffer::record_access(Node& node) {
   try {
-    const std::scoped_lock lock(node.lock);
+    const std::scoped_lock lock(node);
     Change change(*this);
     change.edit(node).attributes.access_time = change.now();
     change.commit();

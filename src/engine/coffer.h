@@ -10,8 +10,8 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "alloc/census.h"
 #include "base/cpu.h"
-#include "engine/census.h"
 #include "engine/node_table.h"
 #include "engine/types.h"
 #include "persist/recovery.h"
@@ -57,6 +57,19 @@ struct ReclaimProgress {
   Cursor cursor;
   std::vector<std::uint32_t> extents_to_sweep;
   std::uint64_t reclaimed_bytes = 0;
+
+  // In a direct coffer, which waits at three points for the calls that are running to end.
+  bool has_roots = true;
+  bool may_sweep = false;
+  std::optional<Sharing::Calls> awaited;
+};
+
+// What the daemon knows of a direct coffer's clients (engine/clients.h).
+struct ClientState {
+  std::atomic<std::uint64_t> numbers{0};  // A bit for each. One is added under the cleaning lock.
+  // Work for reclaim.
+  std::atomic<bool> left_orphans{false};
+  std::atomic<bool> left_leaks{false};
 };
 
 // What the threads that clean a coffer share (engine/cleaning.h).
@@ -70,7 +83,9 @@ struct CleaningState {
 class Coffer {
  public:
   // Throws Damage if the coffer cannot be opened.
-  Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as);
+  Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as,
+         std::unique_ptr<Sharing> as_client = nullptr);
+  ~Coffer();
   // Destroys the orphans, persists everything and marks the coffer clean.
   Result<> close();
 
@@ -79,7 +94,10 @@ class Coffer {
   bool is_sync() const {
     return mode != CofferMode::kAsync || options.sync || opened.epoch == kNoEpoch;
   }
+  bool is_client() const { return sharing && !sharing->is_daemon(); }
   std::uint64_t now() const;
+  ExtentTable::Balance balance() const;
+  std::uint64_t take_generation();
 
   Offset offset_of(Ino ino) const;  // 0 for a number that no inode here can have.
   Ino ino_of(Offset inode) const {
@@ -88,15 +106,26 @@ class Coffer {
   Stat stat_of(const Node& node) const;  // The caller has locked it.
 
   // Null if there is no such inode.
-  Pin try_pin(Offset inode);
+  Pin try_pin(Offset inode, Evidence evidence = Evidence::kNumber);
   Result<Pin> pin(Ino ino);
   Result<Pin> pin_directory(Ino ino);
   Result<Pin> pin_file(Ino ino);  // A regular file.
   // The inode that an entry of a locked directory names.
   Pin pin_target(const Node& directory, Pointer target);
   void release(Node& node, std::uint64_t references);
+  // Gives the engine's caller the reference to a node that is not locked.
+  Stat keep(Pin& node) const;
+  // If the caller has the only reference to a locked node, nobody can get another.
+  [[nodiscard]] bool retire_if_unshared(Node& node);
+  // Refuses a client the content of a locked file that the kernel may have pages of.
+  Result<> check_uncached(const Node& file) const {
+    if (is_client() && sharing->entry(file.offset).cached_opens != 0) return refuse(kUseTheMount);
+    return {};
+  }
   // Lets others find a new inode, once its change is committed.
   void hand_over(Node& node);
+  // In a direct coffer: the inodes with no name whose last holder has died.
+  void destroy_stray_orphans();
   // What the engine's callers hold, while no call is running.
   std::vector<HeldInode> held_inodes() const;
   // Adds references to the inode, if it is still there.
@@ -113,6 +142,8 @@ class Coffer {
     } catch (const Damage& damage) {
       health.report(damage);
       return refuse(EIO);
+    } catch (const DaemonGone&) {
+      return refuse(ENOTCONN);
     }
   }
 
@@ -134,14 +165,14 @@ class Coffer {
         continue;
       }
     }
-    return refuse(is_at_quota() ? EDQUOT : ENOSPC);
+    return refuse(balance().is_at_quota() ? EDQUOT : ENOSPC);
   }
 
   // Sets the node's access time if that is due, and runs `body` with the node locked shared. In
   // that order, since `body` may answer a caller whose next call sets the time itself.
   template <class Body>
   auto access(Node& node, bool keep_times, const Body& body) -> decltype(body()) {
-    std::shared_lock lock(node.lock);
+    std::shared_lock lock(node);
     if (!keep_times && is_access_due(node)) {
       lock.unlock();
       record_access(node);
@@ -164,29 +195,34 @@ class Coffer {
   const Pool pool;
   const CofferId id;
   const OpenedCoffer opened;
-  CofferMode mode;  // Changes only while the coffer is frozen.
+  CofferMode mode;                         // Changes only while the coffer is frozen.
+  const std::unique_ptr<Sharing> sharing;  // Null unless other processes may join.
+  Census census;
   Health health;
   const std::unique_ptr<Allocator> allocator;
   IntentSlots slots;
   Persister persister;
   RangeLocks ranges;
   NodeTable nodes;
-  Census census;
+  ClientState clients;
   ReclaimProgress reclaim;
   CleaningState cleaning;
   std::vector<Tally> tallies;
 
   // Held by each rename of a directory. It keeps the shape of the tree still while a rename looks
-  // for a cycle, and puts those renames in one order, which is the order they persist in.
-  Lock rename_lock;
+  // for a cycle, and puts those renames in one order, which is the order they persist in. It is
+  // a node with no inode, whose offset of 0 puts it first in the lock order.
+  Node rename_lock;
   std::atomic<Ticket> last_directory_rename;
 
  private:
   static constexpr int kTriesMax = 64;  // Other threads may take each extent that it frees.
 
   std::unique_ptr<Node> load(Offset inode);
+  std::unique_ptr<Node> load_shared(Offset inode, Evidence evidence);
+  void release_shared(Node& node, std::uint64_t references);
+  bool settle_clients();
   void destroy(Node& node);
-  bool is_at_quota() const;
   bool ask_for_room();
   bool is_access_due(const Node& node) const;
   void record_access(Node& node);

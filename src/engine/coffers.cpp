@@ -41,6 +41,14 @@ Coffers::Coffers(Medium& medium, const PmSuperblock& superblock, const MountOpti
   open_all();
 }
 
+Coffers::Coffers(std::unique_ptr<Sharing> joined, const MountOptions& mount_options)
+    : options(mount_options), pool(joined->pool) {
+  Cell& cell = *all_cells_.emplace_back(std::make_unique<Cell>(pool.coffer(), cpus_of(options)));
+  cell.is_shared = true;
+  cell.coffer = std::make_unique<Coffer>(
+      *this, pool, OpenedCoffer{.epoch = kNoEpoch, .mode = CofferMode::kDirect}, std::move(joined));
+}
+
 Coffers::~Coffers() = default;
 
 void Coffers::open_all() {
@@ -83,6 +91,7 @@ std::unique_ptr<Coffer> Coffers::open(CofferId id) {
   extents->set_quota(id, opened.quota_extents);
   auto coffer = std::make_unique<Coffer>(*this, own, opened);
   if (const std::optional<Damage> damage = extents->damage_of(id)) coffer->health.report(*damage);
+  make_cell(id).is_shared = coffer->sharing != nullptr;
   return coffer;
 }
 
@@ -135,10 +144,12 @@ Offset Coffers::offset_of(Ino ino) const {
   return is_valid && ino_of(ino * kInodeBytes) == ino ? ino * kInodeBytes : 0;
 }
 
-CofferId Coffers::coffer_of(Ino ino) const { return extents->owner(extent_of(offset_of(ino))); }
+CofferId Coffers::coffer_of(Ino ino) const {
+  return extents ? extents->owner(extent_of(offset_of(ino))) : pool.coffer();
+}
 
 std::vector<CofferId> Coffers::ids() const {
-  std::vector<CofferId> all = {pool.root_coffer()};
+  std::vector<CofferId> all = {pool.coffer()};
   const std::shared_lock lock(gates_lock_);
   for (const auto& [id, gate] : gates_) all.push_back(id);
   return all;
@@ -160,7 +171,9 @@ Result<Visit> Coffers::try_enter(CofferId id) const {
 
 Result<Visit> Coffers::visit(Cell& cell, std::shared_lock<Lock> lock) {
   if (!cell.coffer) return refuse(cell.is_broken ? EIO : ESTALE);
-  return Visit(cell, std::move(lock));
+  Result<Visit> visit(tl::in_place, cell, std::move(lock));
+  if (!visit->is_seated()) return refuse(ENOTCONN);
+  return visit;
 }
 
 void Coffers::forget(Ino ino, std::uint64_t references) {
@@ -189,6 +202,18 @@ void Coffers::forget_in(const Result<Visit>& visit, Offset inode, std::uint64_t 
   if (!visit) return;
   Node* const node = (*visit)->nodes.acquire(inode, [] { return nullptr; });
   if (node != nullptr) (*visit)->release(*node, references + 1);
+}
+
+void Coffers::list_sharing(const Sharing& sharing, bool is_listed) {
+  const std::scoped_lock lock(gates_lock_);
+  std::erase(sharings_, &sharing);
+  if (is_listed) sharings_.push_back(&sharing);
+}
+
+void Coffers::note_changed_approach() const {
+  if (!has_gates()) return;
+  const std::shared_lock lock(gates_lock_);
+  for (const Sharing* const sharing : sharings_) ++sharing->block.header().approach_version;
 }
 
 std::optional<CofferId> Coffers::coffer_behind(Offset gate) const {

@@ -29,23 +29,27 @@ struct Cell {
   std::vector<Part> parts;
   std::unique_ptr<Coffer> coffer;
   bool is_broken = false;  // There is a coffer here, but it would not open.
+  std::atomic<bool> is_shared{false};
 
   // References that were given back while it was frozen.
   std::mutex deferred_mutex;
   std::vector<std::pair<Offset, std::uint64_t>> deferred_forgets;
 };
 
-// A call's stay in a coffer.
+// A call's stay in a coffer, with a seat if that is shared.
 class Visit {
  public:
-  Visit(Cell& cell, std::shared_lock<Lock> lock) : cell_(&cell), lock_(std::move(lock)) {}
+  Visit(Cell& cell, std::shared_lock<Lock> lock)
+      : cell_(&cell), lock_(std::move(lock)), sitting_(cell.coffer->sharing.get()) {}
 
+  bool is_seated() const { return static_cast<bool>(sitting_); }
   Coffer& operator*() const { return *cell_->coffer; }
   Coffer* operator->() const { return cell_->coffer.get(); }
 
  private:
   Cell* cell_;
   std::shared_lock<Lock> lock_;
+  Sitting sitting_;
 };
 
 // Waits for the calls in a cell to end, and holds back new ones.
@@ -79,6 +83,8 @@ class Coffers {
  public:
   // Recovers and opens every coffer. Throws Damage if the root coffer cannot be opened.
   Coffers(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options);
+  // A direct client's: the one coffer that it has joined, with no table and no generations.
+  Coffers(std::unique_ptr<Sharing> joined, const MountOptions& mount_options);
   ~Coffers();
   // Closes them all. No call may overlap or follow it.
   Result<> close();
@@ -91,10 +97,11 @@ class Coffers {
   // The root coffer first.
   std::vector<CofferId> ids() const;
   Cell* cell_of(CofferId id) const {
+    if (!extents) return all_cells_.front().get();
     return id < cells_.size() ? cells_[id].load(std::memory_order_acquire) : nullptr;
   }
 
-  // ESTALE if there is no such coffer, and EIO if it is broken.
+  // ESTALE if there is no such coffer, EIO if it is broken, ENOTCONN if its daemon has gone.
   Result<Visit> enter(CofferId id) const;
   // The same, but EAGAIN rather than wait for a frozen one.
   Result<Visit> try_enter(CofferId id) const;
@@ -125,6 +132,18 @@ class Coffers {
   void set_gate(CofferId id, Offset gate);
   void remove_gate(CofferId id);
 
+  // Caches of paths.
+
+  DirectoryChanges& changes_in(const Coffer& coffer) {
+    return coffer.sharing ? coffer.sharing->block.header().directory_changes : own_changes_;
+  }
+  const DirectoryChanges& directory_changes() {
+    return extents ? own_changes_ : changes_in(*all_cells_.front()->coffer);
+  }
+  void list_sharing(const Sharing& sharing, bool is_listed);
+  // Tells all direct clients that the path to their coffer may have changed.
+  void note_changed_approach() const;
+
   // A coffer's life.
 
   Pool pool_of(CofferId id) const {
@@ -141,7 +160,6 @@ class Coffers {
   const Pool pool;
   const std::unique_ptr<ExtentTable> extents;
   const std::unique_ptr<Generations> generations;
-  DirectoryChanges directory_changes;
   StaleReferences stale_references;
   std::mutex creation_mutex;  // Held to create or delete one, before any cell's lock.
 
@@ -150,12 +168,14 @@ class Coffers {
   void forget_in(const Result<Visit>& visit, Offset inode, std::uint64_t references);
   static Result<Visit> visit(Cell& cell, std::shared_lock<Lock> lock);
 
+  DirectoryChanges own_changes_;
   std::vector<std::atomic<Cell*>> cells_;  // By id.
 
   std::atomic<bool> has_gates_{false};
   mutable Lock gates_lock_;  // A leaf.
   std::map<CofferId, Offset> gates_;
   std::unordered_map<Offset, CofferId> behind_;
+  std::vector<const Sharing*> sharings_;
 
   // Last, so that the coffers' threads end before anything else does.
   std::vector<std::unique_ptr<Cell>> all_cells_;

@@ -23,7 +23,7 @@ Result<Stat> create_named(Coffer& coffer, Ino directory_ino, std::string_view na
                           std::uint32_t mode, const Creator& creator, std::uint32_t device,
                           std::string_view link_target) {
   const Pin directory = PMFUSE_TRY(coffer.pin_directory(directory_ino));
-  const std::scoped_lock lock(directory->lock);
+  const std::scoped_lock lock(*directory);
   const Result<NameIndex::Place> place = place_for_new_name(coffer.view(), *directory, name);
   if (!place) return refuse(place.error());
   if (S_ISDIR(mode) && directory->attributes().link_count == kLinkCountMax) return refuse(EMLINK);
@@ -69,11 +69,11 @@ Result<> remove_name(Coffer& coffer, Ino directory_ino, std::string_view name, b
     drop_link(change, directory, node);
     NameIndex::remove(change.draft(), place);
     // An inode with no name goes with its last reference. If that is ours, one record does both.
-    if (change.edit(node).attributes.link_count == 0 && coffer.nodes.retire_if_unshared(node)) {
+    if (change.edit(node).attributes.link_count == 0 && coffer.retire_if_unshared(node)) {
       try {
         free_inode(change, node);
       } catch (const Damage&) {
-        node.is_live = true;  // It keeps its name.
+        coffer.hand_over(node);  // It keeps its name.
         throw;
       }
     }
@@ -108,7 +108,7 @@ Result<Stat> Engine::create_unnamed(Ino directory_ino, std::uint32_t mode, const
   return coffers_->run_change(
       directory_ino, Operation::kCreate, [&](Coffer& coffer) -> Result<Stat> {
         const Pin directory = PMFUSE_TRY(coffer.pin_directory(directory_ino));
-        const std::shared_lock lock(directory->lock);
+        const std::shared_lock lock(*directory);
         Change change(coffer);
         Pin node = new_inode_in(change, *directory, S_IFREG | (mode & ALLPERMS), creator);
         node->is_linkable = true;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/cleaning.h"
 #include "engine/coffers.h"
+#include "engine/reclaim.h"
 #include "format/superblock.h"
 
 namespace pmfuse {
@@ -20,7 +21,7 @@ void add_counts(Statistics& sum, const Coffer& coffer) {
   sum.cached_inodes += coffer.nodes.size();
   sum.moved_pages += coffer.cleaning.moved_pages;
   sum.returned_extents += coffer.cleaning.returned_extents;
-  sum.reclaim_pending |= coffer.census.is_active();
+  sum.reclaim_pending |= has_reclaim_to_do(coffer);
   sum.stopped |= coffer.health.is_stopped();
   for (const Coffer::Tally& tally : coffer.tallies) {
     for (std::size_t i = 0; i < kOperationCount; ++i)
@@ -63,7 +64,7 @@ Result<> Engine::fsync(Ino ino) {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
     // The inode's own records include those that gave it its names, which follow those that made
     // the directories. Only a later rename of a directory can have changed the path since.
-    std::shared_lock lock(node->lock);
+    std::shared_lock lock(*node);
     const std::array<Ticket, 2> tickets = {node->last_record, coffer.last_directory_rename};
     lock.unlock();
     return coffer.persister.persist(tickets);
@@ -89,8 +90,9 @@ Result<Space> Engine::space(Ino ino) {
     // If the medium has failed, the frees will never come.
     if (coffer.persister.has_pending_frees()) std::ignore = coffer.persister.await_drain();
     Allocator::Usage usage = coffer.allocator->usage();
-    const ExtentTable::Balance balance = coffers_->extents->balance_of(coffer.id);
-    usage.free_pages += balance.obtainable_pages + spare_pages_for(coffer);
+    const ExtentTable::Balance balance = coffer.balance();
+    usage.free_pages +=
+        balance.obtainable_pages + (coffer.is_client() ? 0 : spare_pages_for(coffer));
     const std::uint64_t pool_pages =
         (coffer.pool.extent_count() - coffer.pool.root_coffer()) * (kPagesPerExtent - 1) - 1;
     // A file's tree has a node for every kSlots pages, and so on upwards, and a path to the last.
@@ -125,17 +127,11 @@ Result<Statistics> Engine::statistics(CofferId id) const {
 
 const PmSuperblock& Engine::superblock() const { return coffers_->pool.superblock(); }
 
-const DirectoryChanges& Engine::directory_changes() const { return coffers_->directory_changes; }
+const DirectoryChanges& Engine::directory_changes() const { return coffers_->directory_changes(); }
 
 Coffer& Engine::coffer(Ino ino) { return *coffers_->cell_of(coffer_of(ino))->coffer; }
 
 Persister& Engine::persister(Ino ino) { return coffer(ino).persister; }
-
-bool Engine::is_shared(Ino /*ino*/) const { return false; }
-Result<> Engine::count_cached_open(Ino /*ino*/, int /*change*/) { return {}; }
-Result<Stat> Engine::lookup_for_client(Ino /*ino*/, std::uint64_t /*secret*/) {
-  return refuse(ESTALE);
-}
 
 std::uint64_t Engine::note_shutdown_count(std::uint64_t device_hash,
                                           std::uint64_t unsafe_shutdowns) {

@@ -37,8 +37,9 @@ std::unique_ptr<Coffer> build_coffer(Coffers& coffers, CofferId id, const Coffer
   std::unique_ptr<Coffer> coffer = coffers.open(id);
   const Xattrs xattrs(gate.offset);
   xattrs.for_each_name(change.draft(), inherited, [&](std::string_view name) {
+    const Sitting sitting(coffer->sharing.get());
     const Pin root = coffer->try_pin(root_inode_at(id));
-    const std::scoped_lock lock(root->lock);
+    const std::scoped_lock lock(*root);
     Change copy(*coffer);
     Xattrs(root->offset)
         .set(copy.draft(), copy.edit(*root), name, *xattrs.get(change.draft(), inherited, name));
@@ -55,7 +56,7 @@ Result<CofferId> add_gate(Coffer& parent, Ino directory_ino, std::string_view na
   if (parent.mode == CofferMode::kDirect) return refuse(EPERM);
   const std::scoped_lock rename_lock(parent.rename_lock);
   const Pin directory = PMFUSE_TRY(parent.pin_directory(directory_ino));
-  const std::scoped_lock lock(directory->lock);
+  const std::scoped_lock lock(*directory);
   const NameIndex::Place place = PMFUSE_TRY(place_for_new_name(parent.view(), *directory, name));
   if (directory->attributes().link_count == kLinkCountMax) return refuse(EMLINK);
   if (!home) return refuse(ENOSPC);
@@ -110,7 +111,8 @@ Result<> remove_gate(Coffer& parent, Ino directory_ino, std::string_view name, C
 // The coffer is frozen.
 Result<> check_deletable(Coffers& coffers, CofferId id, const Cell& cell, bool force) {
   if (!coffers.gates_in(id).empty()) return refuse(ECHILD);
-  if (cell.coffer && !cell.coffer->held_inodes().empty()) return refuse(EBUSY);
+  if (cell.coffer && (cell.coffer->clients.numbers != 0 || !cell.coffer->held_inodes().empty()))
+    return refuse(EBUSY);
   if (force) return {};
   if (!cell.coffer) return refuse(ENOTEMPTY);
   Coffer& coffer = *cell.coffer;
@@ -126,7 +128,7 @@ Result<std::string> step_up(Coffer& coffer, Offset& directory) {
   const Offset child = directory;
   directory = coffer.pool.checked(coffer.view().get(parent_link_of(child)).bits(), kInodeBytes);
   const Pin parent = PMFUSE_TRY(coffer.pin_directory(coffer.ino_of(directory)));
-  const std::shared_lock lock(parent->lock);
+  const std::shared_lock lock(*parent);
   std::string name;
   entries_of(*parent).scan(coffer.view(), 0, [&](const NameIndex::Entry& entry) {
     if (entry.target.offset() == child) name = entry.name;
@@ -186,7 +188,7 @@ Result<CofferId> Engine::find_coffer(Ino directory_ino, std::string_view name) {
   return coffers.run(directory_ino, Operation::kLookup, [&](Coffer& parent) -> Result<CofferId> {
     const Pin directory = PMFUSE_TRY(parent.pin_directory(directory_ino));
     const Pin gate = PMFUSE_TRY(find_in(parent, *directory, name));
-    const std::shared_lock lock(gate->lock);
+    const std::shared_lock lock(*gate);
     if (!gate->is_gate()) return refuse(EINVAL);
     return coffer_behind(parent, *gate);
   });

@@ -4,30 +4,35 @@ namespace pmfuse {
 
 Node& LockSet::add(Pin pin) {
   Node& node = *pin;
-  if (std::ranges::find(held_, &node.lock, &Held::lock) == held_.end()) {
+  if (std::ranges::find(held_, &node) == held_.end()) {
     pins_.push_back(std::move(pin));
-    add(node.offset, node.lock);
+    lock(node);
   }
   return node;
 }
 
-void LockSet::add(Offset order, Lock& lock) {
-  if (std::ranges::find(held_, &lock, &Held::lock) != held_.end()) return;
-  if (std::ranges::all_of(held_, [&](const Held& held) { return held.order < order; })) {
-    lock.lock();
-  } else if (!lock.try_lock()) {
+void LockSet::lock(Node& node) {
+  if (std::ranges::find(held_, &node) != held_.end()) return;
+  if (std::ranges::all_of(held_, [&](const Node* held) { return held->offset < node.offset; })) {
+    node.lock();
+  } else if (!node.try_lock()) {
+    auto wanted = held_;
+    wanted.push_back(&node);
+    std::ranges::sort(wanted, {}, &Node::offset);
     unlock_all();
-    held_.push_back({order, &lock});
-    std::ranges::sort(held_, {}, &Held::order);
-    for (const Held& held : held_) held.lock->lock();
     was_interrupted_ = true;
+    for (Node* const next : wanted) {
+      next->lock();
+      held_.push_back(next);
+    }
     return;
   }
-  held_.push_back({order, &lock});
+  held_.push_back(&node);
 }
 
 void LockSet::unlock_all() {
-  for (const Held& held : held_) held.lock->unlock();
+  for (Node* const held : held_) held->unlock();
+  held_.clear();
 }
 
 }  // namespace pmfuse

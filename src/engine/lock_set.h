@@ -18,21 +18,16 @@ class LockSet {
 
   // Locks the node exclusively, unless the set has it, and keeps it pinned.
   Node& add(Pin pin);
-  void add_rename_lock(Coffer& coffer) { add(0, coffer.rename_lock); }
+  void add_rename_lock(Coffer& coffer) { lock(coffer.rename_lock); }
   // True if no lock was let go since the last call.
   bool held_throughout() { return !std::exchange(was_interrupted_, false); }
 
  private:
-  struct Held {
-    Offset order;
-    Lock* lock;
-  };
-
-  void add(Offset order, Lock& lock);
+  void lock(Node& node);
   void unlock_all();
 
   absl::InlinedVector<Pin, 4> pins_;
-  absl::InlinedVector<Held, 5> held_;
+  absl::InlinedVector<Node*, 5> held_;
   bool was_interrupted_ = false;
 };
 

@@ -1,6 +1,7 @@
 // Finding inodes, and listing directories.
 #include <shared_mutex>
 
+#include "engine/clients.h"
 #include "engine/coffers.h"
 #include "engine/engine.h"
 #include "engine/reclaim.h"
@@ -18,7 +19,7 @@ Offset parent_of(const Coffer& coffer, const Node& directory) {
 }
 
 Stat locked_stat(const Coffer& coffer, Node& node) {
-  const std::shared_lock lock(node.lock);
+  const std::shared_lock lock(node);
   return coffer.stat_of(node);
 }
 
@@ -38,23 +39,51 @@ Ino listed_target(const Coffer& coffer, Pointer target) {
   return coffer.ino_of(child ? root_inode_at(*child) : target.offset());
 }
 
-// Gives the engine's caller the reference.
-Stat keep_and_stat(const Coffer& coffer, Pin& node) {
-  const Stat stat = locked_stat(coffer, *node);
-  node.keep();
-  return stat;
-}
-
 // The second half of a lookup that has met a gate, outside the parent coffer.
 Result<Stat> cross(Coffers& coffers, const Gate& gate) {
   const Ino root = coffers.ino_of(root_inode_at(gate.coffer));
   Result<Stat> found = coffers.run(root, Operation::kLookup, [&](Coffer& child) -> Result<Stat> {
     if (child.id != gate.coffer || coffers.gate_of(child.id) != gate.inode) return refuse(ESTALE);
     Pin node = PMFUSE_TRY(child.pin(root));
-    return keep_and_stat(child, node);
+    return child.keep(node);
   });
   if (!found && found.error() == ESTALE) return refuse(ENOENT);  // It has just been deleted.
   return found;
+}
+
+// An inode with no name does not count, and neither does a gate.
+Result<Stat> keep_if_named(Coffer& coffer, Pin node) {
+  if (!node || coffer.coffers.coffer_behind(node->offset)) return refuse(ESTALE);
+  const Stat stat = locked_stat(coffer, *node);
+  if (stat.link_count == 0) return refuse(ESTALE);
+  node.keep();
+  return stat;
+}
+
+// Only reclaim tells a file from a leaked inode.
+Result<Stat> find_by_number(Coffer& coffer, Ino ino) {
+  const Offset inode = coffer.offset_of(ino);
+  if (inode == 0) return refuse(ESTALE);
+  if (!coffer.census.is_marked(inode) || coffer.clients.left_leaks) finish_reclaim(coffer);
+  if (!coffer.census.is_marked(inode)) return refuse(ESTALE);
+  return keep_if_named(coffer, coffer.try_pin(inode));
+}
+
+// In a direct coffer a new inode is in the map before it is written. So one that nobody holds can
+// be trusted only while no call is running.
+Result<Stat> find_by_number_in_shared(Coffers& coffers, Ino ino) {
+  Result<Stat> held = coffers.run(ino, Operation::kLookup, [&](Coffer& coffer) {
+    return keep_if_named(coffer, coffer.try_pin(coffer.offset_of(ino), Evidence::kPin));
+  });
+  Cell* const cell = coffers.cell_of(coffers.coffer_of(ino));
+  if (held || held.error() != ESTALE || cell == nullptr) return held;
+  const Freeze freeze(coffers, *cell);
+  if (!cell->coffer) return refuse(ESTALE);
+  Coffer& coffer = *cell->coffer;
+  const Halt halt(coffer.sharing.get());
+  if (!halt) return refuse(EBUSY);
+  const Sitting sitting(coffer.sharing.get());
+  return coffer.run(Operation::kLookup, [&] { return find_by_number(coffer, ino); });
 }
 
 void list(const Coffer& coffer, const Node& directory, std::uint64_t position,
@@ -74,10 +103,10 @@ void list(const Coffer& coffer, const Node& directory, std::uint64_t position,
 
 // Pins the inode while the directory is locked, so that it cannot be destroyed in between.
 Result<Pin> find_in(Coffer& coffer, Node& directory, std::string_view name) {
-  const std::shared_lock lock(directory.lock);
+  const std::shared_lock lock(directory);
   if (directory.attributes().link_count == 0) return refuse(ENOENT);
   if (name == "..") {
-    Pin parent = coffer.try_pin(parent_of(coffer, directory));
+    Pin parent = coffer.try_pin(parent_of(coffer, directory), Evidence::kName);
     if (!parent || !parent->is_directory())
       throw Damage{directory.offset, "a directory's parent is missing"};
     return parent;
@@ -116,7 +145,7 @@ Result<Stat> Engine::lookup(Ino directory_ino, std::string_view name) {
       coffers.run(directory_ino, Operation::kLookup, [&](Coffer& coffer) -> Result<Stat> {
         Pin node = PMFUSE_TRY(coffer.pin_directory(directory_ino));
         if (name != ".") node = PMFUSE_TRY(find_in(coffer, *node, name));
-        const std::shared_lock lock(node->lock);
+        const std::shared_lock lock(*node);
         if (node->is_gate()) {
           gate = {node->offset, PMFUSE_TRY(coffer_behind(coffer, *node))};
           return refuse(EXDEV);
@@ -129,17 +158,9 @@ Result<Stat> Engine::lookup(Ino directory_ino, std::string_view name) {
 }
 
 Result<Stat> Engine::lookup_number(Ino ino) {
-  return coffers_->run(ino, Operation::kLookup, [&](Coffer& coffer) -> Result<Stat> {
-    const Offset inode = coffer.offset_of(ino);
-    if (inode == 0) return refuse(ESTALE);
-    if (!coffer.census.is_marked(inode)) finish_reclaim(coffer);
-    if (!coffer.census.is_marked(inode)) return refuse(ESTALE);
-    Pin node = PMFUSE_TRY(coffer.pin(ino));
-    const Stat stat = locked_stat(coffer, *node);
-    if (stat.link_count == 0 || coffer.coffers.coffer_behind(inode)) return refuse(ESTALE);
-    node.keep();
-    return stat;
-  });
+  if (is_shared(ino)) return find_by_number_in_shared(*coffers_, ino);
+  return coffers_->run(ino, Operation::kLookup,
+                       [&](Coffer& coffer) { return find_by_number(coffer, ino); });
 }
 
 void Engine::forget(Ino ino, std::uint64_t references) { coffers_->forget(ino, references); }

@@ -66,14 +66,18 @@ void NodeTable::Shard::push_idle(Node* node) {
 }
 
 Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
-                         std::uint64_t references) {
+                         Evidence evidence, std::uint64_t references) {
   Shard& shard = shard_of(inode);
   const std::scoped_lock lock(shard.lock);
   Node* node = shard.find(inode);
-  if (node == nullptr) {
+  // Another process may have made a new inode where this one is still letting go of the old.
+  const bool may_be_outdated =
+      sharing_ != nullptr && evidence != Evidence::kNumber && node != nullptr && !node->is_live;
+  if (node == nullptr || may_be_outdated) {
     // An inode with no node has no pending record, so the medium has its latest state.
-    node = load().release();
+    Node* const outdated = std::exchange(node, load().release());
     if (node == nullptr) return nullptr;
+    if (outdated != nullptr) shard.unhash(outdated);
     shard.hash(node);
   }
   if (!node->is_live.load(std::memory_order_acquire)) return nullptr;
@@ -85,6 +89,7 @@ Node* NodeTable::insert(Offset inode) {
   auto node = std::make_unique<Node>();
   node->offset = inode;
   node->references = 1;
+  node->is_shared = sharing_ != nullptr;
   Shard& shard = shard_of(inode);
   const std::scoped_lock lock(shard.lock);
   if (Node* const previous = shard.find(inode)) {
@@ -100,6 +105,14 @@ bool NodeTable::release(Node& node, std::uint64_t references) {
   const std::scoped_lock lock(shard.lock);
   node.references -= std::min(references, node.references);
   if (node.references != 0) return false;
+  if (sharing_ != nullptr) {
+    if (node.is_live && !sharing_->entry(node.offset).unpin(sharing_->client)) {
+      node.references = 1;
+      return true;
+    }
+    evict(shard, &node);
+    return false;
+  }
   // With no reference left nobody can hold the node's lock, so its state may be read without.
   if (node.is_live.load(std::memory_order_relaxed) && node.attributes().link_count == 0) {
     node.is_live.store(false, std::memory_order_relaxed);
@@ -127,7 +140,8 @@ void NodeTable::evict_idle(Shard& shard) const {
   while (Node* const node = shard.first_idle) {
     const bool must_wait = node->references == 0 && !persister_.is_known_durable(node->last_record);
     // One that is always being changed must not hold up those behind it.
-    if (must_wait && !std::exchange(node->was_used_again, false)) return;
+    if (must_wait && !node->was_used_again) return;
+    node->was_used_again = false;
     shard.first_idle = node->next_idle;
     node->is_in_idle_list = false;
     if (must_wait) {
@@ -141,6 +155,12 @@ void NodeTable::evict_idle(Shard& shard) const {
 bool NodeTable::retire_if_unshared(Node& node) {
   const std::scoped_lock lock(shard_of(node.offset).lock);
   if (node.references != 1) return false;
+  if (sharing_ != nullptr) {
+    InodeEntry& entry = sharing_->entry(node.offset);
+    const bool is_orphan = node.attributes().link_count == 0;
+    if (!(is_orphan ? entry.retire_orphan(sharing_->client) : entry.retire_named(sharing_->client)))
+      return false;
+  }
   node.is_live.store(false, std::memory_order_relaxed);
   return true;
 }

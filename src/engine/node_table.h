@@ -1,5 +1,7 @@
 // The nodes, by inode offset. A node stays while it has references or pending records.
 // Each shard has its own lock, which is taken with inode locks held.
+//
+// In a direct coffer a live node stands for its process's pin in the InodeEntry.
 #pragma once
 
 #include <memory>
@@ -9,6 +11,7 @@
 
 #include "engine/range_locks.h"
 #include "persist/persister.h"
+#include "share/sharing.h"
 
 namespace pmfuse {
 
@@ -20,18 +23,19 @@ struct HeldInode {
 
 class NodeTable {
  public:
-  NodeTable(const Persister& persister, RangeLocks& ranges)
-      : persister_(persister), ranges_(ranges) {}
+  NodeTable(const Persister& persister, RangeLocks& ranges, const Sharing* sharing)
+      : persister_(persister), ranges_(ranges), sharing_(sharing) {}
   ~NodeTable();
 
   // Adds references to the node. If there is none, `load` may make one. Null if it does not, or if
   // the node is not live.
   Node* acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
-                std::uint64_t references = 1);
+                Evidence evidence = Evidence::kNumber, std::uint64_t references = 1);
   // Adds a node that is not live yet, with one reference.
   Node* insert(Offset inode);
   // Returns true if those were the last references to an inode with no name. The node is then no
-  // longer live, and the caller keeps one reference, to destroy the inode with.
+  // longer live, and the caller keeps one reference, to destroy the inode with. In a direct
+  // coffer it is only a suspicion, and the node is still live.
   [[nodiscard]] bool release(Node& node, std::uint64_t references);
 
   // If the caller has the only reference, the node stops being live, and this returns true.
@@ -65,6 +69,7 @@ class NodeTable {
 
   const Persister& persister_;
   RangeLocks& ranges_;
+  const Sharing* const sharing_;
   std::array<Shard, 1 << kShardBits> shards_;
 };
 

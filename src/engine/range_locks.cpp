@@ -2,16 +2,12 @@
 
 #include <mutex>
 
+#include "base/bits.h"
+
 namespace pmfuse {
 namespace {
 
 constexpr std::uint64_t kStripeBytes = 64 << 10;
-
-// In rising order, which is the lock order.
-template <class Visit>
-void for_each_bit(std::uint64_t bits, const Visit& visit) {
-  for (; bits != 0; bits &= bits - 1) visit(std::countr_zero(bits));
-}
 
 }  // namespace
 
@@ -23,6 +19,7 @@ RangeLocks::Guard::Guard(RangeLocks& locks, Offset inode, std::uint64_t offset, 
     const std::uint64_t mixed = (inode + stripe) * 0x9e3779b97f4a7c15ULL;
     held_ |= 1ULL << ((mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15ULL >> 58);
   }
+  // In rising order, which is the lock order.
   for_each_bit(held_, [&](int index) { locks_.stripes_[index].lock.lock(); });
 }
 

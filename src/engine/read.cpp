@@ -43,6 +43,7 @@ Result<std::size_t> Engine::read(Ino ino, std::uint64_t offset, std::span<std::b
   return coffers_->run(ino, Operation::kRead, [&](Coffer& coffer) -> Result<std::size_t> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     return coffer.access(*file, keep_times || buffer.empty(), [&]() -> Result<std::size_t> {
+      PMFUSE_TRY(coffer.check_uncached(*file));
       return copy_out(coffer, *file, offset, buffer);
     });
   });
@@ -54,6 +55,7 @@ Result<> Engine::read_in_place(Ino ino, std::uint64_t offset, std::size_t bytes,
   return coffers_->run(ino, Operation::kRead, [&](Coffer& coffer) -> Result<> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
     return coffer.access(*file, keep_times, [&]() -> Result<> {
+      PMFUSE_TRY(coffer.check_uncached(*file));
       absl::InlinedVector<iovec, 8> pieces;
       for_each_piece(
           coffer.view(), file->offset, file->attributes(), offset,
@@ -92,7 +94,8 @@ Result<std::uint64_t> Engine::seek(Ino ino, std::uint64_t offset, int whence) {
   if (whence != SEEK_DATA && whence != SEEK_HOLE) return refuse(EINVAL);
   return coffers_->run(ino, Operation::kSeek, [&](Coffer& coffer) -> Result<std::uint64_t> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
-    const std::shared_lock lock(file->lock);
+    const std::shared_lock lock(*file);
+    PMFUSE_TRY(coffer.check_uncached(*file));
     const std::uint64_t size = file->attributes().size_bytes;
     if (offset >= size) return refuse(ENXIO);
     // Inline data counts as the first page. The tree is empty, so the scan finds the rest a hole.

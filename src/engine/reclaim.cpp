@@ -53,7 +53,9 @@ class Walk {
           [&](const NameIndex::Entry& entry) {
             coffer_.census.mark(entry.slot);
             scrub(entry.slot.offset, 2);
-            coffer_.census.report_inode(coffer_.pool.checked(entry.target.offset(), kInodeBytes));
+            const Offset target = coffer_.pool.checked(entry.target.offset(), kInodeBytes);
+            if (coffer_.sharing) coffer_.sharing->entry(target).revive();
+            coffer_.census.report_inode(target);
             cursor.counted += entry.target.tag() == S_IFDIR >> 12 ? 1 : 0;
             cursor.resume_at = entry.key + 1;
             return --limit != 0;
@@ -112,7 +114,7 @@ bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
   if (inode == 0) return false;
 
   if (const Pin node = coffer.try_pin(inode)) {
-    const std::shared_lock lock(node->lock);
+    const std::shared_lock lock(*node);
     if (!Walk(coffer, *node).advance(cursor)) progress.cursor = cursor;
     return true;
   }
@@ -120,7 +122,8 @@ bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
   const bool is_allocated = is_allocated_inode(coffer.pool, inode);
   if (coffer.census.was_destroyed(inode) || !coffer.health.is_writable()) return true;
   if (!is_allocated) throw Damage{inode, "a name points to no such inode"};
-  // Another thread is about to destroy it.
+  // Another thread is about to destroy it. One that may die instead is awaited before the sweep.
+  if (coffer.sharing) return true;
   progress.cursor = cursor;
   std::this_thread::yield();
   return true;
@@ -154,10 +157,56 @@ void sweep(Coffer& coffer, std::uint32_t extent, ReclaimProgress& progress) {
   if (has_leaks && coffer.health.is_writable()) change.commit();
 }
 
+// True once every call has ended that was running when this was first asked.
+bool has_grace_passed(const Sharing& sharing, ReclaimProgress& progress) {
+  if (!progress.awaited) progress.awaited = sharing.running_calls();
+  if (!sharing.have_ended(*progress.awaited)) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    return false;
+  }
+  progress.awaited.reset();
+  return true;
+}
+
+// After a client's death the census starts with calls running, and inodes pinned. The first wait is
+// for reports to the last census, and the second for calls that have not seen this one begin.
+void start_shared_census(Coffer& coffer, ReclaimProgress& progress) {
+  if (!has_grace_passed(*coffer.sharing, progress)) return;
+  if (!coffer.census.is_active()) {
+    coffer.clients.left_leaks = false;
+    coffer.census.begin();
+    progress.has_roots = progress.may_sweep = false;
+    progress.reclaimed_bytes = 0;
+    return;
+  }
+  progress.extents_to_sweep = coffer.coffers.extents->extents_of(coffer.id);
+  // One that is being granted has no map yet, and nothing to sweep.
+  std::erase_if(progress.extents_to_sweep, [&](std::uint32_t extent) {
+    return (coffer.sharing->block.hints()[extent] & SharedBlock::kOwned) == 0;
+  });
+  coffer.sharing->block.for_each_entry([&](Offset inode, const InodeEntry& entry) {
+    if (entry.is_held()) coffer.census.report_inode(inode);
+  });
+  progress.has_roots = true;
+}
+
 // Returns false if there is nothing left to do.
 bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
+  if (coffer.clients.left_orphans) {
+    coffer.destroy_stray_orphans();
+    return true;
+  }
+  if (!coffer.census.is_active() || !progress.has_roots) {
+    if (!coffer.health.is_writable()) return false;
+    start_shared_census(coffer, progress);
+    return true;
+  }
   if (walk_step(coffer, progress)) return true;
   if (!coffer.health.is_writable()) return false;
+  if (coffer.sharing && !progress.may_sweep) {
+    progress.may_sweep = has_grace_passed(*coffer.sharing, progress);
+    return true;
+  }
   if (!progress.extents_to_sweep.empty()) {
     const std::uint32_t extent = progress.extents_to_sweep.back();
     progress.extents_to_sweep.pop_back();
@@ -171,7 +220,7 @@ bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
   if (progress.reclaimed_bytes != 0)
     log(LogLevel::kInfo, "reclaimed {} bytes that a crash had left unreachable",
         progress.reclaimed_bytes);
-  return false;
+  return has_reclaim_to_do(coffer);
 }
 
 bool load_one_map(Coffer& coffer) {
@@ -185,10 +234,16 @@ bool load_one_map(Coffer& coffer) {
 
 }  // namespace
 
+bool has_reclaim_to_do(const Coffer& coffer) {
+  return coffer.clients.left_orphans || coffer.clients.left_leaks || coffer.census.is_active();
+}
+
 bool step_reclaim(Coffer& coffer) {
+  // Two threads that both work at it must not wait for each other's calls to end.
+  if (coffer.sharing) coffer.sharing->renew_seat();
   const std::scoped_lock lock(coffer.reclaim.mutex);
   try {
-    return coffer.census.is_active() && reclaim_step(coffer, coffer.reclaim);
+    return has_reclaim_to_do(coffer) && reclaim_step(coffer, coffer.reclaim);
   } catch (const Damage& damage) {
     coffer.health.report(damage);
     return true;

@@ -1,7 +1,7 @@
-// Gives back the space that a crash left unreachable, while the pool is in use.
+// Gives back the space that a crash, or a dead client, left unreachable, while the pool is in use.
 //
 // It is mark and sweep. The walk takes one inode at a time under its shared lock, and a large one
-// in pieces; engine/census.h tells how it copes with what changes meanwhile. It also clears the
+// in pieces; alloc/census.h tells how it copes with what changes meanwhile. It also clears the
 // latest words that the crash left, so that their epoch can be used again. The sweep frees what the
 // maps show and the walk did not reach, through ordinary records.
 //
@@ -16,6 +16,7 @@
 
 namespace pmfuse {
 
+bool has_reclaim_to_do(const Coffer& coffer);
 // In one coffer: a bounded piece of the work, which returns false once there is none left, or all.
 bool step_reclaim(Coffer& coffer);
 void finish_reclaim(Coffer& coffer);

@@ -39,15 +39,15 @@ std::vector<Parcel> read_parcels(const Pool& pool, std::uint32_t extent) {
 }
 
 // Whoever holds the lock may be waiting for this very thread, to find space.
-bool lock_patiently(Lock& lock) {
+bool lock_patiently(Node& node) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kPatience{20};
-  if (lock.try_lock()) return true;
+  if (node.try_lock()) return true;
   for (const Clock::time_point end = Clock::now() + kPatience; Clock::now() < end;) {
     std::this_thread::yield();
-    if (lock.try_lock()) return true;
+    if (node.try_lock()) return true;
   }
-  return lock.try_lock();
+  return node.try_lock();
 }
 
 // Its calls need the inode locked, and throw OutOfSpace.
@@ -144,8 +144,8 @@ Relocation move_pages(Coffer& coffer, std::uint32_t extent) {
     if (!coffer.health.is_writable()) break;
     const Pin node = coffer.try_pin(parcel.owner);
     if (!node) continue;  // It has just been deleted, and its pages are on their way out.
-    if (!lock_patiently(node->lock)) return {mover.moved_pages(), true, true};
-    const std::scoped_lock lock(std::adopt_lock, node->lock);
+    if (!lock_patiently(*node)) return {mover.moved_pages(), true, true};
+    const std::scoped_lock lock(std::adopt_lock, *node);
     try {
       mover.move(*node, parcel);
     } catch (const OutOfSpace&) {

@@ -1,5 +1,6 @@
 // Describing, changing and checking one coffer while the others serve.
 #include "engine/cleaning.h"
+#include "engine/clients.h"
 #include "engine/coffers.h"
 #include "engine/engine.h"
 #include "persist/intent.h"
@@ -11,6 +12,11 @@ namespace {
 void reopen(Coffers& coffers, CofferId id, Cell& cell) {
   const std::vector<HeldInode> held =
       cell.coffer ? cell.coffer->held_inodes() : std::vector<HeldInode>();
+  std::vector<std::uint32_t> cached_opens;
+  for (const HeldInode& one : held) {
+    const Sharing* const sharing = cell.coffer->sharing.get();
+    cached_opens.push_back(sharing != nullptr ? sharing->entry(one.inode).cached_opens.load() : 0);
+  }
   cell.coffer.reset();
   coffers.extents->reread(id);
   std::optional<Damage> damage;
@@ -20,9 +26,14 @@ void reopen(Coffers& coffers, CofferId id, Cell& cell) {
     damage = found;
   }
   coffers.open_into_cell(id, damage);
-  for (const auto& [inode, generation, references] : held) {
-    if (!cell.coffer || !cell.coffer->hold_again(inode, generation, references))
+  const Sitting sitting(cell.coffer ? cell.coffer->sharing.get() : nullptr);
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    const auto& [inode, generation, references] = held[i];
+    if (!cell.coffer || !cell.coffer->hold_again(inode, generation, references)) {
       coffers.stale_references.add(inode, references);
+    } else if (cell.coffer->sharing) {
+      cell.coffer->sharing->entry(inode).cached_opens = cached_opens[i];
+    }
   }
 }
 
@@ -30,8 +41,6 @@ void reopen(Coffers& coffers, CofferId id, Cell& cell) {
 
 Result<CofferInfo> Engine::describe_coffer(CofferId id) {
   Coffers& coffers = *coffers_;
-  // Keeps its account in the extent table, even if it is broken.
-  const std::scoped_lock lock(coffers.creation_mutex);
   const Result<Visit> visit = coffers.enter(id);
   if (!visit && visit.error() != EIO) return refuse(visit.error());
   const ExtentTable::Balance balance = coffers.extents->balance_of(id);
@@ -45,6 +54,7 @@ Result<CofferInfo> Engine::describe_coffer(CofferId id) {
       .extents = balance.owned};
   if (!visit) return info;
   info.settings.mode = (*visit)->mode;
+  info.clients = std::popcount((*visit)->clients.numbers.load());
   info.state = (*visit)->health.is_stopped() ? CofferState::kStopped : CofferState::kServing;
   return info;
 }
@@ -64,6 +74,7 @@ Result<> Engine::set_coffer(CofferId id, const CofferSettings& settings) {
   const Freeze freeze(coffers, *cell);
   if (!cell->coffer) return refuse(cell->is_broken ? EIO : ESTALE);
   Coffer& coffer = *cell->coffer;
+  const Sitting sitting(coffer.sharing.get());
   if (!coffer.health.is_writable()) return refuse(EROFS);
   if (settings.quota_bytes > kPoolBytesMax ||
       (settings.mode == CofferMode::kDirect) != (coffer.mode == CofferMode::kDirect)) {
@@ -91,6 +102,10 @@ Result<> Engine::hold_coffer(CofferId id, bool may_change,
   const Freeze freeze(coffers, *cell);
   if (!cell->coffer && !cell->is_broken) return refuse(ESTALE);
   if (cell->coffer) PMFUSE_TRY(cell->coffer->persister.drain());
+  const bool has_clients = cell->coffer && cell->coffer->clients.numbers != 0;
+  if (may_change && has_clients) return refuse(EBUSY);
+  const Halt halt(has_clients ? cell->coffer->sharing.get() : nullptr);
+  if (!halt) return refuse(EBUSY);
 
   const auto take_extent = [&] { return coffers.extents->take(id); };
   const auto take_generation = [&] { return coffers.generations->take(); };

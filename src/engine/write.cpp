@@ -56,7 +56,7 @@ bool try_granted_overwrite(Coffer& coffer, Offset inode, std::uint64_t offset,
 
 bool try_shared_overwrite(Coffer& coffer, Node& file, std::uint64_t offset,
                           std::span<const std::byte> data, bool keep_times) {
-  const std::shared_lock lock(file.lock);
+  const std::shared_lock lock(file);
   if (!is_plain_overwrite(coffer, file, offset + data.size(), keep_times)) return false;
   RangeLocks::Guard range(coffer.ranges, file.offset, offset, data.size());
   range.grant(file);
@@ -129,13 +129,21 @@ Result<std::size_t> Engine::write(Ino ino, std::uint64_t offset, std::span<const
     const bool may_be_plain = !data.empty() && data.size() <= kPlainBytesMax &&
                               offset < kFileBytesMax && !coffer.pool.medium().is_paged() &&
                               coffer.health.is_writable();
-    if (may_be_plain &&
+    // Range locks are a process's own, so in a direct coffer a writer locks the whole file.
+    const bool may_lock_range = may_be_plain && !coffer.sharing;
+    if (may_lock_range &&
         try_granted_overwrite(coffer, coffer.offset_of(ino), offset, data, keep_times))
       return data.size();
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
-    if (may_be_plain && try_shared_overwrite(coffer, *file, offset, data, keep_times))
+    if (may_lock_range && try_shared_overwrite(coffer, *file, offset, data, keep_times))
       return data.size();
-    const std::scoped_lock lock(file->lock);
+    const std::scoped_lock lock(*file);
+    PMFUSE_TRY(coffer.check_uncached(*file));
+    if (may_be_plain && coffer.sharing &&
+        is_plain_overwrite(coffer, *file, offset + data.size(), keep_times) &&
+        overwrite_pages(coffer, *file, offset, data)) {
+      return data.size();
+    }
     return write_in_steps(coffer, *file, offset, data, keep_times);
   });
 }
@@ -143,7 +151,8 @@ Result<std::size_t> Engine::write(Ino ino, std::uint64_t offset, std::span<const
 Result<Appended> Engine::append(Ino ino, std::span<const std::byte> data) {
   return coffers_->run(ino, Operation::kWrite, [&](Coffer& coffer) -> Result<Appended> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
-    const std::scoped_lock lock(file->lock);
+    const std::scoped_lock lock(*file);
+    PMFUSE_TRY(coffer.check_uncached(*file));
     const std::uint64_t offset = file->attributes().size_bytes;
     return Appended{offset, PMFUSE_TRY(write_in_steps(coffer, *file, offset, data, false))};
   });
@@ -181,7 +190,8 @@ Result<> Engine::allocate(Ino ino, int mode, std::uint64_t offset, std::uint64_t
 
   return coffers_->run(ino, Operation::kAllocate, [&](Coffer& coffer) -> Result<> {
     const Pin file = PMFUSE_TRY(coffer.pin_file(ino));
-    const std::scoped_lock lock(file->lock);
+    const std::scoped_lock lock(*file);
+    PMFUSE_TRY(coffer.check_uncached(*file));
     if (!is_punch) return reserve_in_steps(coffer, *file, mode, begin, end);
     return content_step(coffer, *file, false,
                         [&](ContentChange& content) { content->punch(begin, end); });

@@ -59,7 +59,7 @@ Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
   PMFUSE_TRY(check_xattr_name(name));
   return coffers_->run(ino, Operation::kGetXattr, [&](Coffer& coffer) -> Result<std::string> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
-    const std::shared_lock lock(node->lock);
+    const std::shared_lock lock(*node);
     std::optional<std::string> value = find_xattr(coffer.view(), *node, name);
     if (!value) return refuse(ENODATA);
     return *std::move(value);
@@ -69,7 +69,7 @@ Result<std::string> Engine::get_xattr(Ino ino, std::string_view name) {
 Result<std::string> Engine::list_xattrs(Ino ino) {
   return coffers_->run(ino, Operation::kGetXattr, [&](Coffer& coffer) -> Result<std::string> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
-    const std::shared_lock lock(node->lock);
+    const std::shared_lock lock(*node);
     std::string names;
     if (hint_of(node->attributes())) names.append(kTemperatureXattr) += '\0';
     Xattrs(node->offset).for_each_name(coffer.view(), node->state, [&](std::string_view name) {
@@ -86,7 +86,7 @@ Result<> Engine::set_xattr(Ino ino, std::string_view name, std::string_view valu
   if (value.size() > kXattrBytesMax) return refuse(E2BIG);
   return coffers_->run_change(ino, Operation::kSetXattr, [&](Coffer& coffer) -> Result<> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
-    const std::scoped_lock lock(node->lock);
+    const std::scoped_lock lock(*node);
     const Xattrs xattrs(node->offset);
     Change change(coffer);
     if (flags != 0 && !is_acl(name)) {
@@ -112,7 +112,7 @@ Result<> Engine::remove_xattr(Ino ino, std::string_view name) {
   PMFUSE_TRY(check_xattr_name(name));
   return coffers_->run_change(ino, Operation::kSetXattr, [&](Coffer& coffer) -> Result<> {
     const Pin node = PMFUSE_TRY(coffer.pin(ino));
-    const std::scoped_lock lock(node->lock);
+    const std::scoped_lock lock(*node);
     Change change(coffer);
     InodeState& state = change.edit_changed(*node);
     const bool existed = name == kTemperatureXattr

@@ -44,12 +44,13 @@ Pool::Pool(Medium& medium, const PmSuperblock& superblock)
     : Pool(medium, superblock, root_coffer_of(superblock.size_bytes), nullptr) {}
 
 Pool::Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-           const std::atomic<CofferId>* owners)
+           const std::atomic<CofferId>* owners, std::function<bool(std::uint32_t)> discover)
     : medium_(medium),
       superblock_(superblock),
       root_coffer_(root_coffer_of(superblock.size_bytes)),
       coffer_(coffer),
       owners_(owners),
+      discover_(std::move(discover)),
       objects_begin_(root_inode_at(root_coffer_)),
       objects_end_(backup_superblock_at(superblock.size_bytes)) {}
 

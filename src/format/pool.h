@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -30,14 +31,17 @@ class Pool {
   // The whole pool.
   Pool(Medium& medium, const PmSuperblock& superblock);
   // One coffer: a pointer into an extent that `owners` gives to another is damage.
+  // A direct client learns of its extents as it meets them: `discover` is asked about any other,
+  // and if it is the coffer's, maps it and enters it in `owners`.
   Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-       const std::atomic<CofferId>* owners);
+       const std::atomic<CofferId>* owners, std::function<bool(std::uint32_t)> discover = nullptr);
 
   Medium& medium() const { return medium_; }
   const PmSuperblock& superblock() const { return superblock_; }
   std::uint64_t extent_count() const { return superblock_.size_bytes / kExtentBytes; }
   CofferId root_coffer() const { return root_coffer_; }
-  CofferId coffer() const { return coffer_; }  // For the whole pool, the root coffer.
+  CofferId coffer() const { return coffer_; }           // For the whole pool, the root coffer.
+  bool has_extent_table() const { return !discover_; }  // A direct client does not map it.
 
   // True if an object may lie there: aligned, and in a page that a coffer can allocate.
   // `alignment` is the object's slot size, or the page size.
@@ -46,7 +50,8 @@ class Pool {
            offset % kExtentBytes >= kPageBytes &&
            offset - coffer_at(coffer_) >= root_inode_at(0) - coffer_at(0) &&
            (owners_ == nullptr ||
-            owners_[extent_of(offset)].load(std::memory_order_acquire) == coffer_);
+            owners_[extent_of(offset)].load(std::memory_order_acquire) == coffer_ ||
+            (discover_ && discover_(extent_of(offset))));
   }
   // Returns `offset` if an object of that slot size may be read there.
   Offset checked(Offset offset, std::uint64_t alignment) const {
@@ -79,6 +84,7 @@ class Pool {
   const CofferId root_coffer_;
   const CofferId coffer_;
   const std::atomic<CofferId>* const owners_;
+  const std::function<bool(std::uint32_t)> discover_;
   const Offset objects_begin_;
   const Offset objects_end_;
 };

@@ -22,15 +22,19 @@ std::uint64_t Generations::take() {
     if (next.compare_exchange_weak(generation, generation + 1, std::memory_order_relaxed))
       return generation;
   }
-  generation = take_chunk();
+  generation = take_aligned(kChunk);
   next.store(generation + 1, std::memory_order_relaxed);
   return generation;
 }
 
-std::uint64_t Generations::take_chunk() {
-  const std::uint64_t generation = next_.fetch_add(kChunk, std::memory_order_relaxed);
-  // Only a long run of failed creates, which leave no records, gets ahead of the persister.
-  while (generation + kChunk > durable_limit_.load(std::memory_order_acquire)) {
+std::uint64_t Generations::take_aligned(std::uint64_t count) {
+  std::uint64_t next = next_.load(std::memory_order_relaxed);
+  std::uint64_t generation = 0;
+  do {
+    generation = (next + count - 1) / count * count;
+  } while (!next_.compare_exchange_weak(next, generation + count, std::memory_order_relaxed));
+  // Only direct coffers, or a long run of failed creates, get ahead of the persister.
+  while (generation + count > durable_limit_.load(std::memory_order_acquire)) {
     const std::uint64_t limit = store_limit(FlushSite::kGeneration);
     if (!medium_.fence(FenceSite::kPrepare)) throw Damage(kMediumFailed);
     confirm_limit(limit);

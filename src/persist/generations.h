@@ -15,6 +15,8 @@ class Generations {
   Generations(const Pool& pool, std::uint64_t pending_max, unsigned cpus);
 
   std::uint64_t take();
+  // The first of `count`, which is a multiple of `count`, a power of two of at least 16.
+  std::uint64_t take_aligned(std::uint64_t count);
 
   // Raising the limit shares the caller's fence: store_limit(), fence, confirm_limit(). The first
   // returns the limit that it stored and flushed, or 0 if there was room enough.
@@ -32,8 +34,6 @@ class Generations {
   struct alignas(kLineBytes) Cpu {
     std::atomic<std::uint64_t> next{0};  // A multiple of kChunk if it has none left.
   };
-
-  std::uint64_t take_chunk();
 
   Medium& medium_;
   const std::uint64_t headroom_;

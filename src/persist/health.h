@@ -10,11 +10,13 @@ namespace pmfuse {
 
 class Health {
  public:
-  Health(const Pool& pool, bool read_only)
+  // In a direct coffer, `shared` is the state of all its processes.
+  Health(const Pool& pool, bool read_only, std::atomic<bool>* shared)
       : medium_(pool.medium()),
         coffer_(pool.coffer()),
         is_root_(pool.coffer() == pool.root_coffer()),
-        read_only_(read_only) {}
+        read_only_(read_only),
+        stopped_(shared != nullptr ? *shared : own_stopped_) {}
 
   bool is_stopped() const {
     return stopped_.load(std::memory_order_relaxed) || medium_.has_failed();
@@ -28,7 +30,8 @@ class Health {
   const CofferId coffer_;
   const bool is_root_;
   const bool read_only_;
-  std::atomic<bool> stopped_{false};
+  std::atomic<bool> own_stopped_{false};
+  std::atomic<bool>& stopped_;
   std::atomic<Offset> last_logged_{~Offset{0}};
 };
 

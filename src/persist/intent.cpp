@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include "base/bits.h"
 #include "base/cpu.h"
 #include "format/checksum.h"
 #include "persist/health.h"
+#include "share/sharing.h"
 
 namespace pmfuse {
 namespace {
@@ -27,13 +29,14 @@ struct SlotImage {
 };
 
 // The slots that are not idle. A sealed one that was torn comes back with no words.
-std::vector<SlotImage> read_slots(const Pool& pool, CofferId coffer) {
+std::vector<SlotImage> read_slots(const Pool& pool, CofferId coffer, std::uint32_t chosen) {
   const Medium& medium = pool.medium();
   pool.check_readable(intent_at(coffer, 0), kIntentSlotCount * sizeof(PmIntent));
   std::vector<SlotImage> slots;
   for (std::uint64_t index = 0; index < kIntentSlotCount; ++index) {
     const Offset offset = intent_at(coffer, index);
-    const std::uint64_t header = medium.load(offset);
+    const std::uint64_t header =
+        (chosen >> index & 1) != 0 ? medium.load(offset) : std::uint64_t{PmIntent::kIdle};
     if (header == PmIntent::kIdle) continue;
     SlotImage& slot = slots.emplace_back(SlotImage{offset, (header & 0xff) == PmIntent::kSealed});
     slot.words.resize(std::min(header >> 8, PmIntent::kWordsMax));
@@ -90,12 +93,13 @@ void replay_privately(const Pool& pool, const SlotImage& slot) {
 }
 
 // Makes durable what a killed process left in the slots, and what their notes point to.
-void inherit(const Pool& pool, CofferId coffer, const std::vector<SlotImage>& slots) {
+void inherit(const Pool& pool, CofferId coffer, std::uint32_t chosen,
+             const std::vector<SlotImage>& slots) {
   Medium& medium = pool.medium();
   const std::uint64_t pool_bytes = pool.superblock().size_bytes;
   // An idle slot may still be sealed on the medium, and would be replayed over later work.
-  for (std::uint64_t index = 0; index < kIntentSlotCount; ++index)
-    medium.flush(FlushSite::kInherited, intent_at(coffer, index), 8);
+  for_each_bit(
+      chosen, [&](int index) { medium.flush(FlushSite::kInherited, intent_at(coffer, index), 8); });
   for (const SlotImage& slot : slots) {
     if (slot.is_sealed) {
       medium.flush(FlushSite::kInherited, slot.offset,
@@ -115,7 +119,10 @@ void inherit(const Pool& pool, CofferId coffer, const std::vector<SlotImage>& sl
 
 }  // namespace
 
-Intent::Intent(IntentSlots& slots) : slots_(slots), index_(current_cpu() % kIntentSlotCount) {
+Intent::Intent(IntentSlots& slots)
+    : slots_(slots),
+      index_(slots.are_seats_ ? Sharing::seat_number() : current_cpu() % kIntentSlotCount) {
+  if (slots_.are_seats_) return;
   for (std::uint64_t tries = 0; tries < kIntentSlotCount; ++tries) {
     if (slots_.slots_[index_].lock.try_lock()) return;
     index_ = (index_ + 1) % kIntentSlotCount;
@@ -145,10 +152,10 @@ void store_commit_word(Medium& medium, const PmCommitWord& word) {
   }
 }
 
-void recover_intents(const Pool& pool, CofferId coffer, bool read_only) {
+void recover_intents(const Pool& pool, CofferId coffer, bool read_only, std::uint32_t chosen) {
   Medium& medium = pool.medium();
-  std::vector<SlotImage> slots = read_slots(pool, coffer);
-  if (!read_only) inherit(pool, coffer, slots);
+  std::vector<SlotImage> slots = read_slots(pool, coffer, chosen);
+  if (!read_only) inherit(pool, coffer, chosen, slots);
   std::erase_if(slots, [](const SlotImage& slot) { return !slot.is_sealed; });
   for (const SlotImage& slot : slots) {
     for (const PmCommitWord& word : slot.words) check_commit_word(pool, word, slot.offset);

@@ -18,7 +18,9 @@ namespace pmfuse {
 // Who has which slot.
 class IntentSlots {
  public:
-  IntentSlots(Medium& medium, CofferId coffer) : medium_(medium), coffer_(coffer) {}
+  // In a direct coffer a thread's slot comes with its seat.
+  IntentSlots(Medium& medium, CofferId coffer, bool are_seats)
+      : medium_(medium), coffer_(coffer), are_seats_(are_seats) {}
 
  private:
   friend class Intent;
@@ -28,6 +30,7 @@ class IntentSlots {
 
   Medium& medium_;
   const CofferId coffer_;
+  const bool are_seats_;
   std::array<Slot, kIntentSlotCount> slots_;
 };
 
@@ -35,7 +38,9 @@ class IntentSlots {
 class Intent {
  public:
   explicit Intent(IntentSlots& slots);
-  ~Intent() { slots_.slots_[index_].lock.unlock(); }
+  ~Intent() {
+    if (!slots_.are_seats_) slots_.slots_[index_].lock.unlock();
+  }
   Intent(const Intent&) = delete;
   Intent& operator=(const Intent&) = delete;
 
@@ -65,7 +70,8 @@ void store_commit_word(Medium& medium, const PmCommitWord& word);
 
 // Finishes what the slots show: flushes what was noted, and carries out and retires what was
 // sealed. Read-only, it stores into private copies of the extents instead. It may be cut short and
-// run again. Throws Damage if a sealed intent makes no sense or the medium fails.
-void recover_intents(const Pool& pool, CofferId coffer, bool read_only);
+// run again. Throws Damage if a sealed intent makes no sense or the medium fails. `chosen` has a
+// bit for each slot to look at.
+void recover_intents(const Pool& pool, CofferId coffer, bool read_only, std::uint32_t chosen = ~0U);
 
 }  // namespace pmfuse

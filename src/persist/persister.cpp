@@ -135,7 +135,11 @@ Result<> Persister::persist(std::span<const Ticket> tickets) {
   return {};
 }
 
-Result<> Persister::drain() { return drain_queues(0, 1); }
+Result<> Persister::drain() {
+  // A direct coffer queues nothing, and its slots are not for a thread without a seat.
+  if (side_.is_shared) return side_.medium.has_failed() ? refuse(EIO) : Result<>();
+  return drain_queues(0, 1);
+}
 
 Result<> Persister::drain_queues(unsigned first, unsigned stride) {
   absl::InlinedVector<Backlog::Span, 8> spans;

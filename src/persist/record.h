@@ -21,6 +21,8 @@ struct Ticket {
 struct InodeUpdate {
   Offset inode;
   InodeChange change;
+  // In a direct coffer: it lives on with no name, and other processes may have it open.
+  bool is_shared_orphan;
   InodeState state;
 };
 

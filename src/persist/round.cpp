@@ -12,8 +12,8 @@ constexpr std::size_t kRecordsMax = 128;
 constexpr std::size_t kPagedRecordsMax = 1024;
 
 // An inode with no name is unreachable once the round has committed, so its twin can stay as it is.
-bool needs_twin(InodeChange change, const InodeState& state) {
-  return change != InodeChange::kNone && state.attributes.link_count != 0;
+bool is_twin_read(const InodeUpdate& update) {
+  return update.state.attributes.link_count != 0 || update.is_shared_orphan;
 }
 
 void count_up(std::atomic<std::uint64_t>& counter, std::uint64_t amount) {
@@ -40,17 +40,17 @@ void Round::add(const Record& record) {
   atomic_words_ += own_words;
 
   for (const InodeUpdate& update : record.inodes) {
-    if (update.change == InodeChange::kAtomic && needs_twin(update.change, update.state))
-      ++own_words;
+    if (update.change == InodeChange::kAtomic && is_twin_read(update)) ++own_words;
     const bool is_new = update.change == InodeChange::kNew;
     const auto merged =
         is_new ? inodes_.end() : std::ranges::find(inodes_, update.inode, &Merged::inode);
     if (merged == inodes_.end()) {
-      inodes_.push_back({update.inode, update.change, &update.state});
+      inodes_.push_back({update.inode, update.change, &update.state, is_twin_read(update)});
       has_new_inodes_ |= is_new;
       flips_max_ += is_new ? 0 : 1;
     } else {
-      *merged = {update.inode, std::max(merged->change, update.change), &update.state};
+      *merged = {update.inode, std::max(merged->change, update.change), &update.state,
+                 is_twin_read(update)};
       entangled_ = true;  // This operation must not survive without the earlier one.
     }
   }
@@ -73,7 +73,8 @@ void Round::add_link(const LinkChange& change) {
 }
 
 bool Round::run(Intent& intent) {
-  const bool durable = claim_extents() && prepare() && commit(intent) && release(intent);
+  const bool durable = claim_extents() && prepare() && commit(intent) &&
+                       (side_.is_shared ? release_shared(intent) : release(intent));
   if (durable) {
     count_up(run_count_, 1);
     count_up(intent_count_, has_intent_ ? 1 : 0);
@@ -112,8 +113,8 @@ bool Round::prepare() {
     }
   }
   twins_.clear();
-  for (const auto& [inode, change, state] : inodes_) {
-    if (!needs_twin(change, *state)) continue;
+  for (const auto& [inode, change, state, is_read] : inodes_) {
+    if (change == InodeChange::kNone || !is_read) continue;
     const WrittenTwin twin = write_twin(medium_, inode, *state, change == InodeChange::kNew);
     twins_.push_back(twin.range);
     if (change != InodeChange::kNew) words_.push_back({inode, twin.selector});
@@ -121,7 +122,9 @@ bool Round::prepare() {
   }
 
   const std::uint64_t generation_limit =
-      has_new_inodes_ ? side_.generations.store_limit(FlushSite::kGeneration) : 0;
+      has_new_inodes_ && side_.generations != nullptr
+          ? side_.generations->store_limit(FlushSite::kGeneration)
+          : 0;
   flush_queued(FlushSite::kAllocation);
   for (const Range& twin : twins_) medium_.flush(FlushSite::kInodeCopy, twin.offset, twin.bytes);
   for (const Record* record : records_) {
@@ -129,7 +132,7 @@ bool Round::prepare() {
   }
   flush_queued(FlushSite::kNewObject);
   if (!medium_.fence(FenceSite::kPrepare)) return false;
-  if (generation_limit != 0) side_.generations.confirm_limit(generation_limit);
+  if (generation_limit != 0) side_.generations->confirm_limit(generation_limit);
   return true;
 }
 
@@ -174,6 +177,17 @@ bool Round::release(Intent& intent) {
   if (has_intent_) intent.retire();
   if (!medium_.fence(FenceSite::kRetire)) return false;
   if (!freed_.empty()) side_.allocator.give_back(freed_);
+  return true;
+}
+
+// An object is reused the moment it is unmarked, so the intent, whose words may lie in it, must be
+// void before that. The unmarking needs no flush: if it is lost, the object only leaks.
+bool Round::release_shared(Intent& intent) {
+  if (has_intent_) {
+    intent.retire();
+    if (!medium_.fence(FenceSite::kRetire)) return false;
+  }
+  for (const Record* record : records_) side_.allocator.give_back(record->delta.freed);
   return true;
 }
 

@@ -25,9 +25,11 @@ namespace pmfuse {
 struct DurableSide {
   Medium& medium;
   Allocator& allocator;
-  Generations& generations;
+  // Null in a direct coffer, whose generations are durable before they are handed out.
+  Generations* generations;
   IntentSlots& slots;
   Health& health;
+  bool is_shared;  // A direct coffer: other processes take whatever a map shows to be free.
 };
 
 class Round {
@@ -50,6 +52,7 @@ class Round {
     Offset inode;
     InodeChange change;
     const InodeState* state;
+    bool is_read;  // Somebody may read its twin after the round.
   };
 
   void add_link(const LinkChange& change);
@@ -57,6 +60,7 @@ class Round {
   bool prepare();
   bool commit(Intent& intent);
   bool release(Intent& intent);
+  bool release_shared(Intent& intent);
   void queue_flush(Range range);
   void flush_queued(FlushSite site);
 
