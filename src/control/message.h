@@ -50,6 +50,12 @@ inline constexpr char kSettleCommand[] = "settle";
 // did, and whether that was all.
 inline constexpr char kCompactCommand[] = "compact";
 
+// For direct clients; words end with a NUL. On the root of a direct coffer, answers with the
+// daemon's address, the coffer's id and the pool's path.
+inline constexpr char kDirectAddressCommand[] = "direct-address";
+// On the root of the mount, answers with the paths from there to the direct coffers.
+inline constexpr char kDirectCoffersCommand[] = "direct-coffers";
+
 // These answer in JSON. NAME is an entry of the ioctl's directory, or "." for that directory, so
 // that a coffer can be named even if it cannot be entered. A QUOTA is in bytes, with 0 for none; an
 // empty QUOTA or MODE keeps the present one.

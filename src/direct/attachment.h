@@ -11,6 +11,7 @@
 
 #include "base/result.h"
 #include "engine/engine.h"
+#include "share/sharing.h"
 
 namespace pmfuse {
 
@@ -36,12 +37,12 @@ class Attachment {
     Call& operator=(const Call&) = delete;
 
     // False once the daemon has died or unmounted: the call must then fail with ENOTCONN.
-    explicit operator bool() const { return is_seated_; }
+    explicit operator bool() const { return static_cast<bool>(*sitting_); }
 
    private:
     Attachment& attachment_;
-    bool is_outermost_;
-    bool is_seated_;
+    const bool is_outermost_;
+    std::optional<Sitting> sitting_;
   };
 
   // Its ".." at the root is the root, and it knows no inode outside the coffer.

@@ -56,6 +56,13 @@ std::unique_ptr<Engine> join_coffer(std::unique_ptr<Sharing> sharing, const Moun
   return std::make_unique<Engine>(std::make_unique<Coffers>(std::move(sharing), options));
 }
 
+std::unique_ptr<Engine> join_in_process(Engine& engine, const Client& client) {
+  Coffer& coffer = client.coffer();
+  return join_coffer(std::make_unique<Sharing>(coffer.pool, coffer.sharing->block.alias(),
+                                               client.number(), coffer.sharing->steward),
+                     engine.coffers().options);
+}
+
 Result<std::unique_ptr<Client>> Client::admit(Engine& engine, CofferId id) {
   const Visit visit = PMFUSE_TRY(engine.coffers().try_enter(id));
   Coffer& coffer = *visit;

@@ -23,6 +23,7 @@ class Client {
   unsigned number() const { return number_; }
   int block_file() const;
   Steward& steward() const;
+  Coffer& coffer() const { return coffer_; }
 
   // Once the process can store no more, whether it left or died: finishes what it was committing,
   // and frees its locks, pins and seats. It waits for nobody. What space the client held is left
@@ -43,6 +44,9 @@ std::unique_ptr<Sharing> start_sharing(Coffer& coffer);
 // A client's engine. It serves the calls on files and names, and must be abandoned, not unmounted.
 // Throws Damage.
 std::unique_ptr<Engine> join_coffer(std::unique_ptr<Sharing> sharing, const MountOptions& options);
+
+// The same, in the daemon's own process, for tests and the crash checker.
+std::unique_ptr<Engine> join_in_process(Engine& engine, const Client& client);
 
 // How long the daemon waits for the running calls of clients, any of which may have been stopped.
 inline constexpr std::chrono::milliseconds kHaltPatience{2000};

@@ -325,6 +325,8 @@ void Coffer::destroy(Node& node) {
     change.commit();
   } catch (const Damage& damage) {
     health.report(damage);
+  } catch (const DaemonGone&) {
+    return;
   }
 }
 

@@ -15,6 +15,7 @@
 #include "control/message.h"
 #include "format/superblock.h"
 #include "fuse/coffers/commands.h"
+#include "fuse/direct_commands.h"
 
 namespace pmfuse {
 namespace {
@@ -105,6 +106,8 @@ struct ControlCommand {
 
 constexpr ControlCommand kCommands[] = {
     {kPageCommand, 2, page, /*is_for_all_users=*/true},
+    {kDirectAddressCommand, 0, direct_address, /*is_for_all_users=*/true},
+    {kDirectCoffersCommand, 0, direct_coffers, /*is_for_all_users=*/true},
     {kStatsCommand, 0, stats},
     {kSyncCommand, 0, sync_all},
     {kSettleCommand, 0, settle},

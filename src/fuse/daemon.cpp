@@ -11,6 +11,7 @@
 #include "base/sizes.h"
 #include "check/fsck.h"
 #include "control/client.h"
+#include "direct/reception.h"
 #include "engine/cleaner.h"
 #include "engine/reclaim.h"
 #include "fuse/handlers.h"
@@ -73,6 +74,20 @@ void collect_dirty_pages(const std::string& mount_point) {
   }).join();
 }
 
+// Null if there are to be no direct clients. The mount can do without.
+std::unique_ptr<Reception> receive_clients(Server& server, MappedMedium& medium,
+                                           const DaemonOptions& options) {
+  if (!options.for_engine(medium).shares_direct_coffers || options.session.read_only)
+    return nullptr;
+  Outcome<std::unique_ptr<Reception>> reception = Reception::open(server.engine, medium);
+  if (!reception) {
+    log_line(LogLevel::kWarning, reception.error().message);
+    return nullptr;
+  }
+  server.direct_address = (*reception)->address();
+  return *std::move(reception);
+}
+
 // The mount exists for the length of this call.
 Outcome<> serve(Server& server, MappedMedium& medium, const std::string& mount_point,
                 const DaemonOptions& options, absl::FunctionRef<void()> on_usable) {
@@ -80,6 +95,7 @@ Outcome<> serve(Server& server, MappedMedium& medium, const std::string& mount_p
   reclaimer.start();
   Cleaner cleaner(server.engine);
   if (options.cleaner && !options.session.read_only) cleaner.start();
+  const std::unique_ptr<Reception> reception = receive_clients(server, medium, options);
   const std::unique_ptr<Session> session = PMFUSE_TRY(
       Session::mount(server.pool_path, mount_point, options.session, all_handlers(), &server));
   medium.announce(PoolUse::kServing);

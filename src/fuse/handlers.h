@@ -24,6 +24,7 @@ struct Server {
   LongAnswers long_answers;
 
   // For direct coffers.
+  std::optional<std::uint64_t> direct_address;  // Where clients are received.
   SharedNames shared_names{engine};
   SharedOpens shared_opens{engine};
   Admissions admissions;

@@ -27,6 +27,7 @@ class RealMedium final : public MappedMedium {
         mapping_(std::move(mapping)),
         pmem2_(std::move(pmem2)),
         mode_(mode),
+        is_client_(options.as_client),
         delay_(options.flush_delay),
         bad_blocks_(pmem2_.bad_blocks()),
         guard_(*mapping_,
@@ -47,7 +48,7 @@ class RealMedium final : public MappedMedium {
 
   ~RealMedium() override {
     // Even if the user has turned msync off, an orderly end leaves the pool on its disk.
-    if (kind() == PoolKind::kOrdinaryFile && !is_paged() && !file_.is_read_only()) {
+    if (kind() == PoolKind::kOrdinaryFile && !is_paged() && !file_.is_read_only() && !is_client_) {
       syncer_.add(0, size_bytes());
       syncer_.sync();
     }
@@ -82,6 +83,9 @@ class RealMedium final : public MappedMedium {
   void announce(PoolUse use) override { announce_use(file_.fd(), use); }
   void start_prefault() override { mapping_->start_prefault(); }
   void prefault() override { mapping_->prefault(); }
+  bool map_extent(std::uint64_t extent, int key) override {
+    return mapping_->map_extent(file_.fd(), extent, key);
+  }
   bool make_private(Offset offset) override { return mapping_->make_private(offset); }
 
  private:
@@ -155,6 +159,7 @@ class RealMedium final : public MappedMedium {
   const std::unique_ptr<Mapping> mapping_;
   const Pmem2 pmem2_;
   const FlushMode mode_;
+  const bool is_client_;
   const std::chrono::nanoseconds delay_;
   const std::vector<BadBlock> bad_blocks_;
   FaultGuard guard_;
@@ -176,7 +181,7 @@ Outcome<std::unique_ptr<MappedMedium>> MappedMedium::open(const std::string& pat
 Outcome<std::unique_ptr<MappedMedium>> MappedMedium::map(PoolFile file,
                                                          const OpenOptions& options) {
   const FlushMode mode = PMFUSE_TRY(choose_flush_mode(options.flush, file.kind(), file.hardware()));
-  std::unique_ptr<Mapping> mapping = PMFUSE_TRY(Mapping::create(file));
+  std::unique_ptr<Mapping> mapping = PMFUSE_TRY(Mapping::create(file, options.as_client));
   Pmem2 pmem2 = PMFUSE_TRY(Pmem2::attach(file, mode == FlushMode::kCacheLine));
   return std::make_unique<RealMedium>(std::move(file), std::move(mapping), std::move(pmem2), mode,
                                       options);

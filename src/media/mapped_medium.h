@@ -50,6 +50,8 @@ struct OpenOptions {
   // Imitates slower media, for benchmarks: flush() spins this long for each line that it flushes,
   // and stream() for each line that it touches. A fence costs nothing extra.
   std::chrono::nanoseconds flush_delay{0};
+  // For a direct client: share the pool with its daemon, and map nothing until map_extent().
+  bool as_client = false;
 };
 
 // What the hardware says about power failures that it could not ride out.
@@ -87,6 +89,9 @@ class MappedMedium : public Medium {
   // Fault the pages of a writable pool in: on a thread of its own, or before returning.
   virtual void start_prefault() = 0;
   virtual void prefault() = 0;
+  // For a client: maps one extent under that protection key, or with -1 under none. A child of a
+  // fork does not inherit it. Sets errno if it fails.
+  [[nodiscard]] virtual bool map_extent(std::uint64_t extent, int key) = 0;
 
  protected:
   using Medium::Medium;

@@ -18,6 +18,10 @@ std::uint64_t round_up(std::uint64_t number, std::uint64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
 
+int flags_for(PoolKind kind) {
+  return MAP_FIXED | (kind == PoolKind::kDaxFile ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED);
+}
+
 // Claims `bytes` of address space at a multiple of `alignment`. Null if there is none.
 std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
   void* area = ::mmap(nullptr, bytes + alignment, PROT_NONE,
@@ -33,14 +37,12 @@ std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
 
 }  // namespace
 
-Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file) {
+Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file, bool is_lazy) {
   const std::uint64_t bytes = round_up(file.size_bytes(), file.alignment_bytes());
   const int protection = file.is_read_only() ? PROT_READ : PROT_READ | PROT_WRITE;
-  const int sharing =
-      file.kind() == PoolKind::kDaxFile ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
   std::byte* base = reserve_addresses(bytes, std::max(kExtentBytes, file.alignment_bytes()));
-  if (base == nullptr ||
-      ::mmap(base, bytes, protection, sharing | MAP_FIXED, file.fd(), 0) == MAP_FAILED) {
+  if (base == nullptr || (!is_lazy && ::mmap(base, bytes, protection, flags_for(file.kind()),
+                                             file.fd(), 0) == MAP_FAILED)) {
     const int error = errno;
     if (base != nullptr) ::munmap(base, bytes);
     return problem(
@@ -66,6 +68,22 @@ Mapping::~Mapping() {
   stopping_ = true;
   if (prefaulter_.joinable()) prefaulter_.join();
   ::munmap(base_, size_bytes_);
+}
+
+bool Mapping::map_extent(int fd, std::uint64_t extent, int key) {
+  const Offset offset = extent * kExtentBytes;
+  std::byte* const at = base_ + offset;
+  // Closed until it has its key, so that no stray store finds it open.
+  if (::mmap(at, kExtentBytes, PROT_NONE, flags_for(kind_), fd, static_cast<off_t>(offset)) ==
+          MAP_FAILED ||
+      ::madvise(at, kExtentBytes, MADV_DONTFORK) != 0 ||
+      ::pkey_mprotect(at, kExtentBytes, PROT_READ | PROT_WRITE, key) != 0) {
+    return false;
+  }
+  ::madvise(at, kExtentBytes, MADV_DONTDUMP);
+  // One call in place of a fault for each page. In memory, a page that can be read can be written.
+  if (kind_ == PoolKind::kMemoryFile) ::madvise(at, kExtentBytes, MADV_POPULATE_READ);
+  return true;
 }
 
 bool Mapping::make_private(Offset offset) {

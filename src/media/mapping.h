@@ -17,7 +17,8 @@ namespace pmfuse {
 class Mapping {
  public:
   // Maps all of the file, at a multiple of the extent size so that huge pages can back it.
-  static Outcome<std::unique_ptr<Mapping>> create(const PoolFile& file);
+  // If `is_lazy`, it only sets the addresses aside for map_extent().
+  static Outcome<std::unique_ptr<Mapping>> create(const PoolFile& file, bool is_lazy = false);
   ~Mapping();
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
@@ -27,6 +28,8 @@ class Mapping {
   std::uint64_t size_bytes() const { return size_bytes_; }
   std::uint64_t alignment_bytes() const { return alignment_bytes_; }
 
+  // See MappedMedium::map_extent.
+  bool map_extent(int fd, std::uint64_t extent, int key);
   // See Medium::make_private. On a device with a coarser alignment it copies that much.
   bool make_private(Offset offset);
 

@@ -129,7 +129,8 @@ Outcome<PoolFile> PoolFile::open(const std::string& path, const OpenOptions& opt
     fd = PMFUSE_TRY(create(path, *options.create_bytes));
   }
   // Until the lock is ours the file may be another's, even if we created it.
-  PMFUSE_TRY(lock_pool(fd.get(), path, options.read_only, options.lock_wait));
+  PMFUSE_TRY(options.as_client ? lock_pool_as_client(fd.get(), path)
+                               : lock_pool(fd.get(), path, options.read_only, options.lock_wait));
   PoolFile file(path, std::move(fd), options.read_only, Undo::kNothing);
   PMFUSE_TRY(file.inspect());
   if (may_create && file.size_bytes_ == 0 && file.kind_ != PoolKind::kDevDax) {

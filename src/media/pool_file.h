@@ -14,8 +14,9 @@ namespace pmfuse {
 
 class PoolFile {
  public:
-  // Uses `read_only`, `create_bytes` and `lock_wait`. A file that this creates, or sizes from
-  // empty, is provisional: unless keep() is called, the destructor puts back what was there.
+  // Uses `read_only`, `create_bytes`, `lock_wait` and `as_client`. A file that this creates, or
+  // sizes from empty, is provisional: unless keep() is called, the destructor puts back what was
+  // there.
   static Outcome<PoolFile> open(const std::string& path, const OpenOptions& options);
   PoolFile(PoolFile&&) = default;
   PoolFile& operator=(PoolFile&&) = delete;
@@ -26,6 +27,7 @@ class PoolFile {
 
   const std::string& path() const { return path_; }
   int fd() const { return fd_.get(); }
+  void replace_descriptor(Descriptor copy) { fd_ = std::move(copy); }
   bool is_read_only() const { return read_only_; }
   PoolKind kind() const { return kind_; }
   const Hardware& hardware() const { return hardware_; }

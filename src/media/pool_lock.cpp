@@ -23,9 +23,14 @@ constexpr std::chrono::milliseconds kBriefWait = 200ms;
 // Lets a daemon whose mounts we cannot see notice an unmount, and say so.
 constexpr std::chrono::milliseconds kBlindWait = 2s;
 constexpr std::chrono::milliseconds kSilentWait = 2s;
+// A client that has lost its daemon may be about to exit, or may stay for days.
+constexpr std::chrono::milliseconds kClientWait = 5s;
 
 // A card's position is kCardsBegin | use << 54 | pid namespace << 22 | pid.
 constexpr off_t kCardsBegin = off_t{1} << 62;
+// A client's has no use, and a proof's is kProofsBegin | part of the nonce.
+constexpr off_t kClientCardsBegin = off_t{1} << 61;
+constexpr off_t kProofsBegin = off_t{1} << 60;
 constexpr int kPidBits = 22;
 constexpr int kUseShift = kPidBits + 32;
 
@@ -44,6 +49,25 @@ struct flock range(short type, off_t start, off_t length) {
   return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
 }
 
+off_t own_identity() { return off_t{own_pid_namespace()} << kPidBits | ::getpid(); }
+
+// 0 if it is in another pid namespace.
+pid_t pid_on(off_t card) {
+  const bool is_neighbour = static_cast<std::uint32_t>(card >> kPidBits) == own_pid_namespace();
+  return is_neighbour ? static_cast<pid_t>(card % (1 << kPidBits)) : 0;
+}
+
+// Empty if it has just exited.
+std::string name_of_process(pid_t pid) {
+  if (pid == 0) return "a process in another container";
+  const std::string command = read_text(fmt::format("/proc/{}/comm", pid));
+  return command.empty() ? "" : fmt::format("{} (pid {})", command, pid);
+}
+
+struct flock proof_of(short type, std::uint64_t nonce) {
+  return range(type, kProofsBegin | static_cast<off_t>(nonce % kProofsBegin), 1);
+}
+
 std::optional<Card> read_card(int fd) {
   struct flock found = range(F_WRLCK, kCardsBegin, 0);
   if (::fcntl(fd, F_OFD_GETLK, &found) != 0 || found.l_type == F_UNLCK ||
@@ -51,9 +75,7 @@ std::optional<Card> read_card(int fd) {
     return std::nullopt;
   }
   const off_t card = found.l_start - kCardsBegin;
-  const bool is_neighbour = static_cast<std::uint32_t>(card >> kPidBits) == own_pid_namespace();
-  return Card{static_cast<PoolUse>(card >> kUseShift),
-              is_neighbour ? static_cast<pid_t>(card % (1 << kPidBits)) : 0};
+  return Card{static_cast<PoolUse>(card >> kUseShift), pid_on(card)};
 }
 
 // A killed process keeps its locks until the kernel has taken its mappings apart.
@@ -95,11 +117,7 @@ Holder find_holder(int fd) {
   if (!card) return holder;
 
   const std::string process = fmt::format("/proc/{}", card->pid);
-  if (card->pid == 0) {
-    holder.name = "a process in another container";
-  } else if (const std::string command = read_text(process + "/comm"); !command.empty()) {
-    holder.name = fmt::format("{} (pid {})", command, card->pid);
-  }
+  if (const std::string name = name_of_process(card->pid); !name.empty()) holder.name = name;
   holder.is_leaving = card->use == PoolUse::kClosing || is_dying(process);
   if (holder.is_leaving || card->use != PoolUse::kServing || !holder.mount_point.empty())
     return holder;
@@ -130,6 +148,35 @@ std::string refusal(const std::string& path, const Holder& holder) {
       holder.is_hidden_daemon ? "unmount it there first" : "let it finish, or stop it");
 }
 
+// The kernel tells of one lock in a range, so the range is split at each.
+void find_clients(int fd, off_t begin, off_t end, std::vector<pid_t>& pids) {
+  struct flock found = range(F_WRLCK, begin, end - begin);
+  if (begin >= end || ::fcntl(fd, F_OFD_GETLK, &found) != 0 || found.l_type == F_UNLCK ||
+      found.l_start < begin || found.l_len != 1) {
+    return;
+  }
+  find_clients(fd, begin, found.l_start, pids);
+  pids.push_back(pid_on(found.l_start - kClientCardsBegin));
+  find_clients(fd, found.l_start + 1, end, pids);
+}
+
+Outcome<> await_clients(int fd, const std::string& path, std::chrono::milliseconds wait) {
+  const auto deadline = std::chrono::steady_clock::now() + wait;
+  std::vector<pid_t> pids;
+  for (; find_clients(fd, kClientCardsBegin, kCardsBegin, pids), !pids.empty(); pids.clear()) {
+    if (std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(10ms);
+      continue;
+    }
+    std::string names;
+    for (const pid_t pid : pids) names += (names.empty() ? "" : ", ") + name_of_process(pid);
+    return problem(EBUSY, fmt::format("{} is still mapped by direct clients of its last mount: {}; "
+                                      "end them, and try again",
+                                      path, names));
+  }
+  return {};
+}
+
 }  // namespace
 
 Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::milliseconds wait) {
@@ -158,12 +205,28 @@ Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::m
     std::this_thread::sleep_for(pause);
   }
   announce_use(fd, PoolUse::kTool);
-  return {};
+  return await_clients(fd, path, std::min(wait, kClientWait));
+}
+
+Outcome<> lock_pool_as_client(int fd, const std::string& path) {
+  struct flock card = range(F_RDLCK, kClientCardsBegin | own_identity(), 1);
+  if (::fcntl(fd, F_OFD_SETLK, &card) == 0) return {};
+  return problem(errno, fmt::format("cannot lock {}: {}", path, error_text(errno)));
+}
+
+bool prove_write_access(int fd, std::uint64_t nonce) {
+  struct flock proof = proof_of(F_WRLCK, nonce);
+  return ::fcntl(fd, F_OFD_SETLK, &proof) == 0;
+}
+
+bool has_proved_write_access(int fd, std::uint64_t nonce) {
+  // Only a write lock stands in the way of a read lock.
+  struct flock found = proof_of(F_RDLCK, nonce);
+  return ::fcntl(fd, F_OFD_GETLK, &found) == 0 && found.l_type == F_WRLCK && found.l_len == 1;
 }
 
 void announce_use(int fd, PoolUse use) {
-  const off_t card = kCardsBegin | static_cast<off_t>(use) << kUseShift |
-                     off_t{own_pid_namespace()} << kPidBits | ::getpid();
+  const off_t card = kCardsBegin | static_cast<off_t>(use) << kUseShift | own_identity();
   // The new card goes down before the old one is taken up. Failing costs only a vaguer refusal.
   for (struct flock step :
        {range(F_RDLCK, card, 1), range(F_UNLCK, kCardsBegin, card - kCardsBegin),

@@ -41,11 +41,18 @@ Result<SharedBlock> SharedBlock::map(Descriptor file, std::uint64_t pool_bytes) 
 
 SharedBlock::SharedBlock(SharedBlock&& other) noexcept
     : file_(std::move(other.file_)),
-      base_(std::exchange(other.base_, nullptr)),
-      layout_(other.layout_) {}
+      base_(other.base_),
+      layout_(other.layout_),
+      owns_mapping_(std::exchange(other.owns_mapping_, false)) {}
 
 SharedBlock::~SharedBlock() {
-  if (base_ != nullptr) ::munmap(base_, layout_.end);
+  if (owns_mapping_) ::munmap(base_, layout_.end);
+}
+
+SharedBlock SharedBlock::alias() const {
+  SharedBlock same(Descriptor(), base_, layout_);
+  same.owns_mapping_ = false;
+  return same;
 }
 
 // Reading a hole would fill it, so the kernel is asked where the data is.

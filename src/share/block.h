@@ -56,6 +56,9 @@ class SharedBlock {
   SharedBlock& operator=(SharedBlock&&) = delete;
   ~SharedBlock();
 
+  // The same memory at the same address, for as long as this lives.
+  SharedBlock alias() const;
+
   int file() const { return file_.get(); }
   void close_file() { file_ = Descriptor(); }
   std::span<std::byte> bytes() const { return {base_, layout_.end}; }
@@ -91,6 +94,7 @@ class SharedBlock {
   Descriptor file_;
   std::byte* base_;
   Layout layout_;
+  bool owns_mapping_ = true;
 };
 
 }  // namespace pmfuse

@@ -37,7 +37,7 @@ class Steward {
 class Sharing {
  public:
   Sharing(const Pool& own_pool, SharedBlock shared, unsigned number,
-          std::unique_ptr<Steward> own_steward)
+          std::shared_ptr<Steward> own_steward)
       : pool(own_pool), block(std::move(shared)), client(number), steward(std::move(own_steward)) {}
 
   bool is_daemon() const { return client == 0; }
@@ -75,7 +75,7 @@ class Sharing {
   const Pool pool;
   const SharedBlock block;
   const unsigned client;
-  const std::unique_ptr<Steward> steward;
+  const std::shared_ptr<Steward> steward;
 
  private:
   friend class Sitting;

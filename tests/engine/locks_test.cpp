@@ -58,7 +58,8 @@ TEST(RangeLocks, OverlappingRangesExcludeEachOther) {
 
 TEST(RangeLocks, AGrantLastsUntilItIsRevoked) {
   RangeLocks locks;
-  Node file{.offset = kInodeBytes};
+  Node file;
+  file.offset = kInodeBytes;
   const auto granted = [&] { return RangeLocks::Guard(locks, file.offset, 0, 1).granted(); };
   EXPECT_EQ(granted(), nullptr);
   RangeLocks::Guard(locks, file.offset, 0, 1).grant(file);

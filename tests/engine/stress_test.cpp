@@ -1,10 +1,8 @@
 // Many threads on the same few names and files. The sanitizer presets run these.
-#include <fcntl.h>
-
-#include <random>
 #include <thread>
 
 #include "base/cpu.h"
+#include "engine/churn.h"
 #include "engine/fixture.h"
 #include "engine/reclaim.h"
 
@@ -26,90 +24,6 @@ class StressTest : public EngineTest, public testing::WithParamInterface<MountOp
     }
   }
 
-  // Any refusal that losing a race explains is fine.
-  template <class T>
-  static void expect_no_fault(const Result<T>& result) {
-    EXPECT_THAT(error_of(result), testing::AnyOf(0, ENOENT, EEXIST, ENOTEMPTY, EISDIR, ENOTDIR,
-                                                 EINVAL, EPERM, ENODATA, ESTALE));
-  }
-
-  void churn(unsigned seed, int steps) {
-    std::mt19937 random(seed);
-    const auto name = [&] { return std::string(1, static_cast<char>('a' + random() % 4)); };
-    // Returns a reference to something a few levels down.
-    const auto wander = [&](bool wants_directory) {
-      Ino at = kRootIno;
-      for (unsigned depth = random() % 4; depth > 0; --depth) {
-        const Result<Stat> next = engine->lookup(at, random() % 8 == 0 ? ".." : name());
-        if (!next) break;
-        if (wants_directory && !S_ISDIR(next->mode)) {
-          engine->forget(next->ino);
-          break;
-        }
-        engine->forget(std::exchange(at, next->ino));
-      }
-      return at;
-    };
-    const auto drop = [&](const Result<Stat>& made) {
-      expect_no_fault(made);
-      if (made) engine->forget(made->ino);
-    };
-    const std::string data = pattern(20000, seed);
-    for (int i = 0; i < steps; ++i) {
-      const Ino directory = wander(true);
-      const Ino other = wander(random() % 2 == 0);
-      switch (random() % 16) {
-        case 0:
-        case 1:
-          drop(engine->create(directory, name(), S_IFREG | 0644));
-          break;
-        case 2:
-        case 3:
-          drop(engine->create(directory, name(), S_IFDIR | 0755));
-          break;
-        case 4:
-          drop(engine->link(other, directory, name()));
-          break;
-        case 5:
-          expect_no_fault(engine->unlink(directory, name()));
-          break;
-        case 6:
-          expect_no_fault(engine->rmdir(directory, name()));
-          break;
-        case 7:
-        case 8:
-          expect_no_fault(engine->rename(directory, name(), other, name(), random() % 3));
-          break;
-        case 9:
-          expect_no_fault(try_write(other, random() % 30000, data.substr(random() % data.size())));
-          break;
-        case 10:
-          expect_no_fault(engine->set_attributes(other, {.size_bytes = random() % 30000}));
-          break;
-        case 11:
-          expect_no_fault(
-              engine->set_xattr(other, "user." + name(), data.substr(0, random() % 700)));
-          break;
-        case 12:
-          expect_no_fault(engine->fsync(other));
-          break;
-        case 13:
-          expect_no_fault(
-              engine->read_directory(directory, 0, [](const DirectoryEntry&) { return true; }));
-          break;
-        case 14:
-          expect_no_fault(engine->allocate(other, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                                           random() % 9000, 9000));
-          break;
-        default:
-          drop(engine->lookup_number(other + random() % 8));
-          if (random() % 50 == 0) expect_no_fault(engine->space());
-      }
-      engine->forget(directory);
-      engine->forget(other);
-    }
-  }
-
   // Empties the pool, and expects nothing to be left but what the root's own xattrs take.
   void expect_all_space_returns(std::uint64_t free_at_first) {
     remove_all(kRootIno);
@@ -124,7 +38,7 @@ class StressTest : public EngineTest, public testing::WithParamInterface<MountOp
 TEST_P(StressTest, RacingChangesLeaveASoundTreeAndNoLeak) {
   start(GetParam());
   const std::uint64_t free_at_first = free_pages();
-  on_threads([&](unsigned index) { churn(index, 4000); });
+  on_threads([&](unsigned index) { churn(*engine, kRootIno, index, 4000); });
   remount(GetParam());
   expect_all_space_returns(free_at_first);
 }
@@ -133,7 +47,7 @@ TEST_P(StressTest, ReclaimRunsBesideTraffic) {
   start(GetParam());
   const std::uint64_t free_at_first = free_pages();
   for (unsigned lap = 0; lap < 6; ++lap) {
-    on_threads([&](unsigned index) { churn(100 * lap + index, 300); });
+    on_threads([&](unsigned index) { churn(*engine, kRootIno, 100 * lap + index, 300); });
     const Ino orphan = must(engine->create_unnamed(kRootIno, 0600)).ino;
     write(orphan, 0, pattern(50000));
     must(engine->fsync(orphan));
@@ -141,7 +55,7 @@ TEST_P(StressTest, ReclaimRunsBesideTraffic) {
 
     Reclaimer reclaimer(*engine);
     reclaimer.start();
-    on_threads([&](unsigned index) { churn(100 * lap + 50 + index, 100); });
+    on_threads([&](unsigned index) { churn(*engine, kRootIno, 100 * lap + 50 + index, 100); });
     reclaimer.finish();
     EXPECT_FALSE(engine->statistics().reclaim_pending);
   }

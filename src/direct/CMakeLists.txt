@@ -1,0 +1,3 @@
+pmfuse_layer(direct
+  SOURCES attachment.cpp joining.cpp line.cpp protection_key.cpp pulse.cpp reception.cpp
+  USES pmfuse_control pmfuse_engine)

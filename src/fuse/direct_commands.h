@@ -1,0 +1,12 @@
+// The control commands with which a direct client finds its way (direct/line.h). They are for
+// whoever may be able to open the pool, which the client has yet to prove.
+#pragma once
+
+#include "fuse/control.h"
+
+namespace pmfuse {
+
+Outcome<std::string> direct_address(const ControlCall& call);
+Outcome<std::string> direct_coffers(const ControlCall& call);
+
+}  // namespace pmfuse
