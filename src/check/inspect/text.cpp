@@ -26,7 +26,8 @@ std::vector<std::string> columns_of(const Json& rows) {
       next = (known != columns.end() ? known : columns.insert(next, member.key())) + 1;
     }
   }
-  std::ranges::stable_partition(columns, [](const std::string& name) { return name != "damage"; });
+  std::stable_partition(columns.begin(), columns.end(),
+                        [](const std::string& name) { return name != "damage"; });
   return columns;
 }
 
