@@ -15,13 +15,18 @@ class Attachment;
 // Call it outside any Attachment::Call. `path_hint` is the absolute path that the inode last had,
 // or empty. The inode need have no name left, and its mode need not permit `open_flags`, since the
 // caller checked that when it first opened it. O_CREAT, O_EXCL, O_TRUNC, O_TMPFILE and O_NOFOLLOW
-// are ignored, and the offset starts at 0. No other file is opened on the way, so no lock is lost.
+// are ignored, and the offset starts at 0. The result has the lowest free number. Only O_PATH
+// descriptors are closed on the way, so no file lock is lost.
 //
 // While the descriptor is open, clients get kUseTheMount for the file's content. With O_DIRECT, or
-// O_WRONLY and O_APPEND, they do not, until a mapping of it first reads a page.
+// O_WRONLY and O_APPEND, they do not, until it first uses the page cache.
 //
 // ENOTCONN if the daemon has gone, and ESTALE if no path leads to the mount any more.
 Result<Descriptor> reopen_on_mount(Attachment& attachment, Ino ino, int open_flags,
                                    const std::string& path_hint);
+
+// Has a descriptor that was opened with O_DIRECT count as any other does, from now until it is
+// closed. Call it before mapping one, since it also tells the kernel the file's present size.
+Result<> count_as_cached(int descriptor);
 
 }  // namespace pmfuse
