@@ -64,10 +64,16 @@ class Racer {
         return engine.rmdir(directory, name());
       case 6:
         return engine.rename(directory, name(), directory, name(), random_() % 3);
-      case 7:
-        return engine.rename(directory, name(), held_, name());
+      case 7: {
+        const Ino other = PMFUSE_TRY(engine.lookup(client_.root(), pick("pq"))).ino;
+        const Result<> moved = engine.rename(directory, name(), other, name());
+        engine.forget(other);
+        return moved;
+      }
       case 8:
-        return engine.rename(held_, name(), directory, name());
+        // Only a symlink goes deeper, so that the tree stays small.
+        return engine.unlink(held_, "x") ? Result<>()
+                                         : hold(engine, engine.symlink(held_, "x", "."));
       case 9:
         return hold(engine, engine.link(held_, directory, name()));
       case 10:
