@@ -16,6 +16,8 @@ endforeach()
 # The library, and the two ways to find it. Both work wherever the prefix is moved.
 add_dependencies(programs libpmfuse)
 install(TARGETS libpmfuse EXPORT pmfuse FILE_SET HEADERS)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(pmfuse-bench PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/pmfuse)
 install(EXPORT pmfuse NAMESPACE pmfuse:: FILE pmfuse-config.cmake DESTINATION ${cmake_folder})
@@ -40,6 +42,7 @@ install(SCRIPT ${PROJECT_BINARY_DIR}/InstallLinks.cmake)
 # The manual.
 file(GLOB guides CONFIGURE_DEPENDS docs/*.md docs/*.png)
 install(FILES ${guides} TYPE DOC)
+install(DIRECTORY examples TYPE DOC)
 find_program(SCDOC scdoc)
 if(SCDOC)
   file(GLOB man_sources CONFIGURE_DEPENDS docs/man/*.scd)

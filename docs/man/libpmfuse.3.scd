@@ -2,26 +2,127 @@ libpmfuse(3)
 
 # NAME
 
-libpmfuse - sync a pmfuse mount and read its counters from C
+libpmfuse - use the files of a pmfuse pool from C, without the kernel
 
 # SYNOPSIS
 
 ```
 #include <pmfuse/pmfuse.h>
 
-const char *pmfuse_version(void);
-const char *pmfuse_last_error(void);
+pmfuse_fs *pmfuse_open_pool(const char *pool, unsigned flags);
+pmfuse_fs *pmfuse_attach(const char *coffer, unsigned flags);
+int pmfuse_release(pmfuse_fs *fs);
+int pmfuse_sync(pmfuse_fs *fs);
+int pmfuse_is_protected(pmfuse_fs *fs, const char **why_not);
+void pmfuse_refresh_credentials(void);
+
+int pmfuse_open(fs, path, int flags, mode_t mode);
+int pmfuse_mkdir(fs, path, mode_t mode);
+int pmfuse_rmdir(fs, path);
+int pmfuse_unlink(fs, path);
+int pmfuse_rename(fs, from, to, unsigned flags);
+int pmfuse_link(fs, from, to);
+int pmfuse_symlink(fs, target, path);
+ssize_t pmfuse_readlink(fs, path, char *buffer, size_t size);
+int pmfuse_stat(fs, path, struct stat *status, int at_flags);
+int pmfuse_statvfs(fs, path, struct statvfs *status);
+int pmfuse_access(fs, path, int mode);
+int pmfuse_chmod(fs, path, mode_t mode);
+int pmfuse_chown(fs, path, uid_t uid, gid_t gid, int at_flags);
+int pmfuse_utimens(fs, path, const struct timespec *times, int at_flags);
+ssize_t pmfuse_getxattr(fs, path, name, void *value, size_t size);
+ssize_t pmfuse_listxattr(fs, path, char *names, size_t size);
+int pmfuse_setxattr(fs, path, name, const void *value, size_t size, int flags);
+int pmfuse_removexattr(fs, path, name);
+
+int pmfuse_close(fs, int file);
+ssize_t pmfuse_read(fs, int file, void *buffer, size_t size);
+ssize_t pmfuse_write(fs, int file, const void *data, size_t size);
+ssize_t pmfuse_pread(fs, int file, void *buffer, size_t size, off_t offset);
+ssize_t pmfuse_pwrite(fs, int file, const void *data, size_t size, off_t offset);
+off_t pmfuse_lseek(fs, int file, off_t offset, int whence);
+int pmfuse_fstat(fs, int file, struct stat *status);
+int pmfuse_ftruncate(fs, int file, off_t size);
+int pmfuse_fallocate(fs, int file, int mode, off_t offset, off_t size);
+int pmfuse_fsync(fs, int file);
+ssize_t pmfuse_readdir(fs, int file, struct dirent *entries, size_t count);
+
 int pmfuse_mount_sync(const char *path);
 char *pmfuse_mount_stats_json(const char *path);
+const char *pmfuse_version(void);
+const char *pmfuse_last_error(void);
 ```
 
-Build with *pkg-config --cflags --libs pmfuse*, or in CMake with
-*find_package(pmfuse)* and the target *pmfuse::pmfuse*.
+_fs_ is a *pmfuse_fs \**, and the other arguments with no type are strings. Build
+with *pkg-config --cflags --libs pmfuse*, or in CMake with *find_package(pmfuse)*
+and the target *pmfuse::pmfuse*.
 
 # DESCRIPTION
 
-_path_ is any directory of a mount. Every function is safe to call from any
-thread.
+The file calls run in the calling process, on the pool's own memory. Every
+function is safe to call from any thread, but not from a signal handler. None may
+be cancelled with *pthread_cancel*(3).
+
+## Opening and releasing
+
+*pmfuse_open_pool*() opens a pool that is not mounted, and keeps others out of it.
+Like the daemon, it formats a pool that is entirely zero, recovers after a crash,
+and persists changes on threads of its own.
+
+*pmfuse_attach*() joins the direct coffer whose root is the directory _coffer_ of
+a mount. Other processes and the mount see each change at once, and each call is
+durable when it returns. The caller must be allowed to write to the pool itself.
+
+_flags_ is 0, or any of:
+
+*PMFUSE_READ_ONLY*
+	Changes fail with *EROFS*. Several processes can open a pool this way.
+
+*PMFUSE_SYNC*
+	Each call is durable when it returns.
+
+*PMFUSE_PREFAULT*
+	Fault a pool's pages in before returning, instead of in the background.
+
+*PMFUSE_NO_PIVOTS*
+	Walk every path from the root, without Staged Lookup.
+
+*pmfuse_sync*() makes everything durable, as does *exit*(3). *pmfuse_release*()
+also closes the open files and frees _fs_, even if it fails. No other call on _fs_
+may overlap or follow it.
+
+In the child of a *fork*(2) every other call on _fs_ fails with *ENOTCONN*. The
+child may attach again.
+
+*pmfuse_is_protected*() returns 1 if a protection key keeps the program's stray
+writes from the pool. If not it returns 0, and sets _why_not_, unless that is NULL,
+to the reason.
+
+## Files
+
+Each call is the Linux call of the same name, with these differences.
+
+Paths start at the root of _fs_, with or without a leading slash. In a pool, ".."
+and absolute symlinks stay within it, as after *chroot*(2). In a coffer they mean
+what they do on the mount, and the path must end inside the coffer.
+
+*pmfuse_open*() returns a number that means something only to _fs_. It need not be
+the lowest that is free. Only regular files and directories can be opened.
+
+_at_flags_ is 0 or *AT_SYMLINK_NOFOLLOW*. *pmfuse_rename*() takes the flags of
+*renameat2*(2), and *pmfuse_utimens*() the times of *utimensat*(2).
+
+*pmfuse_readdir*() fills up to _count_ entries, "." and ".." included, and returns
+how many: 0 at the end. Seek to 0 to start again, or to an entry's _d_off_ to go on
+after it.
+
+Permissions are checked as the kernel would, against a copy of the thread's ids,
+groups, capabilities and umask. After changing any of these, call
+*pmfuse_refresh_credentials*(). Opening a pool or attaching does so too.
+
+## Mounts
+
+Here _path_ is any directory of a mount.
 
 *pmfuse_mount_sync*() makes everything written to the mount durable, which
 *sync*(2) and *syncfs*(2) cannot do on FUSE. It returns 0 once it is.
@@ -35,18 +136,45 @@ prints. Release it with *free*(3).
 
 A call that fails returns -1 or NULL and sets _errno_. *pmfuse_last_error*() then
 returns a sentence that names the cause; it is valid until the thread's next call
-to the library.
+to the library. Besides the errors of the Linux calls:
 
-*ENOTTY*
-	_path_ is not a directory of a pmfuse mount.
+*EBADF*
+	_fs_ is NULL, or _file_ is not open.
 
-*ENOTCONN*
-	The mount's daemon has gone.
+*EBUSY*
+	The pool is mounted, or another process has it open.
+
+*EFAULT*
+	A path or buffer of a file call is NULL. Other bad addresses are not caught.
 
 *EINVAL*
-	_path_ is NULL.
+	_flags_ has an unknown bit, or the path of a pool, coffer or mount is NULL.
 
-The errors of *open*(2) may occur as well.
+*EIO*
+	The pool is damaged. A line on standard error says where; run *fsck.pmfuse*(8).
+
+*ENOTCONN*
+	The mount's daemon has gone, or this process is a fork's child.
+
+*ENOTTY*
+	The path is not a directory of a pmfuse mount.
+
+*ENXIO*
+	The file to open is a FIFO, a socket or a device.
+
+*EUSERS*
+	The coffer has all the clients that it can take.
+
+*EXDEV*
+	The path ends outside the coffer, or the two paths are in different coffers.
+
+# FILES
+
+_/usr/share/doc/pmfuse/direct-access.md_
+	How it works, and whom it must trust.
+
+_/usr/share/doc/pmfuse/examples/notes.c_
+	A whole program.
 
 # SEE ALSO
 

@@ -4,11 +4,12 @@ pmfuse_layer(client
           pivots.cpp stage.cpp walker.cpp xattrs.cpp
   USES pmfuse_engine)
 
-add_library(libpmfuse SHARED pmfuse.cpp)
+add_library(libpmfuse SHARED api/boundary.cpp api/detours.cpp api/file_table.cpp api/files.cpp
+            api/lifecycle.cpp api/mount.cpp api/paths.cpp api/session.cpp)
 target_sources(libpmfuse PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include
                FILES ${PROJECT_SOURCE_DIR}/include/pmfuse/pmfuse.h)
 target_compile_definitions(libpmfuse PRIVATE PMFUSE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(libpmfuse PRIVATE pmfuse_control)
+target_link_libraries(libpmfuse PRIVATE pmfuse_client pmfuse_control pmfuse_direct pmfuse_mkfs)
 
 set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_link_options(libpmfuse PRIVATE LINKER:--version-script=${symbols})

@@ -1,0 +1,23 @@
+// The calls that ask a mount's daemon for something.
+#include <cstring>
+
+#include "client/api/boundary.h"
+#include "control/client.h"
+#include "pmfuse/pmfuse.h"
+
+int pmfuse_mount_sync(const char* path) {
+  return pmfuse::client::at_boundary<int>([&]() -> pmfuse::Outcome<> {
+    if (path == nullptr) return pmfuse::problem(EINVAL, "the path is NULL");
+    return pmfuse::sync_mount(path);
+  });
+}
+
+char* pmfuse_mount_stats_json(const char* path) {
+  return pmfuse::client::at_boundary<char*>([&]() -> pmfuse::Outcome<char*> {
+    if (path == nullptr) return pmfuse::problem(EINVAL, "the path is NULL");
+    const std::string answer = PMFUSE_TRY(pmfuse::ask_daemon(path, {pmfuse::kStatsCommand}));
+    char* const copy = ::strdup(answer.c_str());
+    if (copy == nullptr) throw std::bad_alloc();
+    return copy;
+  });
+}

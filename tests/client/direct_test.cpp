@@ -1,0 +1,134 @@
+// The C API in a direct coffer, beside the mount.
+
+#include <sys/mman.h>
+
+#include "base/descriptor.h"
+#include "client/fixture.h"
+
+namespace pmfuse::client {
+namespace {
+
+class Attached : public DirectTest {};
+
+TEST_F(Attached, SeesWhatTheMountSees) {
+  const Handle fs = attach();
+  fs.put("ours", "direct");
+  EXPECT_EQ(read_file(coffer + "/ours"), "direct");
+  ASSERT_EQ(mount->shell("mkdir coffer/d; mv coffer/ours coffer/d/f").status, 0);
+  EXPECT_EQ(fs.get("d/f"), "direct");
+
+  for (const std::string path : {"/", "/d/f"}) {
+    struct stat direct {};
+    struct stat mounted {};
+    ASSERT_EQ(pmfuse_stat(fs, path.c_str(), &direct, 0), 0);
+    ASSERT_EQ(stat((coffer + path).c_str(), &mounted), 0);
+    EXPECT_EQ(std::memcmp(&direct, &mounted, sizeof direct), 0) << path;
+  }
+  const char* why_not = nullptr;
+  const int is_protected = pmfuse_is_protected(fs, &why_not);
+  EXPECT_EQ(is_protected, std::string_view(why_not).empty() ? 1 : 0);
+}
+
+TEST_F(Attached, OnlyADirectCofferCanBeJoined) {
+  EXPECT_EQ(pmfuse_attach(mount->path().c_str(), 0), nullptr);
+  EXPECT_THAT(pmfuse_last_error(), testing::HasSubstr("coffer create --direct"));
+  for (const std::string& path : {std::string("/proc"), coffer + "/none"}) {
+    EXPECT_EQ(pmfuse_attach(path.c_str(), 0), nullptr);
+    EXPECT_THAT(pmfuse_last_error(), testing::HasSubstr(path));
+  }
+  EXPECT_EQ(errno_after(pmfuse_mkdir(attach(PMFUSE_READ_ONLY), "d", 0755)), EROFS);
+}
+
+TEST_F(Attached, APathMayLeaveTheCofferIfItComesBack) {
+  const Handle fs = attach();
+  ASSERT_EQ(mount
+                ->shell("echo outside >f; cd coffer; mkdir d; ln -s $PWD/d absolute; "
+                        "ln -s $PWD/d/new dangling; ln -s ../f out; ln -s $PWD/loop loop")
+                .status,
+            0);
+  fs.put("absolute/f", "inside");
+  EXPECT_EQ(fs.get("../coffer/d/f"), "inside");
+  fs.put("dangling", "made");
+  EXPECT_EQ(pmfuse_rename(fs, "absolute/new", "absolute/renamed", 0), 0);
+  EXPECT_EQ(read_file(coffer + "/d/renamed"), "made");
+
+  for (const char* path : {"out", "..", "../f", "/../f"}) EXPECT_EQ(fs.get(path), "EXDEV") << path;
+  EXPECT_EQ(fs.get("loop"), "ELOOP");
+  EXPECT_EQ(fs.get("absolute/none/../f"), "ENOENT");
+  EXPECT_EQ(fs.get("absolute/f/"), "ENOTDIR");
+  EXPECT_EQ(errno_after(pmfuse_unlink(fs, "../f")), EXDEV);
+  EXPECT_EQ(read_file(*mount / "f"), "outside\n");
+}
+
+TEST_F(Attached, AnotherProcessVoidsItsPivots) {
+  const Handle fs = attach();
+  ASSERT_EQ(mount->shell("mkdir -p coffer/a/b/c; echo -n old >coffer/a/b/c/f").status, 0);
+  const auto heat_up = [&] {
+    struct stat status {};
+    for (int i = 0; i < 5000; ++i) ASSERT_EQ(pmfuse_stat(fs, "a/b/c/f", &status, 0), 0);
+  };
+  heat_up();
+  ASSERT_EQ(mount->shell("mv coffer/a/b coffer/b").status, 0);
+  EXPECT_EQ(fs.get("a/b/c/f"), "ENOENT");
+  ASSERT_EQ(mount->shell("mv coffer/b coffer/a/b").status, 0);
+  heat_up();
+  in_child([&] { EXPECT_EQ(pmfuse_rename(attach(), "a", "z", 0), 0); });
+  EXPECT_EQ(fs.get("a/b/c/f"), "ENOENT");
+}
+
+TEST_F(Attached, AFileThatIsMappedThroughTheMountStaysCoherentAndLocked) {
+  const Handle fs = attach();
+  fs.put("f", "0123456789");
+  const Descriptor fd(open((coffer + "/f").c_str(), O_RDWR));
+  struct flock lock = {.l_type = F_WRLCK};
+  ASSERT_EQ(fcntl(fd.get(), F_SETLK, &lock), 0);
+  auto* const mapped =
+      static_cast<char*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0));
+  ASSERT_NE(mapped, MAP_FAILED);
+
+  mapped[0] = 'm';
+  const int file = pmfuse_open(fs, "f", O_RDWR, 0);
+  char bytes[2];
+  EXPECT_EQ(std::string(bytes, pmfuse_read(fs, file, bytes, 2)), "m1");
+  EXPECT_EQ(pmfuse_write(fs, file, "AB", 2), 2);
+  EXPECT_EQ(pmfuse_lseek(fs, file, 0, SEEK_CUR), 4);
+  fs.put("f", "end", O_APPEND);
+  EXPECT_STREQ(mapped, "m1AB456789end");
+  fs.put("f", "new");
+  EXPECT_STREQ(mapped, "new");
+  ASSERT_EQ(pmfuse_unlink(fs, "f"), 0);
+  EXPECT_EQ(pmfuse_pwrite(fs, file, "N", 1, 0), 1);
+  EXPECT_STREQ(mapped, "New");
+  munmap(mapped, 4096);
+
+  // A lock of the description conflicts with one of the process, and so can see it.
+  ASSERT_EQ(fcntl(fd.get(), F_OFD_GETLK, &lock), 0);
+  EXPECT_EQ(lock.l_pid, getpid());
+}
+
+TEST_F(Attached, AForksChildMustAttachAgain) {
+  const Handle fs = attach();
+  in_child([&] {
+    EXPECT_EQ(errno_after(pmfuse_mkdir(fs, "d", 0755)), ENOTCONN);
+    attach().put("f", "child");
+  });
+  EXPECT_EQ(fs.get("f"), "child");
+}
+
+TEST_F(Attached, CallsFailOnceTheDaemonHasGone) {
+  {
+    const Handle fs = attach();
+    for (int i = 0; i < 100; ++i) fs.put("f", "kept");
+    const int file = pmfuse_open(fs, "f", O_RDWR, 0);
+    pmfuse_open(fs, "f", O_RDWR, 0);  // For pmfuse_release() to close.
+    mount->kill(SIGKILL);
+    EXPECT_EQ(errno_after(pmfuse_write(fs, file, "lost", 4)), ENOTCONN);
+    EXPECT_EQ(errno_after(pmfuse_close(fs, file)), ENOTCONN);
+    EXPECT_EQ(fs.get("f"), "ENOTCONN");
+  }
+  mount->mount();
+  EXPECT_EQ(read_file(coffer + "/f"), "kept");
+}
+
+}  // namespace
+}  // namespace pmfuse::client
