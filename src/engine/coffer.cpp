@@ -41,7 +41,7 @@ Census census_for(const Coffer& coffer) {
 std::unique_ptr<Allocator> allocator_for(Coffer& coffer) {
   if (coffer.sharing) {
     return std::make_unique<MapAllocator>(
-        *coffer.sharing, coffer.census,
+        *coffer.sharing, coffer.census, coffer.options.separate_heads,
         [&coffer](const Damage& damage) { coffer.health.report(damage); });
   }
   return std::make_unique<ListAllocator>(coffer.pool, *coffer.coffers.extents,
@@ -102,31 +102,6 @@ Result<> Coffer::close() {
   return {};
 }
 
-// Ends the clients' calls for good, and makes the maps exact. False if they may show a leak.
-bool Coffer::settle_clients() {
-  if (!sharing->halt(kHaltPatience) || clients.numbers != 0) return false;
-  const Sitting sitting(sharing.get());
-  for (const HeldInode& held : held_inodes()) {
-    if (const Pin node = try_pin(held.inode)) release(*node, held.references);
-  }
-  destroy_stray_orphans();
-  for (const std::uint32_t extent : coffers.extents->extents_of(id))
-    pool.medium().flush(FlushSite::kSweptMap, extent * kExtentBytes, kPageBytes);
-  return pool.medium().fence(FenceSite::kReclaim) && !clients.left_leaks;
-}
-
-// Whoever drops the last pin of an orphan destroys it.
-void Coffer::destroy_stray_orphans() {
-  if (!clients.left_orphans.exchange(false)) return;
-  sharing->block.for_each_entry([&](Offset inode, const InodeEntry& entry) {
-    try {
-      if (entry.is_stray_orphan()) try_pin(inode, Evidence::kOrphan);
-    } catch (const Damage& damage) {
-      health.report(damage);
-    }
-  });
-}
-
 ExtentTable::Balance Coffer::balance() const {
   return sharing ? sharing->steward->balance() : coffers.extents->balance_of(id);
 }
@@ -185,27 +160,6 @@ std::unique_ptr<Node> Coffer::load(Offset inode) {
   return node;
 }
 
-// Another process may be changing the inode, so this reads only what never changes. The rest is
-// read, and all of it checked, when the node is first locked.
-std::unique_ptr<Node> Coffer::load_shared(Offset inode, Evidence evidence) {
-  if (!is_allocated_inode(pool, inode)) return nullptr;
-  pool.check_readable(inode, kInodeBytes);
-  auto node = std::make_unique<Node>();
-  InodeEntry& entry = sharing->entry(inode);
-  if (!entry.pin(sharing->client, evidence)) return nullptr;
-  const Medium& medium = pool.medium();
-  const std::uint64_t selector = medium.load(inode);
-  node->offset = inode;
-  node->generation = generation_of(selector);
-  node->birth_time = medium.load(inode + offsetof(PmInode, birth_time));
-  node->type = medium.load(twin_at(inode, twin_of(selector) % 2)) & S_IFMT;
-  node->is_shared = true;
-  node->version.store(entry.version.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
-  node->is_live.store(true, std::memory_order_relaxed);
-  census.report_inode(inode);
-  return node;
-}
-
 Pin Coffer::try_pin(Offset inode, Evidence evidence) {
   const auto make = [&] { return sharing ? load_shared(inode, evidence) : load(inode); };
   return {*this, nodes.acquire(inode, make, evidence)};
@@ -251,26 +205,6 @@ void Coffer::release(Node& node, std::uint64_t references) {
   destroy(node);
   if (--destructions_ == 0) destruction_done_.notify_all();
   std::ignore = nodes.release(node, 1);
-}
-
-void Coffer::release_shared(Node& node, std::uint64_t references) {
-  for (; nodes.release(node, references); references = 1) {
-    InodeEntry& entry = sharing->entry(node.offset);
-    try {
-      // Whoever has it locked has pinned it since, and the next round leaves it to them.
-      const std::unique_lock lock(node, std::try_to_lock);
-      if (!lock) {
-        if (!sharing->steward->is_alive()) entry.suspect_orphan(false);
-      } else if (node.attributes().link_count != 0) {
-        entry.suspect_orphan(false);
-      } else if (nodes.retire_if_unshared(node)) {
-        destroy(node);
-      }
-    } catch (const Damage& damage) {
-      health.report(damage);
-      entry.suspect_orphan(false);
-    }
-  }
 }
 
 Stat Coffer::keep(Pin& node) const {

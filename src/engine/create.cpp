@@ -11,7 +11,7 @@ namespace pmfuse {
 namespace {
 
 // Lets others find a new inode, and gives the engine's caller the reference to it.
-Stat hand_over(Coffer& coffer, Pin& node) {
+Stat give_to_caller(Coffer& coffer, Pin& node) {
   const Stat stat = coffer.stat_of(*node);
   coffer.hand_over(*node);
   node.keep();
@@ -47,7 +47,7 @@ Result<Stat> create_named(Coffer& coffer, Ino directory_ino, std::string_view na
   }
   entries_of(*directory).put(change.draft(), *place, target_of(*node));
   change.commit();
-  return hand_over(coffer, node);
+  return give_to_caller(coffer, node);
 }
 
 Result<> remove_name(Coffer& coffer, Ino directory_ino, std::string_view name, bool is_rmdir) {
@@ -113,7 +113,7 @@ Result<Stat> Engine::create_unnamed(Ino directory_ino, std::uint32_t mode, const
         Pin node = new_inode_in(change, *directory, S_IFREG | (mode & ALLPERMS), creator);
         node->is_linkable = true;
         change.commit();
-        return hand_over(coffer, node);
+        return give_to_caller(coffer, node);
       });
 }
 

@@ -218,8 +218,8 @@ bool reclaim_step(Coffer& coffer, ReclaimProgress& progress) {
   mark_reclaimed(coffer.pool);
   coffer.census.end();
   if (progress.reclaimed_bytes != 0)
-    log(LogLevel::kInfo, "reclaimed {} bytes that a crash had left unreachable",
-        progress.reclaimed_bytes);
+    log(LogLevel::kInfo, "reclaimed {} bytes that {} had left unreachable",
+        progress.reclaimed_bytes, coffer.sharing ? "a crash or a dead client" : "a crash");
   return has_reclaim_to_do(coffer);
 }
 

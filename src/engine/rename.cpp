@@ -1,5 +1,5 @@
-// Rename. All that it changes is one record, so it is persisted through one intent: after a crash
-// the file has the old name or the new, never both or neither.
+// Rename. All that it changes is one record, so it is persisted as one word or one intent: after a
+// crash the file has the old name or the new, never both or neither.
 #include <cstdio>
 
 #include "engine/coffers.h"

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "base/cpu.h"
 #include "base/log.h"
 #include "base/sizes.h"
 #include "media/fault_guard.h"
@@ -150,8 +151,8 @@ class RealMedium final : public MappedMedium {
     if (delay_.count() == 0) [[likely]]
       return;
     const auto until = std::chrono::steady_clock::now() + static_cast<std::int64_t>(lines) * delay_;
-    while (std::chrono::steady_clock::now() < until) {
-    }
+    // A real stall leaves the core to its other hardware thread.
+    while (std::chrono::steady_clock::now() < until) relax_cpu();
   }
 
   // In this order, so that the lock is the last thing to go.

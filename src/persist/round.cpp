@@ -131,6 +131,7 @@ bool Round::prepare() {
     for (const Range& range : record->delta.dirty) queue_flush(range);
   }
   flush_queued(FlushSite::kNewObject);
+  // A crash from here to the commit point leaks the new objects.
   if (!medium_.fence(FenceSite::kPrepare)) return false;
   if (generation_limit != 0) side_.generations->confirm_limit(generation_limit);
   return true;
@@ -148,15 +149,16 @@ bool Round::commit(Intent& intent) {
     intent.note(notes_);
   }
 
-  // With no intent, each of these stores is the commit point of one operation.
+  // With no intent each word is one operation, which may survive from its store on.
   for (const PmCommitWord& word : words_) {
     store_commit_word(medium_, word);
     queue_flush({word.offset(), bytes_of(word)});
   }
   flush_queued(FlushSite::kCommitWord);
-  return medium_.fence(FenceSite::kCommit);
+  return medium_.fence(FenceSite::kCommit);  // Commit point, with no intent.
 }
 
+// A crash before its fence leaks the old objects.
 bool Round::release(Intent& intent) {
   freed_.clear();
   for (const Record* record : records_) {

@@ -38,7 +38,8 @@ void hint_everywhere(const SharedBlock& block) {
 }
 
 Allocation MapAllocator::take_pages(const Placement& placement, std::uint64_t wanted) {
-  const Head head = placement.large_file != 0 ? Head::kLarge : placement.head;
+  Head head = placement.large_file != 0 ? Head::kLarge : placement.head;
+  if (!separate_heads_) head = Head::kWarm;
   return take({PageKind::kData, wanted, static_cast<unsigned>(kSlotKindCount + index_of(head)),
                placement.is_move});
 }

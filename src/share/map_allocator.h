@@ -23,11 +23,13 @@ void hint_everywhere(const SharedBlock& block);
 // The calling thread has a seat.
 class MapAllocator final : public Allocator {
  public:
-  MapAllocator(const Sharing& sharing, Census& census, std::function<void(const Damage&)> report)
+  MapAllocator(const Sharing& sharing, Census& census, bool separate_heads,
+               std::function<void(const Damage&)> report)
       : sharing_(sharing),
         block_(sharing.block),
         medium_(sharing.pool.medium()),
         census_(census),
+        separate_heads_(separate_heads),
         report_(std::move(report)) {}
 
   Allocation take_pages(const Placement& placement, std::uint64_t wanted) override;
@@ -79,6 +81,7 @@ class MapAllocator final : public Allocator {
   const SharedBlock& block_;
   Medium& medium_;
   Census& census_;
+  const bool separate_heads_;  // Of data; metadata keeps apart in any case.
   const std::function<void(const Damage&)> report_;
 
   // Held shared by the daemon's threads while they rely on the list of extents.

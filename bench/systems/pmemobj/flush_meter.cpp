@@ -33,8 +33,7 @@ std::uint64_t delay(const void* at, std::size_t bytes) {
   if (delay_per_line.count() != 0) {
     using Clock = std::chrono::steady_clock;
     const auto until = Clock::now() + static_cast<std::int64_t>(lines) * delay_per_line;
-    while (Clock::now() < until) {
-    }
+    while (Clock::now() < until) relax_cpu();
   }
   return lines;
 }
