@@ -45,7 +45,7 @@ TEST_P(Differences, WhatStatShows) {
   must(statfs(".", &about));
   EXPECT_EQ(about.f_type, on_ext4() ? 0xef53 : 0x65735546);
   EXPECT_EQ(pathconf(".", _PC_LINK_MAX), on_ext4() ? 65000 : 127);
-  EXPECT_EQ(stat_of(".").st_ino, on_ext4() ? 2 : 1);
+  EXPECT_EQ(stat_of(mount_point()).st_ino, on_ext4() ? 2 : 1);
   must(mkdir("directory", 0755));
   for (int i = 0; i < 50; ++i) create(fmt::format("directory/{:0200}", i));
   EXPECT_EQ(size_of("directory") > kPage, on_ext4());
@@ -71,7 +71,7 @@ TEST_P(Differences, AReadFromThePageCacheLeavesTheAccessTime) {
   const timespec long_ago[] = {{1, 0}, {0, UTIME_OMIT}};
   must(utimensat(AT_FDCWD, "file", long_ago, 0));
   read_file("file");
-  EXPECT_EQ(stat_of("file").st_atime != 1, on_ext4() || has_cache("none"));
+  EXPECT_EQ(stat_of("file").st_atime != 1, on_ext4() || has_cache("none") || in_direct_coffer());
 }
 
 }  // namespace

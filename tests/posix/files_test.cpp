@@ -130,7 +130,7 @@ TEST_P(Files, AHandleOutlivesRenamingEvictionAndARemount) {
   const ino_t number = stat_of("a/file").st_ino;
   must(rename("a/file", "b/moved"));
   // Asking to reconfigure a mount evicts its unused inodes, and leaves other mounts' caches alone.
-  must(mount(nullptr, ".", nullptr, MS_REMOUNT, nullptr));
+  must(mount(nullptr, mount_point(), nullptr, MS_REMOUNT, nullptr));
   const auto lookups = [] { return on_ext4() ? 0 : statistic(".", "requests.lookup"); };
   const std::uint64_t lookups_before = lookups();
   EXPECT_EQ(get(Descriptor(must(handle.open())), 0, 9), "text\n");

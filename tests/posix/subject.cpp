@@ -13,9 +13,11 @@ void Subject::SetUp() {
   if (IsSkipped() || HasFatalFailure()) return;
   umask(0);
   if (!on_ext4()) {
-    pmfuse_.emplace("cache=" + GetParam(), kPoolBytes, TestPool::kFile);
-    must(chdir(pmfuse_->path().c_str()));
-    return;
+    pmfuse_.emplace(cache_option(), kPoolBytes, TestPool::kFile);
+    if (in_direct_coffer()) {
+      ASSERT_THAT(pmfuse_->shell("umask 022; pmfusectl coffer create --direct d"), Succeeds());
+    }
+    return enter_pmfuse();
   }
   if (access("/dev/loop-control", W_OK) != 0) GTEST_SKIP() << "ext4 needs a loop device";
   image_.emplace(kPoolBytes, TestPool::kFile);
@@ -53,8 +55,12 @@ void Subject::remount(const std::string& options) {
     ext4_->unmount();
     return mount_ext4(options);
   }
-  pmfuse_->remount("cache=" + GetParam() + (options.empty() ? "" : "," + options));
-  must(chdir(pmfuse_->path().c_str()));
+  pmfuse_->remount(cache_option() + (options.empty() ? "" : "," + options));
+  enter_pmfuse();
+}
+
+void Subject::enter_pmfuse() {
+  must(chdir((in_direct_coffer() ? *pmfuse_ / "d" : pmfuse_->path()).c_str()));
 }
 
 int error_as(uid_t user, const std::function<long()>& call, const std::vector<gid_t>& groups) {

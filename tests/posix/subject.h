@@ -1,5 +1,6 @@
-// The file system under test: pmfuse in one cache mode, or ext4 on a loop device. Every case runs
-// on all four, so ext4 vouches for the expectations, and `on_ext4()` marks each known difference.
+// The file system under test: pmfuse in one cache mode, a direct coffer, or ext4 on a loop device.
+// Every case runs on all five, so ext4 vouches for the expectations, and `on_ext4()` marks each
+// known difference.
 //
 // A case starts in the root of a fresh file system, with a umask of 0. At its end fsck must be
 // content.
@@ -24,11 +25,17 @@ class Subject : public RootMountTest, public testing::WithParamInterface<std::st
   void TearDown() override;
 
   static bool on_ext4() { return GetParam() == "ext4"; }
+  static bool in_direct_coffer() { return GetParam() == "direct"; }
+  static const char* mount_point() { return in_direct_coffer() ? ".." : "."; }
   static bool has_cache(const std::string& mode) { return GetParam() == mode; }
   // Afterwards the kernel remembers nothing. No file may be open.
   void remount(const std::string& options = "");
 
  private:
+  static std::string cache_option() {
+    return in_direct_coffer() ? "direct" : "cache=" + GetParam();
+  }
+  void enter_pmfuse();
   void mount_ext4(const std::string& options);
   Finished unmount_and_check();
 
@@ -38,10 +45,10 @@ class Subject : public RootMountTest, public testing::WithParamInterface<std::st
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
-#define PMFUSE_POSIX_SUITE(suite)                                                        \
-  class suite : public Subject {};                                                       \
-  INSTANTIATE_TEST_SUITE_P(Posix, suite,                                                 \
-                           testing::Values("writethrough", "none", "writeback", "ext4"), \
+#define PMFUSE_POSIX_SUITE(suite)                                                                  \
+  class suite : public Subject {};                                                                 \
+  INSTANTIATE_TEST_SUITE_P(Posix, suite,                                                           \
+                           testing::Values("writethrough", "none", "writeback", "direct", "ext4"), \
                            [](const auto& subject) { return subject.param; })
 // NOLINTEND(bugprone-macro-parentheses)
 

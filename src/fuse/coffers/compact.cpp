@@ -58,8 +58,9 @@ Outcome<std::string> compact_coffers(const ControlCall& call) {
   for (const CofferInfo& coffer : coffers_from(engine, call.directory)) {
     extents += coffer.extents;
     if (sum.returned_extents >= kExtentsPerAnswer) continue;
+    const std::uint64_t limit = kExtentsPerAnswer - sum.returned_extents;
     const Result<Compaction> done =
-        engine.compact(coffer.id, kExtentsPerAnswer - sum.returned_extents);
+        coffer.clients != 0 ? refuse(EBUSY) : engine.compact(coffer.id, limit);
     if (done) {
       sum.moved_pages += done->moved_pages;
       sum.returned_extents += done->returned_extents;
