@@ -14,9 +14,10 @@
 namespace pmfuse::explain {
 namespace {
 
-// A longer script has more points to cut at and more files to read, so each point gets less.
+// A longer script has more points to cut at and more data to read, so each point gets less.
 crashcheck::ImageBudget budget_for(const Script& script) {
-  const std::uint64_t samples = std::clamp<std::uint64_t>(7000 / script.statements.size(), 70, 700);
+  const std::uint64_t weight = script.statements.size() * (1 + script.written_bytes / (16 << 10));
+  const std::uint64_t samples = std::clamp<std::uint64_t>(7000 / weight, 14, 700);
   return {.few = 2 * samples, .samples = samples};
 }
 

@@ -10,9 +10,7 @@ namespace pmfuse::explain {
 namespace {
 
 tl::unexpected<Problem> refusal(int error) {
-  const char* const hint = error == ENOENT   ? "; make it, or its directory, first"
-                           : error == ENOSPC ? "; the simulated pool holds less than 2 MiB"
-                                             : "";
+  const char* const hint = error == ENOENT ? "; make it, or its directory, first" : "";
   return problem(error, std::string(strerrordesc_np(error)) + hint);
 }
 

@@ -160,6 +160,11 @@ Outcome<Action> parse_action(std::span<const std::string> words) {
   return action;
 }
 
+std::uint64_t bytes_written_by(const Action& action) {
+  if (action.verb == Verb::kWrite) return action.numbers[1];
+  return action.verb == Verb::kAppend ? action.numbers[0] : 0;
+}
+
 // A line ends with LF, CRLF or CR.
 std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
@@ -199,6 +204,10 @@ Outcome<Script> parse_script(std::string_view name, std::string_view text) {
       }
       if (script.statements.size() == kStepsMax)
         note(fmt::format("a script can have {} steps; leave out the rest", kStepsMax));
+      const std::uint64_t before = script.written_bytes;
+      script.written_bytes += bytes_written_by(*action);
+      if (before <= kWrittenBytesMax && script.written_bytes > kWrittenBytesMax)
+        note("a script can write 256K in all; write less");
       script.statements.push_back({line, statement.text, *action});
     }
   }

@@ -11,6 +11,7 @@ namespace pmfuse::explain {
 
 // These keep a story short enough to read, and its crash images quick to try.
 inline constexpr std::size_t kStepsMax = 60;
+inline constexpr std::uint64_t kWrittenBytesMax = 256 << 10;
 inline constexpr std::size_t kScriptBytesMax = 1 << 20;
 
 struct Statement {
@@ -22,6 +23,7 @@ struct Statement {
 struct Script {
   std::string name;  // For messages.
   std::vector<Statement> statements;
+  std::uint64_t written_bytes = 0;  // By all its writes together.
 
   // Such as "demo.txt:3: ...".
   std::string message_at(std::size_t line, std::string_view what) const;

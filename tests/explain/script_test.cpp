@@ -97,6 +97,9 @@ TEST(ExplainScript, RefusesWhatIsNoScript) {
   EXPECT_THAT(mistake_in("# nothing\n"), HasSubstr("there is no command in it"));
   EXPECT_THAT(mistake_in("\xff\xfep\0e\0"sv), HasSubstr("UTF-16"));
   EXPECT_THAT(mistake_in(std::string(kScriptBytesMax + 1, '\n')), HasSubstr("over 1 MiB"));
+  EXPECT_THAT(
+      mistake_in("write a 64K; write a 64K 0; write a 64K; write a 64K\nwrite a 1\nwrite a 1"),
+      testing::Eq("s:2: a script can write 256K in all; write less"));
   std::string steps;
   for (std::size_t i = 0; i < kStepsMax; ++i) steps += "persist\n";
   EXPECT_EQ(mistake_in(steps), "none");
