@@ -134,11 +134,12 @@ void Mutator::apply(const Mutation& mutation, SimulatedMedium& medium) const {
     case kCopyWord:
       medium.store(at, medium.load(sibling.offset + (at - object.offset) % sibling.bytes));
       break;
-    case kCopyObject:
-      if (sibling.offset == object.offset) break;
-      medium.copy(object.offset, medium.bytes_at(sibling.offset),
-                  std::min(object.bytes, sibling.bytes));
+    case kCopyObject: {
+      std::vector<std::byte> bytes(std::min(object.bytes, sibling.bytes));  // The two may overlap.
+      medium.read(bytes.data(), sibling.offset, bytes.size());
+      medium.copy(object.offset, bytes.data(), bytes.size());
       break;
+    }
     case kZeroObject:
       medium.zero(object.offset, object.bytes);
       break;

@@ -1,0 +1,138 @@
+// Pools of format version 1, as that version wrote them. If a change fails here, it would strand
+// the pools of users: fix the change, and never the pools or their listings.
+#include <sys/stat.h>
+
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include "check/inspect/inspect.h"
+#include "engine/reclaim.h"
+#include "format/listing.h"
+#include "fsck/sample_pool.h"
+#include "fsck/verdicts.h"
+#include "support/mounted_pool.h"
+
+namespace pmfuse {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+std::string frozen_path(const std::string& name) { return PMFUSE_FROZEN_DIR "/" + name; }
+
+std::string frozen_bytes(const std::string& name) {
+  Finished xz = run({"/bin/sh", "-c", "exec xz -dc \"$0\"", frozen_path(name + ".pool.xz")});
+  if (xz.status != 0) throw std::runtime_error(xz.output);
+  return std::move(xz.output);
+}
+
+std::unique_ptr<SimulatedMedium> thaw(const std::string& name) {
+  const std::string bytes = frozen_bytes(name);
+  auto medium = std::make_unique<SimulatedMedium>(bytes.size());
+  std::memcpy(medium->raw_bytes().data(), bytes.data(), bytes.size());
+  return medium;
+}
+
+class Frozen : public testing::TestWithParam<std::string> {
+ protected:
+  const std::string expected_ = read_file(frozen_path(GetParam() + ".txt"));
+};
+
+TEST_P(Frozen, IsReadChangedAndCheckedByTheEngine) {
+  const auto medium = thaw(GetParam());
+  const FsckReport found = check(*medium);
+  EXPECT_THAT(found.errors, IsEmpty());
+  EXPECT_EQ(found.was_clean, GetParam() == "clean");
+  EXPECT_EQ(list_pool(*mount_sample(*medium, /*read_only=*/true)), expected_);
+  medium->discard_private();
+
+  const auto engine = mount_sample(*medium);
+  Reclaimer(*engine).finish();
+  EXPECT_EQ(list_pool(*engine), expected_);
+  // Today's code must be able to grow and to free what that version made.
+  for (const char* path :
+       {"/names/split", "/coffers/async/between/nested", "/coffers/sync", "/coffers/direct"}) {
+    EXPECT_TRUE(
+        put_file(*engine, find_path(*engine, path).value(), "new", pattern_for("new", 9000)))
+        << path;
+  }
+  const Ino content = find_path(*engine, "/content").value();
+  for (const char* name : {"tall", "unwritten", "two-levels"})
+    EXPECT_TRUE(engine->unlink(content, name));
+  EXPECT_TRUE(engine->unlink(find_path(*engine, "/xattrs").value(), "all"));
+  EXPECT_TRUE(engine->unmount());
+  const FsckReport after = check(*medium);
+  EXPECT_THAT(after.errors, IsEmpty());
+  EXPECT_TRUE(after.was_clean);
+  EXPECT_EQ(after.reclaimable_bytes, 0U);
+}
+
+TEST_P(Frozen, LosesNothingToARepair) {
+  const auto medium = thaw(GetParam());
+  EXPECT_THAT(repair(*medium).errors, IsEmpty());
+  EXPECT_EQ(list_pool(*mount_sample(*medium)), expected_);
+}
+
+class FrozenMount : public MountTest, public testing::WithParamInterface<std::string> {};
+
+TEST_P(FrozenMount, IsServedByTheDaemon) {
+  const std::string bytes = frozen_bytes(GetParam());
+  MountedPool mount("noatime", bytes.size(), TestPool::kFile);
+  mount.unmount();
+  write_file(mount.pool().path(), bytes);
+  EXPECT_EQ(mount.fsck().status, 0);
+  mount.mount();
+  EXPECT_EQ(list_mount(mount.path()),
+            without_engine_lines(read_file(frozen_path(GetParam() + ".txt"))));
+  mount.unmount();
+  EXPECT_EQ(mount.fsck().status, 0);
+}
+
+const auto kFrozenNames = testing::Values("clean", "crashed");
+const auto kByName = [](const auto& test) { return test.param; };
+INSTANTIATE_TEST_SUITE_P(Version1, Frozen, kFrozenNames, kByName);
+INSTANTIATE_TEST_SUITE_P(Version1, FrozenMount, kFrozenNames, kByName);
+
+// The listings came from an engine. This compares with what the pools were made from, and shows
+// that they hold the structures that they are meant to.
+TEST(Version1, HoldsWhatWasWritten) {
+  const auto medium = thaw("crashed");
+  const auto inspect = [&](std::string_view path) {
+    const std::string text =
+        (path.empty() ? inspect_pool(*medium, 1000) : inspect_path(*medium, path, 1000))
+            .value()
+            .dump();
+    medium->discard_private();
+    return text;
+  };
+  const std::pair<const char*, const char*> structures[] = {
+      {"", R"("state":"sealed")"},
+      {"", R"("state":"abandoned")"},
+      {"/content/tall", R"("slots":"31.31.31.31.31.31.31")"},
+      {"/content/unwritten", R"("kind":"unwritten")"},
+      {"/content/inline", R"("inline":true)"},
+      {"/content/hot.log", R"("temperature":"hot")"},
+      {"/content/cold.mkv", R"("temperature":"cold")"},
+      {"/xattrs/all", R"("kind":"inline")"},
+      {"/xattrs/split", R"("kind":"node")"}};
+  for (const auto& [path, structure] : structures) EXPECT_THAT(inspect(path), HasSubstr(structure));
+  EXPECT_THAT(inspect("/names/split"), testing::ContainsRegex(R"("slots":"[0-9]+","kind":"node")"));
+  EXPECT_GT(check(*medium).reclaimable_bytes, kExtentBytes + 9000 + 6000);
+
+  const Snapshot tree = read_tree(*medium);
+  EXPECT_EQ(tree.at("/content/two-levels").data.at(0),
+            pattern_for("two-levels", 33 * kPageBytes + 7));
+  EXPECT_EQ(tree.at("/content/cut").data.at(0), pattern_for("cut", kPageBytes + 10));
+  EXPECT_EQ(tree.at("/xattrs/all").xattrs.at("user.65536"), pattern_for("value", 65536));
+  EXPECT_EQ(tree.at("/names/split/259").link_count, 260U);
+  EXPECT_EQ(tree.at("/coffers/async/between/replaced").data.at(0), pattern_for("moved", 7000));
+  EXPECT_TRUE(tree.contains("/coffers/async/between/nested/in nested"));
+  for (const char* path :
+       {"/half made", "/coffers/deleted", "/coffers/async/moved",
+        "/coffers/async/deleted while open", "/coffers/async/between/nested/never durable"}) {
+    EXPECT_FALSE(tree.contains(path)) << path;
+  }
+}
+
+}  // namespace
+}  // namespace pmfuse
