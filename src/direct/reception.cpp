@@ -113,11 +113,11 @@ Reception::~Reception() {
   if (!listener_.joinable()) return;
   ::eventfd_write(stop_.get(), 1);
   listener_.join();
-  reaper_.reset();
-  take_back_departed();
   reclaim_until_ = std::chrono::steady_clock::now() + kReclaimAtUnmount;
-  janitor_.reset();
+  take_back_departed();
   reclaim();
+  reaper_.reset();
+  janitor_.reset();
 }
 
 void Reception::listen() {

@@ -87,6 +87,9 @@ void Change::commit() {
 void Change::report_to_census() {
   for (const NewObject& object : record_.delta.allocated) coffer_.census.mark(object.allocation);
   for (const Allocation& object : record_.delta.freed) coffer_.census.report_freed(object);
+  // One that was loaded before the census began may be moving into a new directory, which is marked
+  // and so never walked.
+  for (const InodeUpdate& update : record_.inodes) coffer_.census.report_inode(update.inode);
 }
 
 // Before the durable view changes, so that a kill at any point leaves them warned.

@@ -57,13 +57,14 @@ bool Cleaner::make_pass() {
 bool Cleaner::clean_while_idle(CofferId id, std::uint64_t& activity) {
   // The coffer is left after each step, so that it can be frozen.
   for (Cleaning cleaning(VictimPolicy::kCostBenefit); !stopping_;) {
-    const Result<Visit> visit = coffers_.try_enter(id);
+    Result<Visit> visit = coffers_.look_in(id);
     if (!visit) return visit.error() != EAGAIN;
     Coffer& coffer = **visit;
     // The last client to leave rings the alarm.
     if (!coffer.health.is_writable() || coffer.clients.numbers != 0) return true;
     const std::uint64_t before = std::exchange(activity, activity_of(coffer));
     if (activity != before || has_reclaim_to_do(coffer)) return false;
+    visit->sit();
     if (!cleaning.step(coffer)) return !cleaning.met_busy_file();
   }
   return true;

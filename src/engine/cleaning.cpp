@@ -31,10 +31,11 @@ bool finish_reclaim_for(const Coffer* needy, Coffer& donor) {
 enum class Answer { kGave, kBusy, kNothing };
 
 Answer ask_for_extent(Coffers& coffers, CofferId id, const Coffer* needy, bool may_move) {
-  const Result<Visit> visit = coffers.try_enter(id);
+  Result<Visit> visit = coffers.look_in(id);
   if (!visit) return visit.error() == EAGAIN ? Answer::kBusy : Answer::kNothing;
   Coffer& donor = **visit;
   if (!donor.health.is_writable() || donor.clients.numbers != 0) return Answer::kNothing;
+  visit->sit();
   if (may_move && !finish_reclaim_for(needy, donor)) return Answer::kBusy;
   Cleaning cleaning(VictimPolicy::kGreedy);
   while (cleaning.step(donor, may_move)) {
@@ -47,8 +48,8 @@ Answer ask_for_extent(Coffers& coffers, CofferId id, const Coffer* needy, bool m
 
 bool Cleaning::step(Coffer& coffer, bool may_move) {
   const std::scoped_lock lock(coffer.cleaning.lock);
-  if (!coffer.health.is_writable() || has_reclaim_to_do(coffer)) return false;
   if (coffer.clients.numbers != 0) return false;  // They keep its extents mapped.
+  if (!coffer.health.is_writable() || has_reclaim_to_do(coffer)) return false;
   try {
     if (may_move && policy_ == VictimPolicy::kGreedy) {
       coffer.await_destructions();
@@ -139,7 +140,7 @@ std::uint64_t spare_pages_for(Coffer& coffer) {
   std::uint64_t pages = 0;
   for (const CofferId id : coffer.coffers.ids()) {
     if (id == coffer.id || pages >= wanted) continue;
-    const Result<Visit> visit = coffer.coffers.try_enter(id);
+    const Result<Visit> visit = coffer.coffers.look_in(id);
     if (!visit || !(*visit)->health.is_writable() || (*visit)->clients.numbers != 0) continue;
     try {
       pages += (*visit)->allocator->spare_pages();

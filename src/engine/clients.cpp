@@ -64,7 +64,7 @@ std::unique_ptr<Engine> join_in_process(Engine& engine, const Client& client) {
 }
 
 Result<std::unique_ptr<Client>> Client::admit(Engine& engine, CofferId id) {
-  const Visit visit = PMFUSE_TRY(engine.coffers().try_enter(id));
+  const Visit visit = PMFUSE_TRY(engine.coffers().look_in(id));
   Coffer& coffer = *visit;
   if (!coffer.sharing) return refuse(EINVAL);
   const std::scoped_lock lock(coffer.cleaning.lock);

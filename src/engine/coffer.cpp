@@ -77,6 +77,9 @@ Coffer::Coffer(Coffers& all, const Pool& own_pool, const OpenedCoffer& opened_as
     reclaim.extents_to_sweep = coffers.extents->extents_of(id);
   }
 
+  // A pin reports to the census, which waits only for calls that have a seat.
+  const Sitting sitting(sharing.get());
+  if (!sitting) throw DaemonGone{};
   Pin pinned = try_pin(root_inode_at(id));
   const bool is_directory = pinned && pinned->is_directory();
   pinned.keep();
@@ -220,9 +223,10 @@ bool Coffer::retire_if_unshared(Node& node) {
 }
 
 void Coffer::hand_over(Node& node) {
-  if (sharing)
-    sharing->entry(node.offset).set_born(sharing->client, node.attributes().link_count == 0);
+  const bool is_orphan = node.attributes().link_count == 0;
+  // Live first, or a thread that found the inode pinned would make it a second node.
   node.is_live.store(true, std::memory_order_release);
+  if (sharing) sharing->entry(node.offset).set_born(sharing->client, is_orphan);
 }
 
 std::vector<HeldInode> Coffer::held_inodes() const {

@@ -158,10 +158,13 @@ std::vector<CofferId> Coffers::ids() const {
 Result<Visit> Coffers::enter(CofferId id) const {
   Cell* const cell = cell_of(id);
   if (cell == nullptr) return refuse(ESTALE);
-  return visit(*cell, std::shared_lock(cell->parts[current_cpu() % cell->parts.size()].lock));
+  return seated(
+      visit(*cell, std::shared_lock(cell->parts[current_cpu() % cell->parts.size()].lock)));
 }
 
-Result<Visit> Coffers::try_enter(CofferId id) const {
+Result<Visit> Coffers::try_enter(CofferId id) const { return seated(look_in(id)); }
+
+Result<Visit> Coffers::look_in(CofferId id) const {
   Cell* const cell = cell_of(id);
   if (cell == nullptr) return refuse(ESTALE);
   std::shared_lock lock(cell->parts[current_cpu() % cell->parts.size()].lock, std::try_to_lock);
@@ -171,8 +174,11 @@ Result<Visit> Coffers::try_enter(CofferId id) const {
 
 Result<Visit> Coffers::visit(Cell& cell, std::shared_lock<Lock> lock) {
   if (!cell.coffer) return refuse(cell.is_broken ? EIO : ESTALE);
-  Result<Visit> visit(tl::in_place, cell, std::move(lock));
-  if (!visit->is_seated()) return refuse(ENOTCONN);
+  return Result<Visit>(tl::in_place, cell, std::move(lock));
+}
+
+Result<Visit> Coffers::seated(Result<Visit> visit) {
+  if (visit && (*visit)->sharing && !visit->sit()) return refuse(ENOTCONN);
   return visit;
 }
 

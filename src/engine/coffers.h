@@ -36,20 +36,20 @@ struct Cell {
   std::vector<std::pair<Offset, std::uint64_t>> deferred_forgets;
 };
 
-// A call's stay in a coffer, with a seat if that is shared.
+// A call's stay in a coffer.
 class Visit {
  public:
-  Visit(Cell& cell, std::shared_lock<Lock> lock)
-      : cell_(&cell), lock_(std::move(lock)), sitting_(cell.coffer->sharing.get()) {}
+  Visit(Cell& cell, std::shared_lock<Lock> lock) : cell_(&cell), lock_(std::move(lock)) {}
 
-  bool is_seated() const { return static_cast<bool>(sitting_); }
+  // Takes a seat, if the coffer is shared. False if its daemon has gone.
+  bool sit() { return static_cast<bool>(sitting_.emplace(cell_->coffer->sharing.get())); }
   Coffer& operator*() const { return *cell_->coffer; }
   Coffer* operator->() const { return cell_->coffer.get(); }
 
  private:
   Cell* cell_;
   std::shared_lock<Lock> lock_;
-  Sitting sitting_;
+  std::optional<Sitting> sitting_;
 };
 
 // Waits for the calls in a cell to end, and holds back new ones.
@@ -105,6 +105,8 @@ class Coffers {
   Result<Visit> enter(CofferId id) const;
   // The same, but EAGAIN rather than wait for a frozen one.
   Result<Visit> try_enter(CofferId id) const;
+  // Never waits, and takes no seat: clients may have them all, and be waiting for the caller.
+  Result<Visit> look_in(CofferId id) const;
 
   // Never waits for a frozen coffer, since one request can bring references from several.
   void forget(Ino ino, std::uint64_t references);
@@ -164,6 +166,7 @@ class Coffers {
   std::mutex creation_mutex;  // Held to create or delete one, before any cell's lock.
 
  private:
+  static Result<Visit> seated(Result<Visit> visit);
   void open_all();
   void forget_in(const Result<Visit>& visit, Offset inode, std::uint64_t references);
   static Result<Visit> visit(Cell& cell, std::shared_lock<Lock> lock);

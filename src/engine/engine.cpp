@@ -112,7 +112,7 @@ Result<Space> Engine::space(Ino ino) {
 Statistics Engine::statistics() const {
   Statistics sum{.medium = coffers_->pool.medium().counts()};
   for (const CofferId id : coffers_->ids()) {
-    const Result<Visit> visit = coffers_->try_enter(id);
+    const Result<Visit> visit = coffers_->look_in(id);
     if (visit) add_counts(sum, **visit);
     sum.stopped |= !visit && visit.error() == EIO;
   }

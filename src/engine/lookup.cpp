@@ -1,6 +1,7 @@
 // Finding inodes, and listing directories.
 #include <shared_mutex>
 
+#include "alloc/maps.h"
 #include "engine/clients.h"
 #include "engine/coffers.h"
 #include "engine/engine.h"
@@ -72,11 +73,14 @@ Result<Stat> find_by_number(Coffer& coffer, Ino ino) {
 // In a direct coffer a new inode is in the map before it is written. So one that nobody holds can
 // be trusted only while no call is running.
 Result<Stat> find_by_number_in_shared(Coffers& coffers, Ino ino) {
+  bool is_in_doubt = false;
   Result<Stat> held = coffers.run(ino, Operation::kLookup, [&](Coffer& coffer) {
-    return keep_if_named(coffer, coffer.try_pin(coffer.offset_of(ino), Evidence::kPin));
+    Pin node = coffer.try_pin(coffer.offset_of(ino), Evidence::kPin);
+    is_in_doubt = !node && is_allocated_inode(coffer.pool, coffer.offset_of(ino));
+    return keep_if_named(coffer, std::move(node));
   });
   Cell* const cell = coffers.cell_of(coffers.coffer_of(ino));
-  if (held || held.error() != ESTALE || cell == nullptr) return held;
+  if (!is_in_doubt || cell == nullptr) return held;
   const Freeze freeze(coffers, *cell);
   if (!cell->coffer) return refuse(ESTALE);
   Coffer& coffer = *cell->coffer;

@@ -20,6 +20,12 @@ bool Node::try_lock_for_all() {
   return true;
 }
 
+bool Node::try_lock_shared_for_all() {
+  if (!Sharing::current().entry(offset).try_lock_shared(Sharing::seat_number())) return false;
+  refresh(&Node::unlock_shared_for_all);
+  return true;
+}
+
 void Node::lock_shared_for_all() {
   Sharing::current().lock_shared(offset);
   refresh(&Node::unlock_shared_for_all);

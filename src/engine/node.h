@@ -18,6 +18,7 @@ class Node {
   void unlock() { is_shared ? unlock_for_all() : own_lock_.unlock(); }
   void lock_shared() { is_shared ? lock_shared_for_all() : own_lock_.lock_shared(); }
   void unlock_shared() { is_shared ? unlock_shared_for_all() : own_lock_.unlock_shared(); }
+  bool try_lock_shared_for_all();  // In a direct coffer alone.
 
   Offset offset = 0;
   std::uint64_t generation = 0;

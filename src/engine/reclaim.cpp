@@ -114,7 +114,15 @@ bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
   if (inode == 0) return false;
 
   if (const Pin node = coffer.try_pin(inode)) {
-    const std::shared_lock lock(*node);
+    // A client may be stopped with the lock held, and a step must end all the same.
+    if (!coffer.sharing) {
+      node->lock_shared();
+    } else if (!node->try_lock_shared_for_all()) {
+      coffer.sharing->entry(inode).await(/*as_writer=*/false);
+      progress.cursor = cursor;
+      return true;
+    }
+    const std::shared_lock lock(*node, std::adopt_lock);
     if (!Walk(coffer, *node).advance(cursor)) progress.cursor = cursor;
     return true;
   }
@@ -132,6 +140,7 @@ bool walk_step(Coffer& coffer, ReclaimProgress& progress) {
 void sweep(Coffer& coffer, std::uint32_t extent, ReclaimProgress& progress) {
   Medium& medium = coffer.pool.medium();
   const Offset map = extent * kExtentBytes;
+  if (coffer.coffers.extents->owner(extent) != coffer.id) return;
   coffer.allocator->load_map_of(map);
   Change change(coffer);
   bool has_leaks = false;

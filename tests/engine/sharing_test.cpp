@@ -124,6 +124,33 @@ TEST_F(SharingTest, TheCleanerEmptiesItsSparseExtents) {
     EXPECT_TRUE(content(must(engine->lookup(root, std::to_string(i))).ino) == data);
 }
 
+TEST_F(SharingTest, ReclaimFindsAnOpenFileThatMovesIntoANewDirectoryAsItBegins) {
+  const Ino file = create(root, "file");
+  write(file, 0, pattern(9000));
+  engine->coffer(root).clients.left_leaks = true;
+  Reclaimer reclaimer(*engine);
+  ASSERT_TRUE(reclaimer.step());
+  ASSERT_TRUE(engine->coffer(root).census.is_active());
+  const Ino directory = mkdir(root, "new");
+  must(engine->rename(root, "file", directory, "file"));
+  engine->forget(file);
+  reclaimer.finish();
+  EXPECT_EQ(content(must(engine->lookup(directory, "file")).ino), pattern(9000));
+}
+
+TEST_F(SharingTest, AdmittingAndCountingNeedNoSeat) {
+  Guest first;
+  join(first);
+  auto& seats = engine->coffer(root).sharing->block.header().seats;
+  for (Seat& seat : seats) seat.state += first.record->number() + 1;
+  must(Client::admit(*engine, id))->take_back();
+  EXPECT_GT(free_pages(), 0U);
+  EXPECT_FALSE(engine->statistics().stopped);
+  first.leave();
+  Reclaimer(*engine).finish();
+  EXPECT_EQ(used_inodes(), 1U);
+}
+
 TEST_F(SharingTest, RacingEnginesAndReclaimLeaveASoundTreeAndNoLeak) {
   const std::uint64_t free_at_first = must(engine->space(root)).free_pages;
   {
