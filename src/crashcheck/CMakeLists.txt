@@ -5,7 +5,8 @@ pmfuse_layer(oracle
   USES pmfuse_base)
 
 pmfuse_layer(crashcheck
-  SOURCES caller.cpp cases.cpp crashcheck.cpp explorer.cpp images.cpp inspect.cpp interrupter.cpp
+  SOURCES caller.cpp cases.cpp crashcheck.cpp direct_client.cpp driver.cpp
+          explorer.cpp images.cpp inspect.cpp interrupter.cpp
           maintenance.cpp repairs.cpp
           mutation.cpp observe.cpp records.cpp rig.cpp session.cpp shortage.cpp survivor.cpp
           workloads/cleaning.cpp workloads/coffers.cpp

@@ -29,18 +29,14 @@ Result<Facts> Caller::call(const Action& action, std::uint64_t serial) {
 }
 
 Result<Stat> Caller::find(std::string_view path) {
-  if (is_handle(path) || path.empty() || path == "/") {
+  if (is_handle(path) || path == root_path_ || path == "/") {
     const auto handle = handles_.find(path);
     if (is_handle(path) && handle == handles_.end()) return refuse(EBADF);
-    const Ino ino = is_handle(path) ? handle->second : kRootIno;
+    const Ino ino = is_handle(path) ? handle->second : root_;
     return held_.emplace_back(PMFUSE_TRY(engine_.get_attributes(ino)));
   }
   const Place place = PMFUSE_TRY(place_of(path));
   return hold(engine_.lookup(place.directory, place.name));
-}
-
-Result<CofferInfo> Caller::coffer_of(std::string_view path) {
-  return engine_.describe_coffer(engine_.coffer_of(PMFUSE_TRY(find(path)).ino));
 }
 
 void Caller::forget_all() {
@@ -163,7 +159,7 @@ Result<> Caller::call_on_file(const Action& action, Facts& facts) {
       if (action.verb == Verb::kTmpfile) {
         facts.new_file =
             PMFUSE_TRY(hold(engine_.create_unnamed(file.ino, S_IFREG | kFileMode))).generation;
-      } else if (is_handle(action.path) || file.ino == kRootIno) {
+      } else if (is_handle(action.path) || file.ino == root_) {
         return refuse(EINVAL);
       }
       handles_[action.other] = references_.back();
@@ -185,7 +181,7 @@ Result<> Caller::call_on_coffer(const Action& action, Facts& facts) {
     return CofferSettings{action.numbers[0], kModes[settings_in(action).durability]};
   };
   if (action.verb == Verb::kSetCoffer)
-    return engine_.set_coffer(PMFUSE_TRY(coffer_of(action.path)).id, settings());
+    return engine_.set_coffer(engine_.coffer_of(PMFUSE_TRY(find(action.path)).ino), settings());
   const auto [directory, name] = PMFUSE_TRY(place_of(action.path));
   if (action.verb != Verb::kCoffer)
     return engine_.delete_coffer(directory, name, action.verb == Verb::kPurgeCoffer);
@@ -221,6 +217,10 @@ Result<> Caller::allocate(const Stat& file, const Action& action, Facts& facts) 
   if (after.sectors == file.sectors && after.size_bytes == file.size_bytes) return result;
   facts.bytes_done = after.size_bytes - std::min(offset, after.size_bytes);
   return {};
+}
+
+Result<CofferInfo> coffer_of(Engine& engine, Caller& caller, std::string_view path) {
+  return engine.describe_coffer(engine.coffer_of(PMFUSE_TRY(caller.find(path)).ino));
 }
 
 }  // namespace pmfuse::crashcheck

@@ -12,11 +12,12 @@ inline bool is_lack_of_space(int error) { return error == ENOSPC || error == EDQ
 class Caller {
  public:
   explicit Caller(Engine& engine) : engine_(engine) {}
+  // For an engine that knows only what is below one directory.
+  Caller(Engine& engine, std::string_view root_path, Ino root)
+      : engine_(engine), root_path_(root_path), root_(root) {}
 
   Result<Facts> call(const Action& action, std::uint64_t serial);
   Result<Stat> find(std::string_view path);
-  // The coffer that a file is in.
-  Result<CofferInfo> coffer_of(std::string_view path);
 
   // The files that have been found or made since the last forget_all().
   const std::vector<Stat>& held() const { return held_; }
@@ -39,9 +40,14 @@ class Caller {
   Result<> allocate(const Stat& file, const Action& action, Facts& facts);
 
   Engine& engine_;
+  std::string_view root_path_;
+  Ino root_ = kRootIno;
   std::vector<Stat> held_;
   std::vector<Ino> references_;  // To give back.
   std::map<std::string, Ino, std::less<>> handles_;
 };
+
+// The coffer that a file is in, as the engine that has mounted the pool describes it.
+Result<CofferInfo> coffer_of(Engine& engine, Caller& caller, std::string_view path);
 
 }  // namespace pmfuse::crashcheck

@@ -25,31 +25,35 @@ struct Plan {
   std::uint64_t triple_one_in;
   std::uint64_t long_runs;
   std::uint64_t long_coffer_runs;
-  std::uint64_t direct_pair_one_in;
+  // Of the pairs and the long runs, those that are also run in a direct coffer, and by its client.
+  std::uint64_t direct_one_in;
+  std::uint64_t client_one_in;
 };
 
 // The samples of a crash point have seven shapes, which the multiples of seven give one turn each.
 constexpr Plan kQuick = {
-    .single = {{64, 14}, 100, 100},
-    .pair = {{16, 4}, 1000, 3000},
+    .single = {{64, 14}, 100, 100, 64, 64},
+    .pair = {{16, 4}, 1000, 3000, 4, 64},
     .triple = {{16, 4}, 1000, 3000},
-    .scenario = {{32, 14}, 200, 400},
-    .long_run = {{16, 4}, 300, 1000},
-    .triple_one_in = 400,
-    .long_runs = 16,
+    .scenario = {{32, 14}, 200, 400, 6, 64},
+    .long_run = {{16, 4}, 300, 1000, 8, 64},
+    .triple_one_in = 600,
+    .long_runs = 12,
     .long_coffer_runs = 6,
-    .direct_pair_one_in = 8,
+    .direct_one_in = 32,
+    .client_one_in = 128,
 };
 constexpr Plan kSoak = {
-    .single = {{1024, 70}, 100, 10},
-    .pair = {{64, 14}, 300, 200},
+    .single = {{1024, 70}, 100, 10, 1000, 4},
+    .pair = {{64, 14}, 300, 200, 100, 32},
     .triple = {{16, 4}, 1000, 3000},
-    .scenario = {{256, 56}, 100, 30},
-    .long_run = {{16, 7}, 300, 1000},
+    .scenario = {{256, 56}, 100, 30, 200, 32},
+    .long_run = {{16, 7}, 300, 1000, 50, 32},
     .triple_one_in = 1,
     .long_runs = 1000,
     .long_coffer_runs = 300,
-    .direct_pair_one_in = 1,
+    .direct_one_in = 1,
+    .client_one_in = 4,
 };
 
 const Plan& plan_of(const Options& options) { return options.soak ? kSoak : kQuick; }
@@ -66,6 +70,18 @@ unsigned sequence_length(std::string_view family) {
   return found == kSequenceFamilies.end()
              ? 0
              : static_cast<unsigned>(found - kSequenceFamilies.begin() + 1);
+}
+
+// Adds the scenarios and the singles again under `family`, with some pairs and long runs.
+void repeat_as(std::string_view family, std::uint64_t one_in, std::uint64_t seed,
+               std::vector<std::string>& names) {
+  for (std::size_t i = 0, count = names.size(); i < count; ++i) {
+    const std::string name = fmt::format("{}/{}", family, names[i]);
+    const std::string_view inner = split_case(names[i]).first;
+    const bool is_sampled =
+        (inner == "pair" || inner == "long") && Dice(mix(seed, name)).one_in(one_in);
+    if (inner == "scenario" || inner == "single" || is_sampled) names.push_back(name);
+  }
 }
 
 std::vector<std::string> whole_plan(const Options& options) {
@@ -89,15 +105,8 @@ std::vector<std::string> whole_plan(const Options& options) {
         names.push_back(fmt::format("{}/{}", family, i));
     }
   }
-  std::vector<std::string> direct;
-  for (const std::string& name : names) {
-    const std::string_view family = split_case(name).first;
-    const bool is_sampled = (family == "pair" || family == "long") &&
-                            Dice(mix(options.seed, name)).one_in(plan.direct_pair_one_in);
-    if (family == "scenario" || family == "single" || is_sampled)
-      direct.push_back("direct/" + name);
-  }
-  names.insert(names.end(), direct.begin(), direct.end());
+  repeat_as("direct", plan.direct_one_in, options.seed, names);
+  repeat_as("client", plan.client_one_in, options.seed, names);
   return names;
 }
 
@@ -106,7 +115,10 @@ bool is_numbered_case(std::string_view name) {
   const auto [family, member] = split_case(name);
   const std::optional<std::uint64_t> number = number_in(member);
   const unsigned length = sequence_length(family);
-  if (family == "direct") return split_case(member).first != "coffer" && is_numbered_case(member);
+  if (family == "direct" || family == "client") {
+    const std::string_view inner = split_case(member).first;
+    return (inner == "long" || sequence_length(inner) != 0) && is_numbered_case(member);
+  }
   return number && (family == "long" || family == "coffer" ||
                     (length != 0 && *number < sequence_count(length)));
 }
@@ -179,12 +191,11 @@ std::vector<Workload> workloads_of(std::string_view name, const Options& options
     return workloads_of(*std::ranges::find(cleaning_scenarios(), member, &Scenario::name),
                         plan.scenario);
   }
-  if (family == "direct") {
+  if (family == "direct" || family == "client") {
     // No record is ever pending there, so one schedule stands for all.
-    std::vector<Workload> workloads = workloads_of(member, options);
-    if (workloads.empty()) return {};
-    workloads[0].mode = Mode::kAsync;
-    return {in_coffer(workloads[0], "direct")};
+    const std::vector<Workload> plain = workloads_of(member, options);
+    if (plain.empty()) return {};
+    return family == "direct" ? in_direct_coffer(plain[0]) : by_direct_client(plain[0]);
   }
   if (family == "long") return {long_workload(*number_in(member), options.seed, plan.long_run)};
   if (const unsigned length = sequence_length(family)) {

@@ -80,7 +80,8 @@ class Run {
             ledger_.crash_points,
             ledger_.distinct_images(),
             ledger_.recoveries_crashed,
-            ledger_.kills};
+            ledger_.kills,
+            ledger_.clients_killed};
   }
 
   const Options& options_;

@@ -25,6 +25,7 @@ struct Counts {
   std::uint64_t distinct_images = 0;
   std::uint64_t recoveries_crashed = 0;
   std::uint64_t kills = 0;
+  std::uint64_t clients_killed = 0;
 };
 
 struct Options {

@@ -14,7 +14,7 @@ constexpr std::uint64_t kRarerByCrashes[] = {1, 64, 0};
 // Keeps the data and the times of one session apart from those of the last.
 constexpr std::uint64_t kSerialsPerSession = 1040;
 
-enum Purpose : std::uint64_t { kPowerCut, kImage, kRecut, kKill };
+enum Purpose : std::uint64_t { kPowerCut, kImage, kRecut, kKill, kDeath };
 
 }  // namespace
 
@@ -30,23 +30,34 @@ Outcome<> Explorer::explore(const Workload& workload) {
   const History start(rig_->tree(), 0, medium().save().content_hash);
   return within(live({CacheModel(medium()), Contract(start, 0), 0, seed_}), [&] {
     static constexpr std::array kModeNames = {"async", "sync", "paged"};
-    return fmt::format("In {} mode, on a pool that was set up with: {}",
+    static constexpr std::array kCallerNames = {
+        "", ", from a direct client", ", from a direct client with every file open in the daemon"};
+    return fmt::format("In {} mode{}, on a pool that was set up with: {}",
                        kModeNames[static_cast<std::size_t>(workload.mode)],
+                       kCallerNames[static_cast<std::size_t>(workload.callers)],
                        workload.setup.empty() ? "nothing" : workload.setup);
   });
 }
 
+SessionOptions Explorer::options_after(unsigned crashes) const {
+  const bool has_client = workload_->callers != Callers::kDaemon;
+  return {.mount = {.sync = workload_->mode == Mode::kSync,
+                    .backlog_records = workload_->backlog_records,
+                    .cpus = workload_->cpus,
+                    .shares_direct_coffers = true,
+                    // After a client's death the tree is read through this very mount.
+                    .atime = has_client ? AtimeMode::kNever : AtimeMode::kRelative},
+          .callers = crashes == 0 ? workload_->callers : Callers::kDaemon,
+          .first_serial = (1 + crashes) * kSerialsPerSession,
+          .must_go_to_plan = crashes == 0 && workload_->must_go_to_plan};
+}
+
 // The medium holds what is durable. Whatever this session sees when it has mounted is durable from
 // then on, even if it was only in the caches of a killed process.
-Outcome<> Explorer::live(Inheritance inheritance) {
+Outcome<> Explorer::live(Inheritance inheritance, Daemon daemon) {
   const RewindableMedium::Checkpoint durable = medium().save();
   inheritance.caches.show_all_stores();
-  SessionOptions options{.mount = {.sync = workload_->mode == Mode::kSync,
-                                   .backlog_records = workload_->backlog_records,
-                                   .cpus = workload_->cpus,
-                                   .shares_direct_coffers = true},
-                         .first_serial = (1 + inheritance.crashes) * kSerialsPerSession,
-                         .must_go_to_plan = workload_->must_go_to_plan && inheritance.crashes == 0};
+  SessionOptions options = options_after(inheritance.crashes);
   Tree recovered;
   if (inheritance.crashes != 0) {
     recovered = PMFUSE_TRY(observe_read_only(medium()));
@@ -57,10 +68,52 @@ Outcome<> Explorer::live(Inheritance inheritance) {
   Session session{inheritance.crashes == 0 ? workload_->script : follow_up(start, inheritance.seed),
                   History(start, inheritance.contract.last_id(),
                           mix(inheritance.contract.digest(), inheritance.seed))};
-  PMFUSE_TRY(run(session, medium(), start, options));
+  PMFUSE_TRY(run(session, medium(), start, options, std::move(daemon)));
   medium().rewind(durable);
   PMFUSE_TRY(crash_everywhere(session, inheritance));
   medium().rewind(durable);
+  return options.callers == Callers::kDaemon ? Outcome<>() : kill_client_everywhere(session);
+}
+
+Outcome<> Explorer::kill_client_everywhere(const Session& session) {
+  const Trace& trace = session.trace;
+  std::vector<std::size_t> events;  // The client's own.
+  for (std::size_t event = 0; event < trace.size(); ++event) {
+    const std::size_t action = session.moment_of(event) - 1;
+    if (action < session.script.size() && session.script[action].is_operation() &&
+        trace.event(event).thread != DirectClient::kDaemonThread) {
+      events.push_back(event);
+    }
+  }
+  const std::uint64_t digest = Contract(session.history, session.moment_ends.size()).digest();
+  for (const std::size_t event : events) {
+    Dice dice(mix(mix(digest, event), kDeath));
+    if (dice.below(events.size()) >= workload_->effort.deaths) continue;
+    const auto story = [&] {
+      return fmt::format("{}\nThe client is killed {}. The daemon carries on:",
+                         session.describe(session.moment_of(event)), describe_point(trace, event + 1));
+    };
+    PMFUSE_TRY(within(kill_client(session, event, dice), story));
+  }
+  return {};
+}
+
+// The medium holds the start of the session.
+Outcome<> Explorer::kill_client(const Session& session, std::size_t event, Dice& dice) {
+  ++ledger_.clients_killed;
+  const RewindableMedium::Checkpoint start = medium().save();
+  Session again{session.script, History(rig_->tree(), 0, 0)};
+  Daemon daemon =
+      PMFUSE_TRY(run_until_client_dies(again, medium(), rig_->tree(), options_after(0), event));
+  medium().rewind(start);
+
+  const Contract contract(session.history, session.moment_of(event));
+  Inheritance inheritance{CacheModel(medium()), contract, 1, dice.roll(),
+                          !dice.one_in(workload_->effort.cut_after_death_one_in)};
+  for (std::size_t i = 0; i <= event; ++i) inheritance.caches.play(again.trace, i);
+  inheritance.caches.kill();
+  PMFUSE_TRY(live(std::move(inheritance), std::move(daemon)));
+  medium().rewind(start);
   return {};
 }
 
@@ -71,7 +124,8 @@ Outcome<> Explorer::crash_everywhere(const Session& session, Inheritance& inheri
   const std::uint64_t kill_one_in = workload_->effort.kill_one_in * kRarerByCrashes[crashes];
   std::uint64_t path = inheritance.seed;  // A hash of the events so far.
   for (std::size_t event = 0;; ++event) {
-    const bool cuts = is_crash_point(trace, event);
+    const bool cuts =
+        inheritance.is_cut_only_at_end ? event == trace.size() : is_crash_point(trace, event);
     const bool kills = Dice(path).one_in(kill_one_in);
     if (cuts || kills) {
       const Moment moment = session.moment_of(event);

@@ -1,5 +1,7 @@
 // The heart of the checker. It runs a workload once, rewinds the medium, and plays the trace into
-// the cache model, stopping on the way to cut the power or to kill the process.
+// the cache model, stopping on the way to cut the power or to kill the process. A direct client is
+// also killed on its own, which takes another run of the workload each time, since the daemon lives
+// on.
 //
 // Either of those leaves a pool on which another session can run, and that one is explored in the
 // same way. The only difference between them is whether the caches are still dirty.
@@ -30,9 +32,13 @@ class Explorer {
     const Contract& contract;  // Holds until the mount returns.
     unsigned crashes;          // So far.
     std::uint64_t seed;
+    bool is_cut_only_at_end = false;
   };
 
-  Outcome<> live(Inheritance inheritance);
+  SessionOptions options_after(unsigned crashes) const;
+  Outcome<> live(Inheritance inheritance, Daemon daemon = {});
+  Outcome<> kill_client_everywhere(const Session& session);
+  Outcome<> kill_client(const Session& session, std::size_t event, Dice& dice);
   Outcome<> crash_everywhere(const Session& session, Inheritance& inheritance);
   Outcome<> cut_power(const CacheModel& caches, const Contract& contract, unsigned crashes);
   Outcome<> check_image(const Contract& contract, unsigned crashes);

@@ -25,6 +25,7 @@ class Ledger {
   std::atomic<std::uint64_t> crash_points{0};
   std::atomic<std::uint64_t> recoveries_crashed{0};
   std::atomic<std::uint64_t> kills{0};
+  std::atomic<std::uint64_t> clients_killed{0};
 
  private:
   mutable std::mutex mutex_;

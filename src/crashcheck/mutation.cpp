@@ -32,6 +32,10 @@ const char* case_that_needs(FlushSite site) {
       return "coffer/create";
     case kFreeExtent:
       return "coffer/purge";
+    case kDeadClient:
+      return "client/single/22";
+    case kUnmarks:
+      return "direct/scenario/large-xattr";
     case kInherited:
       return "scenario/successor";
     case kScrub:
@@ -68,6 +72,10 @@ const char* case_that_needs(FenceSite site) {
       return "coffer/create";
     case kFreeExtent:
       return "coffer/purge";
+    case kSharedRetire:
+      return "direct/scenario/link-after-rename";
+    case kUnmarks:
+      return "direct/scenario/large-xattr";
     case kInherited:
       return "scenario/successor";
     case kReclaim:
@@ -110,10 +118,10 @@ Outcome<Site> site_named(std::string_view name) {
 
 Outcome<Report> check_without(Site site, Options options) {
   const auto* flush = std::get_if<FlushSite>(&site);
-  // With another seed the likeliest case may pass, so the other scenarios get their turn.
+  // With another seed the likeliest case may pass, so the other families get their turn.
   options.only = {
       flush != nullptr ? case_that_needs(*flush) : case_that_needs(std::get<FenceSite>(site)),
-      "scenario", "coffer"};
+      "scenario", "coffer", "direct", "client"};
   options.dropped = site;
   options.images = 0;
   options.jobs = 1;

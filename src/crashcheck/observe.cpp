@@ -171,10 +171,14 @@ void Abandon::operator()(Engine* engine) const {
   delete engine;
 }
 
-Outcome<Mount> mount(Medium& medium, MountOptions options) {
+MountOptions without_threads(MountOptions options) {
   options.persisters = 0;
   options.clock = [] { return Time{clock_seconds}; };
-  Outcome<std::unique_ptr<Engine>> engine = Engine::mount(medium, options);
+  return options;
+}
+
+Outcome<Mount> mount(Medium& medium, const MountOptions& options) {
+  Outcome<std::unique_ptr<Engine>> engine = Engine::mount(medium, without_threads(options));
   if (!engine) return violation("the pool does not mount: " + engine.error().message);
   return Mount(engine->release());
 }

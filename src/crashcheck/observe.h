@@ -41,8 +41,9 @@ struct Abandon {
 };
 using Mount = std::unique_ptr<Engine, Abandon>;
 
-// Mounts with no threads, and with a clock that shows what set_clock() last set on this thread.
-Outcome<Mount> mount(Medium& medium, MountOptions options);
+// No threads, and a clock that shows what set_clock() last set on this thread.
+MountOptions without_threads(MountOptions options);
+Outcome<Mount> mount(Medium& medium, const MountOptions& options);
 Outcome<> unmount(Mount engine);
 void set_clock(std::int64_t seconds);
 

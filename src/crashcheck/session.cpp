@@ -4,249 +4,58 @@
 
 #include <fmt/core.h>
 
+#include "base/check.h"
 #include "base/cpu.h"
-#include "crashcheck/caller.h"
-#include "crashcheck/observe.h"
-#include "crashcheck/records.h"
-#include "crashcheck/shortage.h"
-#include "engine/cleaner.h"
-#include "engine/reclaim.h"
-#include "engine/relocate.h"
+#include "crashcheck/driver.h"
 
 namespace pmfuse::crashcheck {
 namespace {
 
-unsigned thread_of(Moment moment) { return static_cast<unsigned>(moment + 1); }
-constexpr unsigned kOverlappingThread = UINT32_MAX;  // Less the thread that it overlaps.
+void act_in_next_moment(const Session& session, SimulatedMedium& medium) {
+  medium.act_as(static_cast<unsigned>(session.moment_ends.size() + 1));
+}
 
-class Driver {
- public:
-  Driver(Session& session, SimulatedMedium& medium, Engine& engine, const Tree& start,
-         const SessionOptions& options)
-      : history_(session.history),
-        medium_(medium),
-        engine_(engine),
-        options_(options),
-        model_(start),
-        caller_(engine),
-        records_(engine) {}
+void end_moment(Session& session, SimulatedMedium& medium) {
+  session.moment_ends.push_back(session.trace.size());
+  act_in_next_moment(session, medium);
+}
 
-  Outcome<> act(const Action& action, Moment now) {
-    PMFUSE_TRY(action.is_operation() ? operate(action, now) : schedule(action, now));
-    caller_.forget_all();
-    return follow_records(action, now);
-  }
-
- private:
-  Outcome<> operate(const Action& action, Moment now) {
-    const std::uint64_t serial = options_.first_serial + operations_.size();
-    operations_.push_back(now);
-    pretend_cpu(static_cast<int>(serial % options_.mount.cpus));
-    // As with a coarse clock, some operations see the same time as the one before.
-    set_clock(static_cast<std::int64_t>(1000 + serial / 2));
-
-    // A script may count on a file that a full pool kept it from making.
-    if (pool_was_full_ && !rehearse(action)) return {};
-    const Result<Facts> facts = caller_.call(action, serial);
-    std::optional<Change> change = Change{};
-    if (facts) {
-      change = model_.apply(action, *facts);
-      if (!change || change->error != 0) return violation("the engine did what the model refuses");
-    } else {
-      PMFUSE_TRY(check_refusal(action, facts.error()));
-      // A fallocate that fails may have gone over pages that the file already had.
-      if (action.verb >= Verb::kAllocate && action.verb <= Verb::kFill)
-        change->touched = {*model_.find(action.path)};
-    }
-    PMFUSE_TRY(take_reports(action, *change, now));
-    history_.add(now, to_string(action), *change, model_.tree());
-    promise_on_return(action, *change, now);
-    return action.verb == Verb::kRead ? check_latest_content(caller_.held().back()) : Outcome<>();
-  }
-
-  std::optional<Change> rehearse(const Action& action) const {
-    return Model(model_).apply(action, {.new_file = UINT64_MAX});
-  }
-
-  // A change to a coffer is durable on return, like any change in one that is not asynchronous.
-  void promise_on_return(const Action& action, const Change& change, Moment now) {
-    const Tree& tree = model_.tree();
-    if (options_.mount.sync) return history_.promise_all(now);
-    if (change.touched.empty()) return;
-    const FileId last = change.touched.back();
-    const FileId coffer = tree.files.at(last).coffer;
-    if (action.verb == Verb::kCoffer) history_.promise_fsync(now, last, tree);
-    if (action.is_on_coffer()) history_.promise_action(now, now);
-    if (tree.settings_of(coffer).durability != Settings::kAsync)
-      history_.promise_coffer(now, coffer);
-  }
-
-  Outcome<> take_reports(const Action& action, const Change& change, Moment now) {
-    for (const Stat& held : caller_.held()) {
-      const auto known = model_.tree().files.find(held.generation);
-      if (known == model_.tree().files.end())
-        return violation("the engine found a file that the model does not have");
-      const auto& [id, file] = *known;
-      const Reported reported =
-          reported_in(PMFUSE_TRY(must("stat", engine_.get_attributes(held.ino))));
-      if (reported == file.reported) continue;
-      model_.report(id, reported);
-      if (std::ranges::find(change.touched, id) != change.touched.end()) continue;
-      if (action.verb != Verb::kCopy) return violation("a file changed that was not touched");
-      history_.add(now, "read " + action.path, {{id}}, model_.tree());
-    }
-    return {};
-  }
-
-  // Unless the model expects it, the one excuse is a real lack of space.
-  Outcome<> check_refusal(const Action& action, int error) {
-    const std::optional<Change> expected = rehearse(action);
-    if (expected && expected->error == error) return {};
-    if (!expected || expected->error != 0) return failed_call("the operation", error);
-    if (options_.must_go_to_plan) return failed_call("the operation", error);
-    pool_was_full_ = true;
-    return expect_lack_of_space(engine_, action, error, caller_);
-  }
-
-  Outcome<> check_latest_content(const Stat& stat) {
-    const File& file = model_.tree().files.at(stat.generation);
-    const Content seen = PMFUSE_TRY(must("read", observe_content(engine_, stat)));
-    const std::uint64_t wrong = seen.mismatch(file.content, 0, file.size_bytes);
-    if (wrong == stat.size_bytes) return {};
-    return violation(fmt::format("with no crash, the file is wrong from byte {}", wrong));
-  }
-
-  Outcome<> schedule(const Action& action, Moment now) {
-    switch (action.verb) {
-      case Verb::kFsync: {
-        const Result<Stat> file = caller_.find(action.path);
-        if (!file && pool_was_full_ && !model_.find(action.path)) return {};
-        PMFUSE_TRY(
-            must("fsync", file.and_then([&](const Stat& s) { return engine_.fsync(s.ino); })));
-        history_.promise_fsync(now, file->generation, model_.tree());
-        return {};
-      }
-      case Verb::kSync:
-        history_.promise_all(now);
-        return must("sync", engine_.sync());
-      case Verb::kPersist:
-        return persist(action.numbers[0]);
-      case Verb::kOverlap:
-        return overlap(action, now);
-      case Verb::kStep:
-        return records_.persist(records_.oldest());
-      case Verb::kMove:
-      case Verb::kClean:
-      case Verb::kCompact:
-        if (PMFUSE_TRY(clean(action)) || !options_.must_go_to_plan) return {};
-        return violation("the cleaner found nothing to do");
-      default:
-        if (!reclaimer_) reclaimer_.emplace(engine_);
-        if (action.verb == Verb::kReclaim) {
-          reclaimer_->finish();
-        } else {
-          reclaimer_->step();
-        }
-        return {};
-    }
-  }
-
-  // False if it did nothing. The model need not hear of it, since nothing may show.
-  Outcome<bool> clean(const Action& action) {
-    if (action.verb == Verb::kClean) return Cleaner(engine_).step();
-    if (pool_was_full_ && !model_.find(action.path)) return false;
-    const CofferInfo info = PMFUSE_TRY(must("finding the coffer", caller_.coffer_of(action.path)));
-    if (action.verb == Verb::kCompact)
-      return PMFUSE_TRY(must("compacting", engine_.compact(info.id))).returned_extents != 0;
-    Coffer& coffer = engine_.coffer(info.root);
-    finish_reclaim(coffer);
-    while (coffer.allocator->load_next_map()) {
-    }
-    const auto victim = coffer.allocator->isolate_victim(VictimPolicy::kGreedy, {});
-    const bool has_moved = victim && move_pages(coffer, *victim).moved_pages != 0;
-    coffer.allocator->end_isolation();
-    return has_moved;
-  }
-
-  Outcome<> persist(std::uint64_t operation) {
-    return records_.persist(records_.last_of(operations_.at(operation - 1)));
-  }
-
-  // Two rounds at once share map words, lines and newly claimed extents. The second runs inside
-  // the first, so it must need nothing that the first has claimed, nor a lock that it holds.
-  Outcome<> overlap(const Action& action, Moment now) {
-    const std::uint64_t first = action.numbers[0];
-    const std::uint64_t second = action.numbers[1];
-    std::uint64_t fences = 0;
-    Outcome<> inner;
-    if (history_.are_independent(operations_.at(first - 1), operations_.at(second - 1))) {
-      medium_.before_fence([&](FenceSite site) {
-        const bool holds_lock = site == FenceSite::kExtentMap || site == FenceSite::kExtentOwner;
-        if (holds_lock || ++fences != action.numbers[2]) return;
-        medium_.act_as(kOverlappingThread - thread_of(now));
-        inner = persist(second);
-        medium_.act_as(thread_of(now));
-      });
-    }
-    const Outcome<> outer = persist(first);
-    medium_.before_fence({});
-    PMFUSE_TRY(outer);
-    PMFUSE_TRY(inner);
-    return persist(second);
-  }
-
-  // The persister is held to its word: an operation whose records it calls durable is promised.
-  Outcome<> follow_records(const Action& action, Moment now) {
-    for (const auto& [coffer, ticket, moment] : records_.take_durable()) {
-      if (action.verb == Verb::kFsync && !fsync_may_wait_for(action.path, coffer, moment)) {
-        return violation(
-            fmt::format("fsync waited for action {}, which point 4 does not allow", moment));
-      }
-      if (!records_.last_of(moment).ticket) history_.promise_action(now, moment);
-    }
-    records_.add_new(now);
-    return {};
-  }
-
-  bool fsync_may_wait_for(const std::string& path, Ino coffer, Moment action) const {
-    const FileId id = *model_.find(path);
-    const Ino ino = model_.tree().files.at(id).reported.ino;
-    return engine_.coffer_of(ino) == engine_.coffer_of(coffer) &&
-           history_.fsync_may_wait_for(id, action);
-  }
-
-  History& history_;
-  SimulatedMedium& medium_;
-  Engine& engine_;
-  const SessionOptions& options_;
-  Model model_;
-  Caller caller_;
-  Records records_;
-  std::optional<Reclaimer> reclaimer_;
-  std::vector<Moment> operations_;
-  bool pool_was_full_ = false;
-};
-
-Outcome<> run_traced(Session& session, SimulatedMedium& medium, const Tree& start,
-                     const SessionOptions& options) {
-  const auto next_moment = [&] {
-    session.moment_ends.push_back(session.trace.size());
-    medium.act_as(thread_of(session.moment_ends.size()));
-  };
-  medium.act_as(thread_of(Session::kMounting));
+// Moment 0.
+Outcome<> start_up(Daemon& daemon, SimulatedMedium& medium, const Tree& start,
+                   const SessionOptions& options) {
   pretend_cpu(0);
-  Mount engine = PMFUSE_TRY(mount(medium, options.mount));
-  next_moment();
-  {
-    Driver driver(session, medium, *engine, start, options);
-    for (const Action& action : session.script) {
-      PMFUSE_TRY(driver.act(action, session.moment_ends.size()));
-      next_moment();
-    }
+  if (daemon.client) {
+    PMFUSE_TRY(std::exchange(daemon.client, {})->take_back());
+    const History unchanged(start, 0, 0);
+    return Contract(unchanged, 0).judge(PMFUSE_TRY(observe(*daemon.engine)));
   }
+  daemon.engine = PMFUSE_TRY(mount(medium, options.mount));
+  if (options.callers == Callers::kDaemon) return {};
+  daemon.client = PMFUSE_TRY(DirectClient::join(*daemon.engine, medium, options.mount));
+  if (options.callers == Callers::kClient) return {};
+  return daemon.client->have_daemon_hold(start);
+}
+
+// Stops early if the client dies.
+Outcome<> run_script(Session& session, Daemon& daemon, SimulatedMedium& medium, const Tree& start,
+                     const SessionOptions& options) {
+  act_in_next_moment(session, medium);
+  PMFUSE_TRY(start_up(daemon, medium, start, options));
+  end_moment(session, medium);
+  Driver driver(session.history, medium, daemon, start, options);
+  for (const Action& action : session.script) {
+    PMFUSE_TRY(driver.act(action, session.moment_ends.size()));
+    if (driver.is_cut_off()) break;
+    end_moment(session, medium);
+  }
+  return {};
+}
+
+Outcome<> shut_down(Session& session, Daemon& daemon, SimulatedMedium& medium) {
   session.history.promise_all(session.moment_ends.size());
-  PMFUSE_TRY(unmount(std::move(engine)));
-  next_moment();
+  if (daemon.client) PMFUSE_TRY(std::exchange(daemon.client, {})->take_back());
+  PMFUSE_TRY(unmount(std::move(daemon.engine)));
+  end_moment(session, medium);
   return {};
 }
 
@@ -257,7 +66,7 @@ Moment Session::moment_of(std::size_t event) const {
 }
 
 std::string Session::describe(Moment moment) const {
-  std::string text = "      mount";
+  std::string text = follows_client ? "      take back what the client had" : "      mount";
   for (std::size_t i = 0; i < std::min(moment, script.size()); ++i)
     text += fmt::format("\n {:4} {}", i + 1, to_string(script[i]));
   if (moment > script.size()) text += "\n      unmount";
@@ -265,11 +74,28 @@ std::string Session::describe(Moment moment) const {
 }
 
 Outcome<> run(Session& session, SimulatedMedium& medium, const Tree& start,
-              const SessionOptions& options) {
+              const SessionOptions& options, Daemon daemon) {
+  session.follows_client = daemon.client != nullptr;
   session.trace.record(medium);
-  Outcome<> outcome = run_traced(session, medium, start, options);
+  Outcome<> outcome = run_script(session, daemon, medium, start, options);
+  if (outcome) outcome = shut_down(session, daemon, medium);
   medium.observe({});
   return within(std::move(outcome), [&] { return session.describe(session.moment_ends.size()); });
+}
+
+Outcome<Daemon> run_until_client_dies(Session& session, SimulatedMedium& medium, const Tree& start,
+                                      const SessionOptions& options, std::size_t event) {
+  Daemon daemon;
+  medium.observe([&](const MediumEvent& happened) {
+    if (session.trace.size() > event) return;
+    session.trace.add(happened, medium);
+    if (session.trace.size() > event) daemon.client->kill();
+  });
+  const Outcome<> outcome = run_script(session, daemon, medium, start, options);
+  medium.observe({});
+  PMFUSE_TRY(outcome);
+  PMFUSE_CHECK(daemon.client->is_dead());
+  return daemon;
 }
 
 }  // namespace pmfuse::crashcheck

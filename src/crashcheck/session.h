@@ -5,8 +5,8 @@
 // up for one that an earlier caller left out.
 #pragma once
 
-#include "crashcheck/oracle/history.h"
-#include "engine/types.h"
+#include "crashcheck/direct_client.h"
+#include "crashcheck/observe.h"
 #include "media/simulated/cache_model.h"
 
 namespace pmfuse::crashcheck {
@@ -19,6 +19,7 @@ struct Session {
   History history;
   Trace trace;
   std::vector<std::size_t> moment_ends;  // How long the trace was after each moment.
+  bool follows_client = false;  // Moment 0 is no mount, but the recovery from a client's death.
 
   // The moment of an event. The end of the trace is the moment after the unmount.
   Moment moment_of(std::size_t event) const;
@@ -26,8 +27,15 @@ struct Session {
   std::string describe(Moment moment) const;
 };
 
+// The client, if any, ends first.
+struct Daemon {
+  Mount engine;
+  std::unique_ptr<DirectClient> client;
+};
+
 struct SessionOptions {
   MountOptions mount;
+  Callers callers = Callers::kDaemon;
   std::uint64_t first_serial = 0;  // Decides the data that is written, and the time.
   // Fail if space runs short, or if the cleaner is called and finds nothing to do. A script that
   // was written to reach some code would otherwise pass without reaching it.
@@ -35,8 +43,15 @@ struct SessionOptions {
 };
 
 // Runs `session.script` on a pool that holds `start`, and fills in the rest of `session`. Fails if
-// the engine and the model disagree, or if an fsync persists more than it may.
+// the engine and the model disagree, or if an fsync persists more than it may. Given a daemon
+// whose client has died, it carries on with that one rather than mount.
 Outcome<> run(Session& session, SimulatedMedium& medium, const Tree& start,
-              const SessionOptions& options);
+              const SessionOptions& options, Daemon daemon = {});
+
+// The same, but the client is killed just after one of its own events, where the trace ends. The
+// medium is left with junk in it: it must be given the stores of the trace before the daemon goes
+// on.
+Outcome<Daemon> run_until_client_dies(Session& session, SimulatedMedium& medium, const Tree& start,
+                                      const SessionOptions& options, std::size_t event);
 
 }  // namespace pmfuse::crashcheck

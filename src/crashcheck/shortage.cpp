@@ -46,7 +46,7 @@ Outcome<> expect_lack_of_space(Engine& engine, const Action& action, int error, 
   if (action.verb == kCoffer && error == ENOSPC && !has_free_extent(engine)) return {};
 
   const CofferInfo coffer =
-      PMFUSE_TRY(must("describing a coffer", caller.coffer_of(payer_of(action))));
+      PMFUSE_TRY(must("describing a coffer", coffer_of(engine, caller, payer_of(action))));
   const std::uint64_t owned_bytes = coffer.extents * kExtentBytes;
   if (action.verb == kSetCoffer) {
     const std::uint64_t quota = settings_in(action).quota_bytes;

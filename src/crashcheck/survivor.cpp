@@ -79,10 +79,11 @@ class Survivor {
         tree_(tree),
         inspection_(inspection),
         dice_(dice),
+last_id_(std::max(inspection.contract.last_id(), tree.files.rbegin()->first)),
         reclaimer_(engine) {}
 
   Outcome<> run() {
-    Probe probe(engine_, kRootIno, inspection_.contract.last_id());
+    Probe probe(engine_, kRootIno, last_id_);
     if (dice_.one_in(2)) reclaimer_.finish();
     PMFUSE_TRY(probe.make());
     if (inspection_.seen_before) return {};
@@ -129,7 +130,7 @@ class Survivor {
   // Deleting a coffer would hide a leak in it, so most are emptied and weighed first.
   Outcome<> delete_coffer(Ino directory, const std::string& name, const Stat& root) {
     const bool forces = dice_.one_in(4) && !holds_coffer(root.generation);
-    Probe probe(engine_, root.ino, inspection_.contract.last_id());
+    Probe probe(engine_, root.ino, last_id_);
     PMFUSE_TRY(probe.make());
     const bool wrote = PMFUSE_TRY(probe.write());
     if (forces) {
@@ -202,6 +203,7 @@ class Survivor {
   const Tree& tree_;
   const Inspection& inspection_;
   Dice& dice_;
+  const FileId last_id_;
   Reclaimer reclaimer_;
 };
 

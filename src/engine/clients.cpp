@@ -94,7 +94,7 @@ void Client::take_back() {
     try {
       Medium& medium = coffer_.pool.medium();
       // There, an overwrite leaves no note.
-      if (medium.is_paged()) medium.flush(FlushSite::kInherited, 0, medium.size_bytes());
+      if (medium.is_paged()) medium.flush(FlushSite::kDeadClient, 0, medium.size_bytes());
       recover_intents(coffer_.pool, coffer_.id, false, seats);
     } catch (const Damage& damage) {
       coffer_.health.report(damage);

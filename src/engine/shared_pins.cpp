@@ -68,8 +68,8 @@ bool Coffer::settle_clients() {
   }
   destroy_stray_orphans();
   for (const std::uint32_t extent : coffers.extents->extents_of(id))
-    pool.medium().flush(FlushSite::kSweptMap, extent * kExtentBytes, kPageBytes);
-  return pool.medium().fence(FenceSite::kReclaim) && !clients.left_leaks;
+    pool.medium().flush(FlushSite::kUnmarks, extent * kExtentBytes, kPageBytes);
+  return pool.medium().fence(FenceSite::kUnmarks) && !clients.left_leaks;
 }
 
 }  // namespace pmfuse

@@ -6,19 +6,19 @@ namespace pmfuse {
 
 std::string_view name_of(FlushSite site) {
   static constexpr std::array kNames = {
-      "streamed-data", "overwrite",   "extent-map", "extent-owner", "new-object", "allocation",
-      "inode-copy",    "generation",  "intent",     "commit-word",  "retire",     "release",
-      "new-coffer",    "free-extent", "inherited",  "mount-state",  "scrub",      "swept-map",
-      "status",        "format",      "repair"};
+      "streamed-data", "overwrite",   "extent-map",  "extent-owner", "new-object", "allocation",
+      "inode-copy",    "generation",  "intent",      "commit-word",  "retire",     "release",
+      "new-coffer",    "free-extent", "dead-client", "unmarks",      "inherited",  "mount-state",
+      "scrub",         "swept-map",   "status",      "format",       "repair"};
   static_assert(kNames.size() == kFlushSiteCount);
   return kNames[static_cast<std::size_t>(site)];
 }
 
 std::string_view name_of(FenceSite site) {
   static constexpr std::array kNames = {
-      "streamed-data", "overwrite", "extent-map", "extent-owner", "prepare",   "intent",
-      "commit",        "retire",    "new-coffer", "free-extent",  "inherited", "mount-state",
-      "reclaim",       "status",    "format",     "repair"};
+      "streamed-data", "overwrite",   "extent-map", "extent-owner", "prepare",       "intent",
+      "commit",        "retire",      "new-coffer", "free-extent",  "shared-retire", "unmarks",
+      "inherited",     "mount-state", "reclaim",    "status",       "format",        "repair"};
   static_assert(kNames.size() == kFenceSiteCount);
   return kNames[static_cast<std::size_t>(site)];
 }

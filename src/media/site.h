@@ -25,6 +25,9 @@ enum class FlushSite : std::uint8_t {
   // Coffers.
   kNewCoffer,   // The home extent of a new coffer.
   kFreeExtent,  // The table's word for an extent that goes back to the pool.
+  // Direct coffers.
+  kDeadClient,  // On a disk file, the overwrites of a client that was killed.
+  kUnmarks,     // Before the clean mark, the map words that have lost an object.
   // Mount, recovery, reclaim and unmount.
   kInherited,   // What a killed predecessor may have left in the caches.
   kMountState,  // The epoch and the in-use mark.
@@ -47,6 +50,8 @@ enum class FenceSite : std::uint8_t {
   kRetire,   // The intent is void, and freed objects are free.
   kNewCoffer,
   kFreeExtent,
+  kSharedRetire,  // In a direct coffer: the intent is void, so objects may be freed.
+  kUnmarks,
   kInherited,
   kMountState,
   kReclaim,

@@ -187,7 +187,7 @@ bool Round::release(Intent& intent) {
 bool Round::release_shared(Intent& intent) {
   if (has_intent_) {
     intent.retire();
-    if (!medium_.fence(FenceSite::kRetire)) return false;
+    if (!medium_.fence(FenceSite::kSharedRetire)) return false;
   }
   for (const Record* record : records_) side_.allocator.give_back(record->delta.freed);
   return true;

@@ -22,6 +22,7 @@ TEST(CrashContract, HoldsInAHundredThousandImages) {
   EXPECT_GE(report.counts.distinct_images, kQuickImages);
   EXPECT_GT(report.counts.recoveries_crashed, 0U);
   EXPECT_GT(report.counts.kills, 0U);
+  EXPECT_GT(report.counts.clients_killed, 0U);
   std::printf("%ju distinct crash images\n", std::uintmax_t{report.counts.distinct_images});
 }
 

@@ -106,6 +106,8 @@ std::string data_of(std::uint64_t serial, std::uint64_t offset, std::uint64_t by
 // An ACL with one named user, whose owner, mask and other entries are those of `mode`.
 std::string acl_of(std::uint32_t mode);
 
+// Where a workload goes that is run inside a coffer.
+inline constexpr std::string_view kCofferPath = "/k";
 inline constexpr std::array<std::string_view, 3> kDurabilities = {"async", "sync", "direct"};
 
 inline bool is_handle(std::string_view path) { return path.starts_with('@'); }

@@ -150,6 +150,11 @@ std::string Contract::explain(const Case& file, const Tree& seen, std::size_t lo
     text += ": " + describe(state.file);
     if (!has_shape(file, version)) continue;
     if (const std::optional<std::uint64_t> wrong = wrong_byte(file, version)) {
+      if (*wrong >= state.file.size_bytes) {
+        // The byte is the next write's, and is told of there if all of that has arrived.
+        if (has_shape(file, version + 1)) continue;
+        text += ", and part of the next write";
+      }
       const auto byte = static_cast<std::uint8_t>(file.seen->content.at(*wrong));
       text += fmt::format("\n    but byte {} is {:#04x}{}", *wrong, byte,
                           byte == kMarker ? ", the marker of space that was never written" : "");

@@ -22,7 +22,7 @@ class Contract {
   // Fails with an explanation.
   Outcome<> judge(const Tree& seen) const;
 
-  // A file that is made after the crash must have a higher id.
+  // A file that is made after the crash must have a higher id than this, and than any that is left.
   FileId last_id() const { return last_id_; }
   // Equal for contracts that allow the same trees because they come from the same operations.
   std::uint64_t digest() const { return digest_; }

@@ -105,7 +105,7 @@ std::optional<History::FileIndex> History::index_of(FileId id) const {
 FileId History::last_id(Moment moment) const {
   FileId last = last_id_at_start_;
   for (const Step& step : steps_) {
-    if (step.moment > moment) break;
+    if (step.moment >= moment) break;
     for (const auto& [file, version] : step.versions) last = std::max(last, ids_[file]);
   }
   return last;

@@ -61,6 +61,7 @@ class History {
   std::span<const Step> steps() const { return steps_; }
   std::uint64_t origin() const { return origin_; }
   FileId root() const { return root_; }
+  // The highest that a call has returned before that moment.
   FileId last_id(Moment moment) const;
 
  private:

@@ -41,6 +41,10 @@ const std::vector<Scenario>& cleaning_scenarios() {
       {"comes-back", "compact /; append /a 4000; unlink /b; compact /", kSparse, kPoolBytes},
       {"lower-quota", "append /k/a 10; set-coffer /k async 2M",
        "coffer /k async 0; create /k/a; append /k/a 5000", with_extents(2)},
+      // Its allocator fills the home extent first.
+      {"direct-coffer", "write /k/a 2M 10; compact /k; append /k/a 10; coffer /j async 0",
+       "coffer /k direct 0; create /k/a; allocate /k/a 0 2M; append /k/a 5000; punch /k/a 0 2M",
+       with_extents(2)},
 
       {.name = "power-cut-in-recovery",
        .script = "compact /",

@@ -2,20 +2,48 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "base/check.h"
 
 namespace pmfuse::crashcheck {
 
-Workload in_coffer(Workload workload, std::string_view durability) {
-  std::string setup = fmt::format("coffer /k {} 0", durability);
-  for (const Action& action : inside("/k", script_of(workload.setup)))
-    setup += "; " + to_string(action);
-  workload.setup = std::move(setup);
-  workload.script = inside("/k", std::move(workload.script));
-  workload.pool_bytes += kExtentBytes;
-  return workload;
+std::vector<Workload> in_direct_coffer(const Workload& workload) {
+  Workload moved = workload;
+  moved.setup = fmt::format("coffer {} direct 0", kCofferPath);
+  for (const Action& action : inside(kCofferPath, script_of(workload.setup)))
+    moved.setup += "; " + to_string(action);
+  moved.script = inside(kCofferPath, workload.script);
+  moved.pool_bytes += kExtentBytes;
+  std::vector<Workload> workloads(2, moved);
+  workloads[0].mode = Mode::kAsync;
+  workloads[1].mode = Mode::kPaged;
+  // It differs only in who flushes file data.
+  Effort& effort = workloads[1].effort;
+  effort = {{effort.images.few / 4, effort.images.samples / 4},
+            effort.recut_one_in * 4,
+            effort.kill_one_in * 4,
+            effort.deaths / 4,
+            effort.cut_after_death_one_in};
+  return workloads;
+}
+
+std::vector<Workload> by_direct_client(const Workload& workload) {
+  std::vector<Workload> workloads = in_direct_coffer(workload);
+  // Whether the daemon holds the files matters only to one that loses its last name.
+  const bool removes = std::ranges::any_of(workload.script, [](const Action& action) {
+    return action.verb >= Verb::kUnlink && action.verb <= Verb::kRename;
+  });
+  for (Workload& one : workloads) {
+    one.callers = Callers::kClient;
+    // A coffer with a client is not cleaned.
+    std::erase_if(one.script, [](const Action& action) { return action.verb >= Verb::kMove; });
+  }
+  if (removes)
+    workloads.emplace_back(Workload(workloads[0])).callers = Callers::kClientBesideDaemon;
+  return workloads;
 }
 
 Rehearsal Rehearsal::after(std::string_view setup) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "crashcheck/dice.h"
+#include "crashcheck/direct_client.h"
 #include "crashcheck/images.h"
 #include "crashcheck/oracle/model.h"
 #include "format/layout.h"
@@ -32,6 +33,10 @@ struct Effort {
   std::uint64_t recut_one_in;
   // At one event in so many, the process is killed, and a successor is traced and crashed.
   std::uint64_t kill_one_in;
+  // A direct client is killed after about so many of its events. The daemon carries on, and the
+  // power is cut once it has unmounted; after one death in so many, also all along the way.
+  std::uint64_t deaths = 0;
+  std::uint64_t cut_after_death_one_in = 1;
 };
 
 struct Workload {
@@ -42,12 +47,15 @@ struct Workload {
   std::uint64_t pool_bytes = kPoolBytesMin;
   unsigned cpus = 2;
   unsigned backlog_records = 64;
-  bool at_last_epoch = false;    // The next mount wraps the epoch number.
+  bool at_last_epoch = false;  // The next mount wraps the epoch number.
+  Callers callers = Callers::kDaemon;
   bool must_go_to_plan = false;  // See SessionOptions.
 };
 
-// The same, moved with its setup into a new coffer /k, in a pool that is one extent larger.
-Workload in_coffer(Workload workload, std::string_view durability);
+// The same, moved with its setup into a direct coffer, on either kind of medium.
+std::vector<Workload> in_direct_coffer(const Workload& workload);
+// And there run by a client.
+std::vector<Workload> by_direct_client(const Workload& workload);
 
 // Runs a script on the model alone, to see what it would do.
 class Rehearsal {

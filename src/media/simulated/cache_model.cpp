@@ -28,12 +28,14 @@ std::uint8_t subset_of(std::uint8_t words, std::uint64_t number) {
 }  // namespace
 
 void Trace::record(SimulatedMedium& medium) {
-  medium.observe([this, &medium](const MediumEvent& event) {
-    events_.push_back({event, data_.size()});
-    if (event.kind != MediumEvent::kStore) return;
-    const std::byte* bytes = medium.bytes_at(event.offset);
-    data_.insert(data_.end(), bytes, bytes + event.bytes);
-  });
+  medium.observe([this, &medium](const MediumEvent& event) { add(event, medium); });
+}
+
+void Trace::add(const MediumEvent& event, const Medium& medium) {
+  events_.push_back({event, data_.size()});
+  if (event.kind != MediumEvent::kStore) return;
+  const std::byte* bytes = medium.bytes_at(event.offset);
+  data_.insert(data_.end(), bytes, bytes + event.bytes);
 }
 
 std::uint64_t DirtyLine::fate_count() const {

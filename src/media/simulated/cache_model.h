@@ -19,6 +19,8 @@ class Trace {
  public:
   // Records the events of `medium`, until its observer is replaced.
   void record(SimulatedMedium& medium);
+  // For an observer of one's own.
+  void add(const MediumEvent& event, const Medium& medium);
 
   std::size_t size() const { return events_.size(); }
   const MediumEvent& event(std::size_t index) const { return events_[index].event; }

@@ -54,6 +54,7 @@ class SimulatedMedium : public Medium {
   // Events name the thread that caused them. This lets one real thread play several, by giving
   // the number of the one that acts next. Zero goes back to numbering the real threads.
   void act_as(unsigned thread) { acting_thread_ = thread; }
+  unsigned acting_thread() const { return acting_thread_; }
   // Calls `interlude` just before each fence. It may use the medium, as another thread could then.
   void before_fence(std::function<void(FenceSite)> interlude) { interlude_ = std::move(interlude); }
 

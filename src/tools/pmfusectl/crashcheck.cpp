@@ -76,6 +76,7 @@ int check_contract(Options options, bool json) {
                 {"distinct_images", counts.distinct_images},
                 {"recoveries_crashed", counts.recoveries_crashed},
                 {"kills", counts.kills},
+                {"clients_killed", counts.clients_killed},
                 {"seconds", seconds},
                 {"violation", to_json(violation)}});
   } else if (violation) {
@@ -84,9 +85,10 @@ int check_contract(Options options, bool json) {
   } else {
     fmt::print(
         "The contract held in {} distinct crash images (seed {}, {:.1f} s).\n{} cases, {} "
-        "workloads, {} crash points; {} recoveries were crashed again, and {} processes killed.\n",
+        "workloads, {} crash points; {} recoveries were crashed again, and {} daemons and {} "
+        "direct clients killed.\n",
         counts.distinct_images, options.seed, seconds, counts.cases, counts.workloads,
-        counts.crash_points, counts.recoveries_crashed, counts.kills);
+        counts.crash_points, counts.recoveries_crashed, counts.kills, counts.clients_killed);
   }
   return violation ? kViolated : 0;
 }
