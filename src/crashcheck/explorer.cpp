@@ -91,7 +91,8 @@ Outcome<> Explorer::kill_client_everywhere(const Session& session) {
     if (dice.below(events.size()) >= workload_->effort.deaths) continue;
     const auto story = [&] {
       return fmt::format("{}\nThe client is killed {}. The daemon carries on:",
-                         session.describe(session.moment_of(event)), describe_point(trace, event + 1));
+                         session.describe(session.moment_of(event)),
+                         describe_point(trace, event + 1));
     };
     PMFUSE_TRY(within(kill_client(session, event, dice), story));
   }

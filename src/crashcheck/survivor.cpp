@@ -79,7 +79,7 @@ class Survivor {
         tree_(tree),
         inspection_(inspection),
         dice_(dice),
-last_id_(std::max(inspection.contract.last_id(), tree.files.rbegin()->first)),
+        last_id_(std::max(inspection.contract.last_id(), tree.files.rbegin()->first)),
         reclaimer_(engine) {}
 
   Outcome<> run() {
