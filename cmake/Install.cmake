@@ -19,6 +19,9 @@ install(TARGETS libpmfuse EXPORT pmfuse FILE_SET HEADERS)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(pmfuse-bench PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 
+add_dependencies(programs pmfuse-preload)
+install(TARGETS pmfuse-preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/pmfuse)
 install(EXPORT pmfuse NAMESPACE pmfuse:: FILE pmfuse-config.cmake DESTINATION ${cmake_folder})
 write_basic_package_version_file(pmfuse-config-version.cmake COMPATIBILITY SameMajorVersion)

@@ -5,7 +5,8 @@
 # pool must pass fsck.pmfuse. Needs root. The suites are built once, in ~/.cache/pmfuse.
 #
 #   pjdfstest  POSIX semantics. A case may fail only if it also fails on ext4, on a loop device
-#   fsx        Random reads, writes, mappings, truncates, holes and copies, checked against a model
+#   fsx        Random reads, writes, mappings, truncates, holes and copies, checked against a model.
+#              It also has a short run under the preload library
 #
 #   --operations N  How many fsx does in each mode, in rounds of 10000 (default: 1000000)
 #   --quick         The same as --operations 20000
@@ -138,11 +139,17 @@ fsx_in_mode() {
 run_fsx() {
   local mode
   for mode in "${modes[@]}"; do on_pmfuse fsx "$mode" fsx_in_mode "$mode"; done
+  if PMFUSE_BUILD_DIR=$build_dir "$source_dir/tests/preload/programs_test.sh" fsx \
+    >"$logs/fsx-preload.log" 2>&1; then
+    printf 'fsx        %-13s passed\n' preload
+  else
+    fail "see $logs/fsx-preload.log"
+  fi
 }
 
 "$source_dir/tools/install-deps.sh" --conformance
 for suite in "${suites[@]}"; do install_suite "$suite"; done
-build_programs pmfuse fsck.pmfuse
+build_programs pmfuse fsck.pmfuse mkfs.pmfuse pmfusectl pmfuse-preload
 
 mkdir -p "$logs"
 pool=$(mktemp -p /dev/shm pmfuse-conformance.XXXXXX)

@@ -27,7 +27,7 @@ declare -A groups=(
            libcli11-dev libexpected-dev libfmt-dev libxxhash-dev nlohmann-json3-dev scdoc"
   [test]="libgtest-dev libgmock-dev libpmemobj-dev acl attr e2fsprogs fio git
           procps python3 python3-matplotlib rsync sqlite3 xz-utils"
-  [apps]="dbench postgresql rocksdb-tools stress-ng"
+  [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
   [browser]="chromium"
   [conformance]="acl ca-certificates e2fsprogs libacl1-dev"
   [rust]="cargo-web"

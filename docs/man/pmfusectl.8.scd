@@ -26,6 +26,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl inspect* [*--json*] [*--limit* _N_] _POOL_ [_PATH_]
 
+*pmfusectl run* [*--stats*] *--* _COMMAND_...
+
 *pmfusectl crashcheck* [_OPTION_...]
 
 *pmfusectl explain* [*--html* _FILE_] [*--json*] [*--drop* _SITE_] _SCRIPT_
@@ -136,6 +138,19 @@ names and values, a backslash is doubled and a byte that is not printable UTF-8 
 
 *--limit* _N_
 	Show at most _N_ rows of each table, and count the rest. The default is 1000; 0 is no limit.
+
+# RUN
+
+*pmfusectl run* runs _COMMAND_ with _libpmfuse-preload.so_ added to *LD_PRELOAD*. The file calls
+that it and its children make under a direct coffer are then served in the calling process. All
+others go to the kernel, as do those of a process that could not open the pool, and of static and
+set-id programs. Its exit status is that of _COMMAND_, or else 125 if the library is missing, 126 if
+_COMMAND_ cannot be run, and 127 if it is not found.
+
+*--stats*
+	When _COMMAND_ ends, print to stderr how many calls went direct in the whole process tree, why
+	the others did not, why descriptors were handed to the kernel, and whether protection keys were
+	missing. If a signal ended _COMMAND_, the status is 128 plus its number.
 
 # CRASHCHECK
 

@@ -110,6 +110,14 @@ check_library() {
   done
 }
 
+check_preload() {
+  say "pmfusectl run finds the installed preload library"
+  pmfuse pool mnt
+  pmfusectl coffer create --direct mnt/preloaded >/dev/null
+  expect_in "the counts" "$(pmfusectl run --stats -- mkdir mnt/preloaded/new 2>&1)" "change a name"
+  umount mnt
+}
+
 # check_install PREFIX
 check_install() {
   expect_equal "the daemon" "$(command -v pmfuse)" "$1/bin/pmfuse"
@@ -119,5 +127,6 @@ check_install() {
   check_system_tools
   check_umount_waits
   check_library
+  check_preload
   check_user_mount
 }

@@ -1,6 +1,10 @@
 add_executable(pmfusectl answer.cpp coffer.cpp compact.cpp
-  crashcheck.cpp doctor.cpp explain.cpp inspect.cpp main.cpp stats.cpp sync.cpp)
+  crashcheck.cpp doctor.cpp explain.cpp inspect.cpp main.cpp run.cpp stats.cpp sync.cpp)
 target_link_libraries(pmfusectl PRIVATE
   pmfuse_cli pmfuse_control pmfuse_crashcheck pmfuse_doctor pmfuse_explain pmfuse_inspect nlohmann_json::nlohmann_json)
 # The commands only parse and print, and JSON is slow to optimise.
 target_compile_options(pmfusectl PRIVATE -O0)
+# Where `run` finds the preload library once both are installed.
+include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(pmfusectl PRIVATE PMFUSE_BIN_TO_LIB="${bin_to_lib}")

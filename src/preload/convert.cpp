@@ -1,0 +1,142 @@
+#include "preload/convert.h"
+
+#include <unistd.h>
+
+#include <charconv>
+#include <limits>
+#include <mutex>
+
+#include "direct/reopen.h"
+#include "preload/direct_coffer.h"
+#include "preload/inside.h"
+
+namespace pmfuse::preload {
+namespace {
+
+template <class Visit>
+void for_each_number(int fd, Description& description, const Visit& visit) {
+  if (description.numbers <= 1) return visit(fd);
+  for_each_direct([&](int other, Description& its) {
+    if (&its == &description) visit(other);
+  });
+}
+
+Result<Descriptor> reopen(Description& description, int flags) {
+  Attachment& attachment = description.coffer->attachment();
+  return reopen_on_mount(attachment, description.file->ino(), flags,
+                         attachment.root_path() + "/" + description.path);
+}
+
+// With O_DIRECT or O_APPEND the daemon would take the descriptor for one that caches nothing, so
+// those come afterwards, by F_SETFL.
+int flags_to_reopen(const Description& description) {
+  return description.file->flags() & ~(O_DIRECT | O_APPEND);
+}
+
+// Closing a placeholder releases no lock on the file. Closing `source` afterwards would, but a
+// process that may have locks on a file has no placeholder for it.
+void replace_placeholders(int fd, Description& description, int source) {
+  for_each_number(fd, description, [&](int number) {
+    ::dup3(source, number, (::fcntl(number, F_GETFD) & FD_CLOEXEC) != 0 ? O_CLOEXEC : 0);
+  });
+}
+
+void copy_offset_and_flags(const client::OpenFile& file, int to) {
+  if ((file.flags() & O_PATH) != 0) return;
+  ::fcntl(to, F_SETFL, file.flags());
+  ::lseek(to, file.offset(), SEEK_SET);
+}
+
+bool succeeded(const Result<>& result) {
+  if (!result) errno = result.error();
+  return result.has_value();
+}
+
+Result<> convert_each(Cause cause, absl::FunctionRef<bool(int fd)> is_wanted) {
+  if (!has_direct_descriptors() || !is_in_program()) return {};
+  const Inside inside;
+  const std::scoped_lock lock(table_lock);
+  Result<> result;
+  for_each_direct([&](int fd, Description& description) {
+    if (!is_wanted(fd)) return;
+    if (const Result<> converted = convert_locked(fd, description, cause); !converted) {
+      result = converted;
+    }
+  });
+  return result;
+}
+
+}  // namespace
+
+Result<> convert_locked(int fd, Description& description, Cause cause) {
+  {
+    const std::scoped_lock lock(description.lock);
+    const client::OpenFile& file = *description.file;
+    if (description.is_backed) {
+      PMFUSE_TRY(count_as_cached(fd));
+      copy_offset_and_flags(file, fd);
+    } else {
+      // A log that is only appended to needs no page cache, so other clients can stay direct.
+      const bool only_appends = (file.flags() & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND);
+      const int flags = flags_to_reopen(description) | (only_appends ? O_APPEND : 0);
+      const Descriptor opened = PMFUSE_TRY(reopen(description, flags | O_CLOEXEC));
+      copy_offset_and_flags(file, opened.get());
+      replace_placeholders(fd, description, opened.get());
+    }
+    for_each_number(fd, description, [](int number) { set_slot(number, kConvertedSlot); });
+  }
+  close_description(description);
+  count(cause);
+  return {};
+}
+
+Result<int> open_backing(Description& description, bool closes_on_exec) {
+  const int flags = flags_to_reopen(description) | O_DIRECT | (closes_on_exec ? O_CLOEXEC : 0);
+  Descriptor opened = PMFUSE_TRY(reopen(description, flags));
+  // The true offset is ours. At this one, a read or write that reaches the kernel unseen fails.
+  ::lseek(opened.get(), std::numeric_limits<off_t>::max(), SEEK_SET);
+  description.is_backed = true;
+  return opened.release();
+}
+
+Result<> back_locked(int fd, Description& description) {
+  if (description.is_backed) return {};
+  const Descriptor opened(PMFUSE_TRY(open_backing(description, /*closes_on_exec=*/true)));
+  replace_placeholders(fd, description, opened.get());
+  return {};
+}
+
+bool convert_direct(int fd, Cause cause) {
+  if (!is_in_program()) return true;
+  return succeeded([&]() -> Result<> {
+    const Inside inside;
+    const std::scoped_lock lock(table_lock);
+    Description* const slot = slot_of(fd);
+    return is_direct(slot) ? convert_locked(fd, *slot, cause) : Result<>();
+  }());
+}
+
+bool convert_all(Cause cause) {
+  return succeeded(convert_each(cause, [](int /*fd*/) { return true; }));
+}
+
+bool convert_inheritable() {
+  return succeeded(
+      convert_each(Cause::kExec, [](int fd) { return (::fcntl(fd, F_GETFD) & FD_CLOEXEC) == 0; }));
+}
+
+bool convert_for_path(int directory, const char* path) {
+  if (!has_direct_descriptors()) return true;
+  const std::string_view text = path != nullptr ? path : "";
+  if (!text.starts_with('/')) return convert(directory, Cause::kPath);
+  if (!text.starts_with("/proc/") && !text.starts_with("/dev/")) return true;
+
+  const std::size_t at = text.find("/fd");  // Also /fdinfo.
+  if (at == std::string_view::npos) return true;
+  const std::string_view rest = text.substr(std::min(text.find('/', at + 1), text.size() - 1) + 1);
+  int fd = -1;
+  const bool names_one = std::from_chars(rest.begin(), rest.end(), fd).ec == std::errc();
+  return names_one ? convert(fd, Cause::kPath) : convert_all(Cause::kPath);
+}
+
+}  // namespace pmfuse::preload

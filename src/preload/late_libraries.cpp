@@ -1,0 +1,64 @@
+// The media layer's calls are linked to the forwarders here, and so the linker drops the libraries.
+
+#include "preload/late_libraries.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+
+#include "base/check.h"
+
+#define PMFUSE_PMEM2_FUNCTIONS(EACH)  \
+  EACH(pmem2_badblock_context_delete) \
+  EACH(pmem2_badblock_context_new)    \
+  EACH(pmem2_badblock_next)           \
+  EACH(pmem2_errormsg)                \
+  EACH(pmem2_get_drain_fn)            \
+  EACH(pmem2_get_flush_fn)            \
+  EACH(pmem2_get_memcpy_fn)           \
+  EACH(pmem2_get_memset_fn)           \
+  EACH(pmem2_map_from_existing)       \
+  EACH(pmem2_source_delete)           \
+  EACH(pmem2_source_device_id)        \
+  EACH(pmem2_source_device_usc)       \
+  EACH(pmem2_source_from_anon)        \
+  EACH(pmem2_source_from_fd)
+
+// These are for mkfs, and a client never calls them.
+#define PMFUSE_BLKID_FUNCTIONS(EACH)  \
+  EACH(blkid_do_fullprobe)            \
+  EACH(blkid_free_probe)              \
+  EACH(blkid_new_probe)               \
+  EACH(blkid_probe_enable_partitions) \
+  EACH(blkid_probe_lookup_value)      \
+  EACH(blkid_probe_set_device)        \
+  EACH(blkid_probe_set_superblocks_flags)
+
+// Each takes at most five arguments, and all of them and its result travel in integer registers.
+#define PMFUSE_FORWARDER(name)                                                             \
+  static constinit std::atomic<void*> late_##name{nullptr};                                \
+  long forward_##name(long a, long b, long c, long d, long e) __asm__(#name);              \
+  long forward_##name(long a, long b, long c, long d, long e) {                            \
+    PMFUSE_CHECK(late_##name != nullptr);                                                  \
+    return reinterpret_cast<decltype(&forward_##name)>(late_##name.load())(a, b, c, d, e); \
+  }
+#define PMFUSE_LOOK_UP(name) late_##name = ::dlsym(library, #name);
+
+namespace pmfuse::preload {
+
+PMFUSE_PMEM2_FUNCTIONS(PMFUSE_FORWARDER)
+PMFUSE_BLKID_FUNCTIONS(PMFUSE_FORWARDER)
+
+static constinit std::atomic<bool> is_pmem2_loaded{false};
+
+void load_pmem2() {
+  if (is_pmem2_loaded) return;
+  void* const library = ::dlopen("libpmem2.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr) return;
+  PMFUSE_PMEM2_FUNCTIONS(PMFUSE_LOOK_UP)
+  is_pmem2_loaded = true;
+}
+
+bool has_pmem2() { return is_pmem2_loaded; }
+
+}  // namespace pmfuse::preload

@@ -1,0 +1,13 @@
+// Nothing static or thread-local in the library is ever destroyed. libc flushes streams, and
+// programs write files, after the destructors of a process or a thread have run.
+
+namespace pmfuse::preload {
+
+// Where the compiler registers destructors. Neither is exported.
+int ignore_static_destructor(void (*)(void*), void*, void*) __asm__("__cxa_atexit");
+int ignore_thread_destructor(void (*)(void*), void*, void*) __asm__("__cxa_thread_atexit");
+
+int ignore_static_destructor(void (*)(void*), void*, void*) { return 0; }
+int ignore_thread_destructor(void (*)(void*), void*, void*) { return 0; }
+
+}  // namespace pmfuse::preload

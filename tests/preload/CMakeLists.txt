@@ -1,0 +1,13 @@
+pmfuse_test(preload
+  SOURCES calls_test.cpp conversions_test.cpp descriptors_test.cpp fixture.cpp locks_test.cpp
+          process_test.cpp run_test.cpp stdio_test.cpp
+  USES mounted_pool)
+target_compile_definitions(preload_test PRIVATE PMFUSE_PRELOAD="$<TARGET_FILE:pmfuse-preload>")
+add_dependencies(preload_test pmfuse-preload)
+
+# Real programs, with the library and without.
+foreach(program bash coreutils tar git python sqlite db_bench postmark fio fsx)
+  add_test(NAME preload.${program} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs_test.sh ${program})
+  set_tests_properties(preload.${program} PROPERTIES LABELS preload TIMEOUT 1800 SKIP_RETURN_CODE 77
+    ENVIRONMENT PMFUSE_BUILD_DIR=${PROJECT_BINARY_DIR})
+endforeach()

@@ -1,0 +1,91 @@
+// pmfusectl run, and the library as a file.
+
+#include <csignal>
+
+#include <gmock/gmock.h>
+
+#include "preload/fixture.h"
+
+namespace pmfuse {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+TEST(Run, PassesOnArgumentsAndStatus) {
+  for (const std::string options : {"", "--", "--stats --"}) {
+    const Finished finished = run_shell("pmfusectl run " + options +
+                                        " sh -c 'echo \"$@\"; exit 9' sh --stats -h 2>/dev/null");
+    EXPECT_EQ(finished.status, 9);
+    EXPECT_EQ(finished.output, "--stats -h\n");
+  }
+  EXPECT_EQ(run_shell("pmfusectl run --stats sh -c 'kill -KILL $$'").status, 128 + SIGKILL);
+  EXPECT_EQ(run_shell("pmfusectl run --stats sh -c 'trap \"exit 5\" TERM; kill $PPID; while sleep "
+                      "0.01; do :; done'")
+                .status,
+            5);
+  EXPECT_EQ(
+      run_shell("LD_PRELOAD=libm.so.6 pmfusectl run pmfusectl run printenv LD_PRELOAD").output,
+      "libm.so.6:" PMFUSE_PRELOAD "\n");
+}
+
+TEST(Run, SaysWhatIsWrong) {
+  const Finished missing = run_shell("pmfusectl run -- no-such-program");
+  EXPECT_EQ(missing.status, 127);
+  EXPECT_THAT(missing.output, HasSubstr("cannot run no-such-program"));
+  EXPECT_EQ(run_shell("pmfusectl run --stats /dev/null").status, 126);
+  EXPECT_EQ(run_shell("pmfusectl run --stats --").status, 2);
+  EXPECT_EQ(run_shell("pmfusectl run --statistics true").status, 2);
+}
+
+TEST(Run, TheLibraryBringsAndExportsOnlyWhatItMust) {
+  const std::string names =
+      "names() { nm -D --defined-only \"$1\" | sed 's/.* //; s/@.*//' | sort -u; }; ";
+  const std::string libc = "$(ldd /bin/sh | awk '/libc.so/ { print $3 }')";
+  EXPECT_EQ(run_shell(names + "comm -23 <(names " PMFUSE_PRELOAD ") <(names " + libc + ") | xargs")
+                .output,
+            "io_uring_queue_init io_uring_queue_init_params io_uring_setup\n");
+  EXPECT_THAT(run_shell("ldd " PMFUSE_PRELOAD).output,
+              testing::Not(ContainsRegex("libstdc|libpmem2|libblkid")));
+}
+
+TEST_F(Preload, StatsAddUpOverTheProcessTree) {
+  const MountedPool mount;
+  const Finished finished =
+      run_shell("pmfusectl run --stats sh -c 'mkdir a; (mkdir b; sh -c \"rmdir a b\"); :'",
+                make_direct_coffer(mount, "direct"));
+  EXPECT_THAT(finished.output, ContainsRegex("\n  change a name +4\n"));
+  const bool has_keys = read_file("/proc/cpuinfo").find(" ospke") != std::string::npos;
+  EXPECT_EQ(finished.output.find("no protection from stray writes") == std::string::npos, has_keys)
+      << finished;
+  EXPECT_EQ(run_shell("pmfusectl run mkdir quietly", mount / "direct").output, "");
+}
+
+TEST_F(Preload, CallsFailOnceTheDaemonHasGoneAndThePoolIsLetGo) {
+  MountedPool mount;
+  const TestDirectory signals;
+  const std::string script = R"(
+    exec 3>$1/file
+    echo -n ready
+    until [[ -e $2/killed ]]; do :; done
+    [[ -e $1/file ]] || echo -n , no path
+    exec 3>&-
+    echo -n , closed
+    until [[ -e $2/mounted ]]; do :; done
+    [[ -e $1/file ]] && echo -n , found again)";
+  Child client({built_program("pmfusectl"), "run", "bash", "-c", script, "bash",
+                make_direct_coffer(mount, "direct"), signals.path()});
+  const auto wait_for = [&](const char* word) {
+    while (!client.output().ends_with(word) && !client.has_exited()) usleep(1000);
+  };
+  wait_for("ready");
+  mount.kill(SIGKILL);
+  write_file(signals / "killed", "");
+  wait_for("closed");
+  mount.mount();
+  write_file(signals / "mounted", "");
+  EXPECT_EQ(client.wait().output, "ready, no path, closed, found again");
+}
+
+}  // namespace
+}  // namespace pmfuse
