@@ -3,7 +3,8 @@
 pmfuse_layer(bench_workloads
   SOURCES systems/file_system.cpp workloads/calls.cpp workloads/filebench.cpp
           workloads/fixtures.cpp workloads/fxmark.cpp workloads/neighbour.cpp
-          workloads/population.cpp workloads/trial.cpp workloads/workload.cpp
+          workloads/paths.cpp workloads/population.cpp workloads/sharing.cpp
+          workloads/trial.cpp workloads/workload.cpp
   USES pmfuse_base)
 target_include_directories(pmfuse_bench_workloads PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
@@ -13,9 +14,10 @@ pmfuse_layer(bench_options
   USES pmfuse_engine pmfuse_fuse_session)
 
 pmfuse_layer(bench_systems
-  SOURCES systems/engine_file_system.cpp systems/posix_file_system.cpp systems/server.cpp
-          systems/system.cpp systems/testbed.cpp
-  USES pmfuse_bench_options pmfuse_bench_workloads pmfuse_control pmfuse_engine pmfuse_mkfs)
+  SOURCES systems/engine_file_system.cpp systems/library_file_system.cpp
+          systems/posix_file_system.cpp systems/server.cpp systems/system.cpp systems/testbed.cpp
+  USES libpmfuse pmfuse_bench_options pmfuse_bench_workloads pmfuse_control pmfuse_engine
+       pmfuse_mkfs)
 
 pkg_check_modules(pmemobj IMPORTED_TARGET libpmemobj)
 if(pmemobj_FOUND)

@@ -143,12 +143,12 @@ void print_catalogue() {
   for (const WorkloadGroup& group : workload_groups()) {
     fmt::print("Workloads of the group '{}':\n", group.name);
     for (const Workload& workload : group.workloads)
-      fmt::print("  {:18}{}\n", workload.name, workload.summary);
+      fmt::print("  {:19}{}\n", workload.name, workload.summary);
   }
-  fmt::print("Other workloads:\n  {:18}{}\n", kRecovery, kRecoverySummary);
-  fmt::print("  {:18}{}\nSystems:\n", kAgeing, kAgeingSummary);
+  fmt::print("Other workloads:\n  {:19}{}\n", kRecovery, kRecoverySummary);
+  fmt::print("  {:19}{}\nSystems:\n", kAgeing, kAgeingSummary);
   for (const System& system : built_in_systems())
-    fmt::print("  {:18}{}{}\n", system.name, system.summary, system.is_default ? " (default)" : "");
+    fmt::print("  {:19}{}{}\n", system.name, system.summary, system.is_default ? " (default)" : "");
 }
 
 }  // namespace

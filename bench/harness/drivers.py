@@ -41,7 +41,8 @@ def pmfuse_bench(
         if system.is_built_in:
             command += ["--system", system.name, "--scratch-pool", testbed.pool()]
         else:
-            command += ["--dir", f"under-test={stack.enter_context(mounted(testbed, system)).path}"]
+            mount = stack.enter_context(mounted(testbed, system))
+            command = [*mount.runner, *command, "--dir", f"under-test={mount.path}"]
         output = output_of(command)
     return [sample_of(line) for line in output.splitlines()]
 
@@ -147,7 +148,7 @@ def postmark(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]
     count = testbed.scale.transactions
     with mounted(testbed, system) as mount:
         script = f"set location {mount.path}\nset transactions {count}\nrun\nquit\n"
-        output, seconds = timed(["postmark"], script)
+        output, seconds = timed([*mount.runner, "postmark"], script)
     if "seconds total" not in output or "Error" in output:
         raise BenchError(f"postmark failed: {output[-500:]}")
     return [rate("postmark", "transaction", count / seconds)]
@@ -157,7 +158,7 @@ def db_bench(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]
     count = 2 * testbed.scale.transactions
     samples = []
     with mounted(testbed, system) as mount:
-        common = ["db_bench", f"--db={mount.path}/db", "--compression_type=none"]
+        common = [*mount.runner, "db_bench", f"--db={mount.path}/db", "--compression_type=none"]
         common += ["--write_buffer_size=4194304", "--seed=1"]
         output = output_of(
             [*common, f"--num={count}", "--benchmarks=fillseq,fillrandom,readrandom"]
@@ -181,7 +182,8 @@ def sqlite3(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
             script = f"PRAGMA journal_mode={journal}; PRAGMA synchronous=FULL; CREATE TABLE t(v);\n"
             script += "INSERT INTO t VALUES (randomblob(100));\n" * count
             script += "SELECT count(*) FROM t;\n"
-            output, seconds = timed(["sqlite3", "-bail", mount.path / f"{journal}.db"], script)
+            database = mount.path / f"{journal}.db"
+            output, seconds = timed([*mount.runner, "sqlite3", "-bail", database], script)
             if output.split() != [journal, str(count)]:
                 raise BenchError(f"sqlite3 should have said {journal} and {count}: {output}")
             samples.append(rate("sqlite3", f"insert-{journal}", count / seconds))

@@ -19,6 +19,7 @@ START_SECONDS_MAX = 300
 class Mount:
     path: Path
     server_pid: int = 0
+    runner: Command = ()  # What a program that uses it is started by.
 
 
 def is_mounted(path: Path) -> bool:

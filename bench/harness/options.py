@@ -53,7 +53,7 @@ def catalogue() -> str:
         "Systems": [(system.name, system.summary) for system in SYSTEMS],
     }
     return "\n".join(
-        f"{heading}:\n" + "\n".join(f"  {name:17}{summary}" for name, summary in rows)
+        f"{heading}:\n" + "\n".join(f"  {name:19}{summary}" for name, summary in rows)
         for heading, rows in groups.items()
     )
 

@@ -25,6 +25,7 @@ from .systems import System, why_missing
 from .testbed import Testbed
 
 IN_PROCESS = ("engine", "engine-sync", "pmemobj")
+LIBRARIES = ("library", "direct")
 METADATA = ("filetest", "dirtest", "rename")
 
 
@@ -187,6 +188,15 @@ def ageing(_: Testbed) -> list[Job]:
     ]
 
 
+def pivots(testbed: Testbed) -> list[Job]:
+    workloads = ("stat-deep", "stat-random", "rename", "rename-hot")
+    return [bench(testbed, workloads, rounds=5 * testbed.scale.rounds)]
+
+
+def sharing(testbed: Testbed) -> list[Job]:
+    return [bench(testbed, ("share",), rounds=3 * testbed.scale.rounds)]
+
+
 def daemon(_: Testbed) -> list[Job]:
     return [Job(("footprint",), drivers.daemon_footprint)]
 
@@ -196,7 +206,7 @@ def only(*names: str) -> Callable[[System], bool]:
 
 
 def mounts(system: System) -> bool:
-    return system.mount is not None
+    return system.mount is not None and not system.is_preloaded
 
 
 def file_systems(system: System) -> bool:
@@ -221,7 +231,7 @@ SUITES = (
         "calls",
         "One kind of call at a time, on one thread; data moves in blocks of 4 KiB",
         calls,
-        file_systems,
+        lambda system: file_systems(system) or system.name in LIBRARIES or system.is_preloaded,
         (
             Chart("Time per call", "call_seconds", MICROSECONDS),
             Chart("Time per call with the final drain", "drained_seconds", MICROSECONDS),
@@ -271,6 +281,20 @@ SUITES = (
         scaling,
         only(*IN_PROCESS),
         (Chart("Rate with the final drain", RATE, THOUSANDS_PER_SECOND, x="threads", linear=True),),
+    ),
+    Suite(
+        "pivots",
+        "Path walks in the library, with Staged Lookup and without",
+        pivots,
+        only(*LIBRARIES, *(f"{name}-no-pivots" for name in LIBRARIES)),
+        (Chart("Time per call", "call_seconds", MICROSECONDS),),
+    ),
+    Suite(
+        "sharing",
+        "Creating in a directory and appending to a file, alone and beside a second process",
+        sharing,
+        only("direct", "pmfuse", "tmpfs"),
+        (Chart("Time per call in each process", "call_seconds", MICROSECONDS),),
     ),
     Suite(
         "recovery",
@@ -370,8 +394,7 @@ SUITES = (
         "apps",
         "postmark, RocksDB's db_bench and sqlite3",
         apps,
-        real_mounts,
+        lambda system: real_mounts(system) or system.is_preloaded,
         (Chart("Rate", RATE, THOUSANDS_PER_SECOND),),
-        is_survey=True,
     ),
 )

@@ -14,6 +14,7 @@ from .scales import MIB
 from .testbed import Testbed, private_directory
 
 INSTALL_HINT = "tools/install-deps.sh --bench installs it"
+PRELOAD_LIBRARY = "lib/libpmfuse-preload.so"
 LOOP_BYTES_MIN = 320 * MIB  # mkfs.xfs makes nothing smaller.
 
 # Without lazy initialisation, nothing works in the background while the clock runs.
@@ -30,6 +31,7 @@ class System:
     mount: Callable[[Testbed], AbstractContextManager[Mount]] | None = None
     is_built_in: bool = False  # pmfuse-bench can set it up by itself.
     keeps_data: bool = True
+    is_preloaded: bool = False
     programs: tuple[str, ...] = ()
     needs_fuse: bool = False
     needs_root: bool = False
@@ -47,6 +49,8 @@ class System:
             return "it needs loop devices"
         if self.is_built_in and f"\n  {self.name} " not in built_in:
             return f"pmfuse-bench was built without its library; {INSTALL_HINT}"
+        if self.is_preloaded and not (testbed.programs.parent / PRELOAD_LIBRARY).exists():
+            return f"{PRELOAD_LIBRARY} has not been built"
         return why_missing(self.programs)
 
 
@@ -59,6 +63,15 @@ def mount_pmfuse(testbed: Testbed) -> AbstractContextManager[Mount]:
     pool = testbed.pool()
     output_of([testbed.programs / "mkfs.pmfuse", "--force", pool])
     return fuse_mount(testbed, [testbed.programs / "pmfuse", "-f", *testbed.option_words(), pool])
+
+
+@contextmanager
+def mount_preload(testbed: Testbed) -> Iterator[Mount]:
+    control = testbed.programs / "pmfusectl"
+    with mount_pmfuse(testbed) as mount:
+        coffer = mount.path / "direct"
+        output_of([control, "coffer", "create", "--direct", coffer])
+        yield Mount(coffer, mount.server_pid, (control, "run", "--"))
 
 
 def mount_floor(testbed: Testbed) -> AbstractContextManager[Mount]:
@@ -125,6 +138,19 @@ SYSTEMS = (
         needs_fuse=True,
     ),
     System("floor-copy", "The same, but it copies the data", is_built_in=True, needs_fuse=True),
+    System("library", "libpmfuse's C API, with a pool to itself", is_built_in=True),
+    System("library-no-pivots", "The same, without Staged Lookup", is_built_in=True),
+    System("direct", "The C API in a direct coffer", is_built_in=True, needs_fuse=True),
+    System(
+        "direct-no-pivots", "The same, without Staged Lookup", is_built_in=True, needs_fuse=True
+    ),
+    System(
+        "preload",
+        "An unmodified program in a direct coffer, under pmfusectl run",
+        mount_preload,
+        is_preloaded=True,
+        needs_fuse=True,
+    ),
     System("bindfs", "bindfs over tmpfs", mount_bindfs, programs=("bindfs",), needs_fuse=True),
     System("tmpfs", "A directory in /dev/shm", use_tmpfs, is_built_in=True),
     on_loop("ext4", "ext4 on a loop device in RAM, without DAX", EXT4),

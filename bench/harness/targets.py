@@ -8,7 +8,12 @@ from dataclasses import dataclass, field, replace
 from .results import Parameters, Run, Sample, Spread
 from .scales import SCALES, Scale
 
-RELATIONS = {"at most": operator.le, "below": operator.lt, "at least": operator.ge}
+RELATIONS = {
+    "at most": operator.le,
+    "below": operator.lt,
+    "at least": operator.ge,
+    "above": operator.gt,
+}
 WORKLOAD_OF = {
     "create": "filetest",
     "unlink": "filetest",
@@ -18,6 +23,9 @@ WORKLOAD_OF = {
     "stream-read": "stream",
     "mount": "recovery",
     "idle": "footprint",
+    "transaction": "postmark",
+    "fillsync": "db_bench",
+    **{f"{call}-{how}": "share" for call in ("create", "append") for how in ("alone", "shared")},
     "fsync-one-coffer": "neighbour",
     "fsync-two-coffers": "neighbour",
     **dict.fromkeys(("fileserver-fresh", "fileserver-aged"), "ageing"),
@@ -156,6 +164,71 @@ def ageing_checks() -> list[Check]:
     ]
 
 
+def direct_targets() -> list[Target]:
+    calls = (*METADATA, "append")
+    apps = ("transaction", "fillsync")
+    walks = ("stat-random", "rename", "rename-hot")
+    places = {"library": "With a pool to itself", "direct": "In a direct coffer"}
+    return [
+        *(
+            Target(
+                f"{system}-calls",
+                f"{place}, the C API outruns tmpfs, drain included",
+                versus("calls", system, METADATA, RATE, "tmpfs", "at least", 5)
+                + versus("calls", system, ("append",), RATE, "tmpfs", "at least", 3),
+            )
+            for system, place in places.items()
+        ),
+        Target(
+            "preload-calls",
+            "Under the preload library, an unmodified program's calls outrun tmpfs",
+            versus("calls", "preload", calls, RATE, "tmpfs", "at least", 2),
+        ),
+        Target(
+            "preload-apps",
+            "Under the preload library, postmark and db_bench's synced writes outrun tmpfs",
+            versus("apps", "preload", apps, RATE, "tmpfs", "above", 1),
+        ),
+        Target(
+            "preload-dax",
+            "Under the preload library, all of these outrun the kernel's DAX file systems",
+            [
+                check
+                for other in ("ext4-dax", "xfs-dax")
+                for suite, operations in (("calls", calls), ("apps", apps))
+                for check in versus(suite, "preload", operations, RATE, other, "above", 1)
+            ],
+        ),
+        Target(
+            "two-processes",
+            "Sharing a directory or a file of a direct coffer at most doubles a call's latency",
+            [
+                Check(
+                    f"{call}: time beside a second process against alone",
+                    TIME,
+                    Pick("sharing", "direct", f"{call}-shared"),
+                    Pick("sharing", "direct", f"{call}-alone"),
+                    "at most",
+                    2,
+                )
+                for call in ("create", "append")
+            ],
+        ),
+        Target(
+            "staged-lookup",
+            "Pivots halve a deep stat, and cost little where they cannot help",
+            [
+                check
+                for system in places
+                for operations, bound in ((("stat-deep",), 0.53), (walks, 1.05))
+                for check in versus(
+                    "pivots", system, operations, TIME, f"{system}-no-pivots", "at most", bound
+                )
+            ],
+        ),
+    ]
+
+
 def targets_at(scale: Scale) -> list[Target]:
     mounted = (*METADATA, "append", "overwrite", "append-fsync")
     streams = ("stream-write", "stream-read")
@@ -276,6 +349,7 @@ def targets_at(scale: Scale) -> list[Target]:
                 )
             ],
         ),
+        *direct_targets(),
     ]
 
 

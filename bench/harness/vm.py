@@ -10,7 +10,8 @@ from .systems import SYSTEMS
 from .testbed import private_directory
 
 DAX_SYSTEMS = [system for system in SYSTEMS if system.needs_device]
-GUEST_SYSTEMS = ["engine", "pmfuse", "floor", "tmpfs", *(system.name for system in DAX_SYSTEMS)]
+GUEST_SYSTEMS = ["engine", "pmfuse", "floor", "library", "direct", "preload", "tmpfs"]
+GUEST_SYSTEMS += [system.name for system in DAX_SYSTEMS]
 GUEST_SUITES = [suite.name for suite in SUITES if suite.runs_on(DAX_SYSTEMS[0])]
 
 

@@ -90,6 +90,14 @@ class FileSystem {
   // Makes the next read reach the file system, if there is a cache in front of it.
   virtual void drop_cache(Handle /*file*/) {}
 
+  // If so, the child of a fork can join, and then use the directories that were open.
+  virtual bool serves_many_processes() const { return false; }
+  virtual void join_from_child() {}
+  // For such a system. Writes go to the end of the file, whatever their offset.
+  virtual Handle open_to_append(Handle /*directory*/, Name name) {
+    fail(ENOTSUP, "append to", name);
+  }
+
   // Makes everything durable.
   virtual void drain() = 0;
   virtual std::optional<Traffic> traffic() { return std::nullopt; }

@@ -45,6 +45,10 @@ Handle PosixFileSystem::open(Handle directory, Name name) {
   return Handle(open_at(fd_of(directory), name, O_RDWR));
 }
 
+Handle PosixFileSystem::open_to_append(Handle directory, Name name) {
+  return Handle(open_at(fd_of(directory), name, O_WRONLY | O_APPEND));
+}
+
 Handle PosixFileSystem::create(Handle directory, Name name) {
   return Handle(open_at(fd_of(directory), name, O_RDWR | O_CREAT | O_EXCL));
 }

@@ -34,6 +34,9 @@ class PosixFileSystem final : public FileSystem {
   void drop_cache(Handle file) override;
   void drain() override;
 
+  bool serves_many_processes() const override { return true; }
+  Handle open_to_append(Handle directory, Name name) override;
+
  private:
   const std::shared_ptr<void> owner_;
   const std::string path_;

@@ -3,8 +3,10 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include "control/client.h"
 #include "engine/reclaim.h"
 #include "systems/bare_copy.h"
+#include "systems/library_file_system.h"
 #include "systems/posix_file_system.h"
 
 #ifdef PMFUSE_HAVE_PMEMOBJ
@@ -33,6 +35,22 @@ Started use_mount(const Testbed& testbed, std::unique_ptr<Server> server) {
 Started start_daemon(const Testbed& testbed) {
   testbed.format_pool();
   return use_mount(testbed, testbed.mount_daemon());
+}
+
+template <unsigned kFlags>
+Started start_library(const Testbed& testbed) {
+  testbed.format_pool();
+  return std::make_unique<LibraryFileSystem>(testbed.pool(), kFlags | PMFUSE_PREFAULT);
+}
+
+template <unsigned kFlags>
+Started start_direct(const Testbed& testbed) {
+  testbed.format_pool();
+  std::unique_ptr<Server> server = testbed.mount_daemon();
+  must(ask_daemon(testbed.mount_point(), {kCreateCofferCommand, "direct", "", "direct", "0"}));
+  server->wait_until_idle();
+  return std::make_unique<LibraryFileSystem>(testbed.mount_point() + "/direct",
+                                             kFlags | PMFUSE_PREFAULT, std::move(server));
 }
 
 Started start_floor(const Testbed& testbed) { return use_mount(testbed, testbed.mount_floor(0)); }
@@ -95,6 +113,12 @@ std::vector<System> built_in_systems() {
                      .start = start_daemon,
                      .is_default = true,
                      .recovers_through = FrontEnd::kDaemon});
+  systems.push_back({"library", "libpmfuse, with a pool to itself", start_library<0>});
+  systems.push_back(
+      {"library-no-pivots", "The same, without Staged Lookup", start_library<PMFUSE_NO_PIVOTS>});
+  systems.push_back({"direct", "libpmfuse, in a direct coffer of the daemon's", start_direct<0>});
+  systems.push_back(
+      {"direct-no-pivots", "The same, without Staged Lookup", start_direct<PMFUSE_NO_PIVOTS>});
   if (!find_sibling("pmfuse-floor").empty()) {  // It is built, but not installed.
     systems.push_back({.name = "floor",
                        .summary = "A FUSE server that does nothing",

@@ -24,6 +24,8 @@ std::span<const Workload> call_workloads();
 std::span<const Workload> fxmark_workloads();
 std::span<const Workload> filebench_workloads();
 std::span<const Workload> coffer_workloads();
+std::span<const Workload> path_workloads();
+std::span<const Workload> sharing_workloads();
 std::vector<WorkloadGroup> workload_groups();
 
 // Runs the workload in a new directory, which is gone afterwards.

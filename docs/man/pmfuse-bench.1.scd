@@ -20,7 +20,8 @@ the final drain: the wait until everything is durable. Compare figures only
 within one run, on a machine that is otherwise idle.
 
 A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
-*fxmark*, *filebench* or *coffers*. The workload *recovery* times a mount after a crash.
+*fxmark*, *filebench*, *coffers*, *paths* or *processes*.
+The workload *recovery* times a mount after a crash.
 The workload *ageing* writes ten times the pool's size while it is 90% full, and
 then measures its speed and its space; compare *-o separation=off*.
 
@@ -36,6 +37,10 @@ then measures its speed and its space; compare *-o separation=off*.
 	alone. *pmemobj*, a file system on transactions, is there if the build
 	found libpmemobj. *floor*, a FUSE server that does nothing, and
 	*floor-copy*, which copies the data, are there in the build folder.
+	*library* is *libpmfuse*(3) with a pool to itself, and *direct* is the
+	same in a direct coffer. Either name with *-no-pivots* turns Staged
+	Lookup off. To time the preload library, start *pmfuse-bench* with
+	*pmfusectl run*, and give *--dir* a direct coffer.
 
 *--dir* _NAME_=_PATH_
 	Run in a new directory under _PATH_. May be repeated. With this option

@@ -45,6 +45,15 @@ TEST(BenchAgeing, AnAgedPoolCanBeFilledByEitherCoffer) {
     EXPECT_THAT(finished.output, ContainsRegex(fill + " filled_share +0\\.[89]"));
 }
 
+TEST_F(BenchProgram, TimesTheLibraryAndTwoProcessesWhereTheyCanShare) {
+  const Finished finished = bench("--system library,direct,tmpfs calls paths processes");
+  ASSERT_EQ(finished.status, 0) << finished;
+  for (const std::string call : {"create", "append", "stat-deep", "stat-random", "rename-hot"})
+    EXPECT_THAT(finished.output, ContainsRegex(call + "( +[0-9.]+){3}\n"));
+  for (const std::string call : {"create-alone", "create-shared", "append-shared"})
+    EXPECT_THAT(finished.output, ContainsRegex(call + " +-( +[0-9.]+){2}\n"));
+}
+
 TEST(BenchArguments, AMistakeIsExplained) {
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, std::string>>{
            {"nothing", "no workload 'nothing'"},

@@ -84,8 +84,11 @@ class Runs(unittest.TestCase):
         skipped = self.result().skipped
         verdicts = json.loads((self.output / "results.json").read_text())["runs"][0]["targets"]
         self.assertEqual(len({verdict["target"] for verdict in verdicts}), len(targets_at(FULL)))
-        for verdict in verdicts:
-            if verdict["check"].split()[-1] not in skipped:
+        checks = [check for target in targets_at(FULL) for check in target.checks]
+        for verdict, check in zip(verdicts, checks, strict=True):
+            picks = (check.measured, check.against or check.measured)
+            needs = {name for p in picks for name in (p.system, f"{p.suite} ({p.workload})")}
+            if not needs & skipped.keys():
                 self.assertIn(verdict["status"], ("met", "missed"), verdict)
                 self.assertIn(verdict["check"], printed)
 
