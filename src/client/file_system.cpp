@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "client/walker.h"
+#include "engine/posix_stat.h"
 
 namespace pmfuse::client {
 namespace {
@@ -39,21 +40,7 @@ Result<Stat> FileSystem::stat(At at, int flags) {
 }
 
 struct stat FileSystem::to_stat(const Stat& stat) const {
-  struct stat status {};
-  status.st_dev = settings_.device;
-  status.st_ino = stat.ino;
-  status.st_mode = stat.mode;
-  status.st_nlink = stat.link_count;
-  status.st_uid = stat.uid;
-  status.st_gid = stat.gid;
-  status.st_rdev = stat.device;
-  status.st_size = static_cast<off_t>(stat.size_bytes);
-  status.st_blksize = kPageBytes;
-  status.st_blocks = static_cast<blkcnt_t>(stat.sectors);
-  status.st_atim = {stat.access_time.seconds, stat.access_time.nanoseconds};
-  status.st_mtim = {stat.modify_time.seconds, stat.modify_time.nanoseconds};
-  status.st_ctim = {stat.change_time.seconds, stat.change_time.nanoseconds};
-  return status;
+  return posix_stat_of(stat, settings_.device);
 }
 
 Result<> FileSystem::access(At at, int wanted, int flags) {

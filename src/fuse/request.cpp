@@ -1,43 +1,23 @@
 #include "fuse/request.h"
 
+#include "engine/posix_stat.h"
+
 namespace pmfuse {
-namespace {
 
 static_assert(kRootIno == FUSE_ROOT_ID);
-
-timespec timespec_of(Time time) { return {time.seconds, time.nanoseconds}; }
-
-struct stat attributes_of(const Stat& stat) {
-  struct stat attributes {};
-  attributes.st_ino = stat.ino;
-  attributes.st_mode = stat.mode;
-  attributes.st_nlink = stat.link_count;
-  attributes.st_uid = stat.uid;
-  attributes.st_gid = stat.gid;
-  attributes.st_rdev = stat.device;
-  attributes.st_size = static_cast<off_t>(stat.size_bytes);
-  attributes.st_blksize = kPageBytes;
-  attributes.st_blocks = static_cast<blkcnt_t>(stat.sectors);
-  attributes.st_atim = timespec_of(stat.access_time);
-  attributes.st_mtim = timespec_of(stat.modify_time);
-  attributes.st_ctim = timespec_of(stat.change_time);
-  return attributes;
-}
-
-}  // namespace
 
 fuse_entry_param entry_of(const Stat& stat) {
   // The kernel gives the root generation 0, and would take any other for a different inode.
   return {.ino = stat.ino,
           .generation = stat.ino == kRootIno ? 0 : stat.generation,
-          .attr = attributes_of(stat),
+          .attr = posix_stat_of(stat),
           .attr_timeout = cache_seconds(stat.is_shared),
           .entry_timeout = cache_seconds(stat.is_shared)};
 }
 
 void Request::reply_attributes(const Result<Stat>& stat) const {
   if (!stat) return reply_error(stat.error());
-  const struct stat attributes = attributes_of(*stat);
+  const struct stat attributes = posix_stat_of(*stat);
   fuse_reply_attr(raw_, &attributes, cache_seconds(stat->is_shared));
 }
 
