@@ -84,18 +84,24 @@ Result<Appended> store_shared(Request request, Ino ino, std::uint64_t offset,
 
 void write_shared(Request request, Ino ino, std::uint64_t offset, std::span<const std::byte> data,
                   const fuse_file_info& file) {
+  SharedOpens& opens = request.server().shared_opens;
+  // A write of part of a page leaves nothing in the cache, unless the page was there.
+  const bool may_cache_data = data.size() >= kPageBytes || opens.may_have_pages(ino);
   const Result<Appended> stored = store_shared(request, ino, offset, data, file);
   if (!stored) return request.reply_error(stored.error());
   const auto first = static_cast<off_t>(std::min(offset, stored->offset));
   const bool is_misplaced = stored->offset != offset;
   if (SharedOpens::is_direct_io(file)) {
     // Another open may have these pages, and older kernels leave them as they are.
-    request.session().drop_pages(ino, first, is_misplaced ? 0 : static_cast<off_t>(stored->bytes));
+    if (opens.may_have_pages(ino)) {
+      request.session().drop_pages(ino, first,
+                                   is_misplaced ? 0 : static_cast<off_t>(stored->bytes));
+    }
     request.reply_written(stored->bytes);
   } else {
     request.reply_written(stored->bytes);
     // The kernel has put the data where it took the end to be, in pages that were locked till now.
-    if (is_misplaced) request.session().drop_pages(ino, first);
+    if (is_misplaced && may_cache_data) request.session().drop_pages(ino, first);
   }
 }
 

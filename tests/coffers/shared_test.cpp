@@ -99,6 +99,38 @@ TEST_P(SharedContent, AppendsFromBothSidesLoseNothing) {
   must(fcntl(follower.get(), F_SETFL, O_APPEND));
   must(write(follower.get(), "E", 1));
   EXPECT_EQ(content_of(follower), "-A-B-CDE");
+
+  // A mapping has pages whichever way its file was opened.
+  void* const page = mmap(nullptr, 9, PROT_READ, MAP_PRIVATE, follower.get(), 0);
+  ASSERT_NE(page, MAP_FAILED);
+  EXPECT_STREQ(static_cast<char*>(page), "-A-B-CDE");
+  must(write(appender.get(), "F", 1));
+  must(write(open_file(d / "log", O_WRONLY | O_APPEND).get(), "G", 1));
+  EXPECT_STREQ(static_cast<char*>(page), "-A-B-CDEFG");
+  munmap(page, 9);
+}
+
+// Were an open to drop the pages, one could be read back just ahead of a write, and stay stale.
+TEST_F(SharedCoffer, AFollowerSeesOnlyWhatWasAppendedWhileOthersComeAndGo) {
+  constexpr std::size_t kAppends = 1000;
+  const DirectMount d;
+  const Descriptor follower = open_file(d / "log", O_RDONLY | O_CREAT);
+  std::atomic<bool> is_done = false;
+  auto visitor = std::async(std::launch::async, [&] {
+    while (!is_done) read_file(d / "log");
+  });
+  auto appender = std::async(std::launch::async, [&] {
+    const Descriptor log = open_file(d / "log", O_WRONLY | O_APPEND);
+    for (std::size_t i = 0; i < kAppends; ++i) must(write(log.get(), "x", 1));
+  });
+  std::string seen(kAppends, '\0');
+  for (std::size_t done = 0; done < kAppends;) {
+    done += must(read(follower.get(), &seen[done], kAppends - done));
+  }
+  is_done = true;
+  visitor.get();
+  appender.get();
+  EXPECT_EQ(seen.find_first_not_of('x'), std::string::npos);
 }
 
 TEST_F(SharedCoffer, AnOpenWithODirectCountsOnlyOnceItUsesThePageCache) {

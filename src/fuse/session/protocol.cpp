@@ -22,6 +22,7 @@ constexpr std::int32_t kNotifyPrune = 9;
 constexpr std::uint64_t kExtraFeatures =
     FUSE_HANDLE_KILLPRIV_V2 | FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT | kDirectIoAllowMmap;
 
+bool has_direct_io_mmap = false;
 thread_local std::uint64_t last_answered = 0;
 
 template <class Arguments>
@@ -39,6 +40,7 @@ Results* tail_of(const iovec& body) {
 void add_features(const fuse_init_in& offer, fuse_init_out& answer) {
   std::uint64_t offered = offer.flags;
   if ((offered & FUSE_INIT_EXT) != 0) offered |= std::uint64_t{offer.flags2} << 32;
+  has_direct_io_mmap = (offered & kDirectIoAllowMmap) != 0;
   answer.flags |= static_cast<std::uint32_t>(offered & kExtraFeatures);
   answer.flags2 |= static_cast<std::uint32_t>((offered & kExtraFeatures) >> 32);
 }
@@ -62,6 +64,8 @@ void amend_reply(std::span<iovec> reply) {
     }
   }
 }
+
+bool kernel_maps_direct_io() { return has_direct_io_mmap; }
 
 void answer_if_dropped(int device) {
   if (current_request->opcode != kStatxOpcode || last_answered == current_request->unique) return;

@@ -20,6 +20,9 @@ inline thread_local const fuse_in_header* current_request = nullptr;
 // Adds the features that libfuse leaves out of the replies to INIT, OPEN and CREATE.
 void amend_reply(std::span<iovec> reply);
 
+// Whether a file that is open with direct_io can have a shared mapping. Known after INIT.
+bool kernel_maps_direct_io();
+
 // Call after libfuse has dispatched the current request. A libfuse 3.18 that was built without
 // statx drops STATX on the floor, which would leave stat(1) waiting for ever.
 void answer_if_dropped(int device);

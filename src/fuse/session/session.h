@@ -68,7 +68,8 @@ class Session {
   void prune(std::span<const std::uint64_t> inodes) const;
 
   // These two wait for locks that other requests hold, so the caller must hold nothing that a
-  // handler may need.
+  // handler may need. Use them sparingly: the wait cannot be interrupted, and a daemon that is
+  // killed in it stays until someone aborts the connection.
 
   // Writes back and drops the pages from `offset`; with 0 `bytes`, all that follow. Not for a
   // request that has some of them locked: a READ or WRITE of the page cache, before its reply.
