@@ -43,7 +43,7 @@ def interrupt(*_: object) -> None:
 def build(options: argparse.Namespace) -> None:
     if not options.no_build:
         script = 'source "$1/tools/common.sh" && shift && build_programs "$@"'
-        command = ["bash", "-c", script, "bench/run", str(SOURCE_DIR), *PROGRAMS]
+        command = ["bash", "-c", script, "bench/run", str(SOURCE_DIR), *PROGRAMS, "pmfuse-preload"]
         output_of(command, timeout=None, show_errors=True)
     for program in PROGRAMS:
         if not (BUILD_DIR / "bin" / program).exists():

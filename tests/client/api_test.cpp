@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <sys/xattr.h>
 
+#include <atomic>
 #include <set>
 #include <thread>
 
@@ -196,6 +197,27 @@ TEST_F(OwnPool, AForksChildCanNeitherUseItNorKeepItLocked) {
   EXPECT_EQ(open().get("f"), "parent");
   child->signal(SIGCONT);
   expect_success(*child);
+}
+
+TEST_F(OwnPool, AForkDuringAnOpenOrAReleaseLeavesItUnlocked) {
+  std::vector<std::unique_ptr<Child>> children;
+  children.reserve(20);
+  std::atomic<int> opens{0};
+  {
+    const std::jthread opener([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++opens) {
+        pmfuse_release(pmfuse_open_pool(pool.path().c_str(), 0));
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+      }
+    });
+    for (int i = 0; i < 20; ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      children.push_back(start_child([] { raise(SIGSTOP); }));
+      ASSERT_GT(waitpid(children.back()->pid(), nullptr, WUNTRACED), 0);
+    }
+  }
+  EXPECT_GT(opens, 0);
+  EXPECT_NO_THROW(open());
 }
 
 TEST_F(OwnPool, WhatWasSyncedOrLeftAtExitSurvives) {

@@ -1,6 +1,7 @@
 // Opening and releasing a pmfuse_fs, and what becomes of one at a fork and at exit.
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -14,7 +15,9 @@
 namespace pmfuse::client {
 namespace {
 
-// Held across a fork. The list is never destroyed, as other threads may run on during exit.
+// Held across a fork, and while a session opens or closes: a child that inherited half of one would
+// keep the pool locked, or hide its parent's death from the daemon. The list is never destroyed, as
+// other threads may run on during exit.
 std::mutex sessions_mutex;
 std::vector<Session*>& open_sessions() {
   static auto* const sessions = new std::vector<Session*>;
@@ -51,20 +54,17 @@ Outcome<pmfuse_fs*> start_session(const char* path, unsigned flags, const Open& 
   });
   refresh_credentials();
 
-  std::unique_ptr<Session> session = PMFUSE_TRY(open(path, flags));
   const std::scoped_lock lock(sessions_mutex);
+  std::unique_ptr<Session> session = PMFUSE_TRY(open(path, flags));
   open_sessions().push_back(session.get());
   return session.release()->handle();
 }
 
 Result<> end_session(Session* session) {
-  {
-    const std::scoped_lock lock(sessions_mutex);
-    if (std::find(open_sessions().begin(), open_sessions().end(), session) == open_sessions().end())
-      return refuse(EBADF);
-    if (session->is_disowned()) return {};
-    std::erase(open_sessions(), session);
-  }
+  const std::scoped_lock lock(sessions_mutex);
+  if (std::ranges::count(open_sessions(), session) == 0) return refuse(EBADF);
+  if (session->is_disowned()) return {};
+  std::erase(open_sessions(), session);
   return std::unique_ptr<Session>(session)->close();
 }
 
