@@ -128,7 +128,8 @@ void PosixFileSystem::drop_cache(Handle file) {
 }
 
 void PosixFileSystem::drain() {
-  check(syncfs(root_.get()), "sync", path_);
+  // Not root_: under the preload library, all that is later opened from it would use the kernel.
+  check(syncfs(Descriptor(open_at(AT_FDCWD, path_, O_DIRECTORY)).get()), "sync", path_);
   if (is_pmfuse_) must(sync_mount(path_));  // syncfs(2) never reaches a FUSE daemon.
 }
 

@@ -1,7 +1,7 @@
 pmfuse_test(bench
   SOURCES pmemobj_test.cpp program_test.cpp workloads_test.cpp
   USES mounted_pool pmfuse_bench_systems)
-add_dependencies(bench_test pmfuse-bench)
+add_dependencies(bench_test pmfuse-bench pmfuse-preload)
 
 # The interpreter that bench/run names, for which Debian's matplotlib is installed.
 add_test(NAME BenchHarness COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_harness.py)

@@ -54,6 +54,15 @@ TEST_F(BenchProgram, TimesTheLibraryAndTwoProcessesWhereTheyCanShare) {
     EXPECT_THAT(finished.output, ContainsRegex(call + " +-( +[0-9.]+){2}\n"));
 }
 
+TEST_F(BenchProgram, UnderThePreloadLibraryEveryWorkloadStaysDirect) {
+  const Finished finished = MountedPool().shell(
+      "pmfusectl coffer create --direct c; pmfusectl run --stats -- pmfuse-bench filetest dirtest "
+      "--files 1000 --rounds 1 --repeats 1 --dir direct=$PWD/c");
+  ASSERT_EQ(finished.status, 0) << finished;
+  // A thousand each of unlink, mkdir and rmdir, and a few to set up.
+  EXPECT_THAT(finished.output, ContainsRegex("change a name +30[0-9][0-9]\n"));
+}
+
 TEST(BenchArguments, AMistakeIsExplained) {
   for (const auto& [arguments, message] : std::vector<std::pair<std::string, std::string>>{
            {"nothing", "no workload 'nothing'"},
