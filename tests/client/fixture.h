@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "client/file_system.h"
