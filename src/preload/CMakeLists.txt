@@ -13,5 +13,5 @@ set_source_files_properties(own_fmt.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
 set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_link_options(pmfuse-preload PRIVATE -static-libstdc++
   LINKER:--version-script=${symbols},--exclude-libs,ALL,-Bsymbolic,--gc-sections,--as-needed
-  LINKER:-z,defs,-z,now,-z,nodelete)
+  LINKER:-z,defs,-z,nodelete)
 set_target_properties(pmfuse-preload PROPERTIES LINK_DEPENDS ${symbols})

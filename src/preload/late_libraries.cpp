@@ -24,8 +24,10 @@
   EACH(pmem2_source_from_anon)        \
   EACH(pmem2_source_from_fd)
 
-// These are for mkfs, and a client never calls them.
-#define PMFUSE_BLKID_FUNCTIONS(EACH)  \
+// A client never calls these: libblkid is for mkfs, and libm for parsing options.
+#define PMFUSE_UNUSED_FUNCTIONS(EACH) \
+  EACH(fegetround)                    \
+  EACH(fesetround)                    \
   EACH(blkid_do_fullprobe)            \
   EACH(blkid_free_probe)              \
   EACH(blkid_new_probe)               \
@@ -47,7 +49,7 @@
 namespace pmfuse::preload {
 
 PMFUSE_PMEM2_FUNCTIONS(PMFUSE_FORWARDER)
-PMFUSE_BLKID_FUNCTIONS(PMFUSE_FORWARDER)
+PMFUSE_UNUSED_FUNCTIONS(PMFUSE_FORWARDER)
 
 static constinit std::atomic<bool> is_pmem2_loaded{false};
 

@@ -46,7 +46,7 @@ TEST(Run, TheLibraryBringsAndExportsOnlyWhatItMust) {
                 .output,
             "io_uring_queue_init io_uring_queue_init_params io_uring_setup\n");
   EXPECT_THAT(run_shell("ldd " PMFUSE_PRELOAD).output,
-              testing::Not(ContainsRegex("libstdc|libpmem2|libblkid")));
+              testing::Not(ContainsRegex("libstdc|libpmem2|libblkid|libfmt")));
 }
 
 TEST_F(Preload, StatsAddUpOverTheProcessTree) {
