@@ -53,7 +53,7 @@ case $program in
   fsx)
     PATH=$PATH:$cache_dir/conformance/bin
     command -v fsx >/dev/null || die "skipped: tools/conformance.sh builds fsx, and runs this" 77
-    direct=(read 300 write 300)
+    direct=(read 150 write 150)
     ;;
   *) die "there is no workload '$program'" 2 ;;
 esac

@@ -82,6 +82,17 @@ PRELOAD_TEST(StreamsCanBeReopened) {
   EXPECT_EQ(fgetc(freopen(nullptr, "r", fopen("first", "a"))), 'o');
 }
 
+PRELOAD_TEST(AStreamOfLibcsClosesTheFileThatTookItsNumber) {
+  FILE* const stream = fopen("/dev/null", "w");
+  close(fileno(stream));
+  const int fd = new_file("file");
+  ASSERT_EQ(fd, fileno(stream));
+  EXPECT_GE(fputs("text", stream), 0);
+  EXPECT_EQ(fclose(stream), 0);
+  EXPECT_REFUSED(write(fd, "x", 1), EBADF);
+  EXPECT_EQ(content_of("file"), "text");
+}
+
 PRELOAD_TEST(WideStreams) {
   ASSERT_NE(setlocale(LC_CTYPE, "C.UTF-8"), nullptr);
   FILE* stream = fdopen(new_file("file", "> "), "w");

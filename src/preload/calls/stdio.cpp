@@ -87,7 +87,8 @@ int print_direct(int fd, char* text, int bytes) {
 
 PMFUSE_INTERPOSE(FILE*, fopen, (const char* path, const char* mode)) {
   const std::optional<int> flags = flags_of_mode(mode);
-  const Answer opened = flags ? direct_open(AT_FDCWD, path, *flags, 0666) : Answer();
+  const Answer opened =
+      flags ? direct_open(AT_FDCWD, path, *flags, 0666) : leave_to_kernel(AT_FDCWD, path);
   if (!opened) return PMFUSE_NEXT(fopen)(path, mode);
   if (*opened < 0) return nullptr;
   const int fd = static_cast<int>(*opened);
@@ -115,13 +116,21 @@ PMFUSE_INTERPOSE(FILE*, fdopen, (int fd, const char* mode)) {
   return make_stream(fd, *flags);
 }
 
+// A program may have closed the descriptor of one of libc's streams, and a direct file taken its
+// number. libc would close that unseen.
+PMFUSE_INTERPOSE(int, fclose, (FILE * stream)) {
+  if (stream->_wide_data != our_mark()) convert(stream->_fileno, Cause::kRedirection);
+  return PMFUSE_NEXT(fclose)(stream);
+}
+
 // libc turns any stream that it reopens into one of its own, and keeps the number.
 PMFUSE_INTERPOSE(FILE*, freopen, (const char* path, const char* mode, FILE* stream)) {
-  if (!convert_for_path(AT_FDCWD, path)) return nullptr;
+  if (!convert_for_path(AT_FDCWD, path) || !convert(stream->_fileno, Cause::kRedirection)) {
+    return nullptr;
+  }
   if (stream->_wide_data == our_mark()) {
     constexpr std::size_t kWideDataBytes = 512;  // Twice what libc needs. Nobody frees it.
     std::ignore = std::fflush(stream);
-    if (!convert(stream->_fileno, Cause::kRedirection)) return nullptr;
     auto* const wide_data = static_cast<_IO_wide_data*>(std::calloc(1, kWideDataBytes));
     if (wide_data == nullptr) return nullptr;
     stream->_wide_data = wide_data;
