@@ -118,7 +118,7 @@ workload_sqlite() {
     writers=()
     for writer in 1 2; do
       seq "$(pick 40 5000)" |
-        sed "s/.*/BEGIN IMMEDIATE; INSERT INTO rows SELECT $writer, &, count(*), zeroblob(& * 97 % 9000) FROM rows; COMMIT;/" |
+        sed "s/.*/BEGIN IMMEDIATE; INSERT INTO rows SELECT $writer, &, ifnull(max(rowid), 0), zeroblob(& * 97 % 9000) FROM rows; COMMIT;/" |
         sqlite3 -bail -cmd '.timeout 600000' -cmd 'PRAGMA synchronous = FULL' db &
       writers+=($!)
     done
