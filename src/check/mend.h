@@ -31,9 +31,6 @@ constexpr std::optional<std::uint64_t> mend_word(std::uint64_t word) {
 inline constexpr std::uint64_t kBrokenLink = 0xbad0'bad0'bad0'bad0;
 static_assert(!mend_word(kBrokenLink));
 
-// No pool lives to see this generation, and a limit far above it would not mount.
-inline constexpr std::uint64_t kGenerationEnd = 1ULL << (kValueBits - 2);
-
 struct RecoveredInode {
   enum class Source { kIntact, kMended, kOtherTwin };
 

@@ -61,6 +61,9 @@ struct PmPoolState {
 };
 static_assert(is_laid_out<PmPoolState>(24));
 
+// No generation, and no limit, is beyond this. So ones and junk do not pass for a selector.
+inline constexpr std::uint64_t kGenerationEnd = 1ULL << (kValueBits - 2);
+
 inline constexpr Offset kPoolStateOffset = kPageBytes;
 inline constexpr Offset kExtentTableOffset = 2 * kPageBytes;
 constexpr Offset generation_limit_at() {

@@ -10,7 +10,7 @@ Generations::Generations(const Pool& pool, std::uint64_t pending_max, unsigned c
       headroom_(pending_max + cpus * kChunk),
       cpus_(cpus),
       durable_limit_(pool.unseal(kLimitOffset)) {
-  if (durable_limit_ < 2 || durable_limit_ > kValueMask / 2)
+  if (durable_limit_ < 2 || durable_limit_ > kGenerationEnd)
     throw Damage{kLimitOffset, "bad generation limit"};
   next_ = (durable_limit_ + kChunk - 1) / kChunk * kChunk;
 }
