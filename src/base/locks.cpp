@@ -4,7 +4,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
+#include <ctime>
 
 #include "base/cpu.h"
 
@@ -16,8 +18,8 @@ using Word = std::atomic<std::uint32_t>;
 // Most holds last well under a microsecond, which is less than a sleep costs.
 constexpr int kSpins = 100;
 
-void futex_sleep(Word& word, std::uint32_t seen) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
+void futex_sleep(Word& word, std::uint32_t seen, const timespec* timeout = nullptr) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, timeout, nullptr, 0);
 }
 
 void futex_wake_all(Word& word) {
@@ -34,7 +36,9 @@ void acquire(Word& word, std::uint32_t busy, std::uint32_t share, std::uint32_t 
     } else if (spins < kSpins) {
       relax_cpu();
     } else if (word.compare_exchange_weak(seen, seen | sleepers, std::memory_order_relaxed)) {
-      futex_sleep(word, seen | sleepers);
+      // A missed wake-up shows at once, unless the holder was preempted just then.
+      const timespec timeout{0, std::min(50'000L << std::min(spins - kSpins, 10), 20'000'000L)};
+      futex_sleep(word, seen | sleepers, &timeout);
     }
   }
 }

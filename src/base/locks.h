@@ -18,8 +18,12 @@ class Lock {
   void lock() {
     if (!try_lock()) lock_slowly();
   }
+  // A plain store, since an atomic exchange would wait for all the holder's stores to finish. One
+  // who starts to sleep between the load and the store is missed, and wakes by a timeout.
   void unlock() {
-    if ((state_.exchange(0, std::memory_order_release) & kSleepers) != 0) wake_all();
+    const std::uint32_t seen = state_.load(std::memory_order_relaxed);
+    state_.store(0, std::memory_order_release);
+    if ((seen & kSleepers) != 0) wake_all();
   }
 
   // Fails only for a writer, who holds the lock or is waiting for it.

@@ -147,24 +147,25 @@ Stat Coffer::stat_of(const Node& node) const {
           .is_shared = sharing != nullptr};
 }
 
-std::unique_ptr<Node> Coffer::load(Offset inode) {
-  if (!is_allocated_inode(pool, inode)) return nullptr;
+bool Coffer::load(Offset inode, Node& node) {
+  if (!is_allocated_inode(pool, inode)) return false;
   const InodeImage image = pool.inode(inode);
   if (image.twin.attributes.link_count == 0) throw Damage{inode, "an inode has no links"};
-  auto node = std::make_unique<Node>();
-  node->offset = inode;
-  node->generation = image.generation;
-  node->birth_time = image.birth_time;
-  node->type = image.twin.attributes.mode & S_IFMT;
-  node->state = state_of(image.twin);
-  node->may_have_capability = !Xattrs(inode).is_empty(view(), node->state);
-  node->is_live.store(true, std::memory_order_relaxed);
+  node.offset = inode;
+  node.generation = image.generation;
+  node.birth_time = image.birth_time;
+  node.type = image.twin.attributes.mode & S_IFMT;
+  node.state = state_of(image.twin);
+  node.may_have_capability = !Xattrs(inode).is_empty(view(), node.state);
+  node.is_live.store(true, std::memory_order_relaxed);
   census.report_inode(inode);
-  return node;
+  return true;
 }
 
 Pin Coffer::try_pin(Offset inode, Evidence evidence) {
-  const auto make = [&] { return sharing ? load_shared(inode, evidence) : load(inode); };
+  const auto make = [&](Node& node) {
+    return sharing ? load_shared(inode, evidence, node) : load(inode, node);
+  };
   return {*this, nodes.acquire(inode, make, evidence)};
 }
 
@@ -243,7 +244,7 @@ bool Coffer::hold_again(Offset inode, std::uint64_t generation, std::uint64_t re
     // A repair may have had to make the root anew, and it is still the root.
     if (!node || (node->generation != generation && inode != root_inode_at(id))) return false;
     return nodes.acquire(
-               inode, [] { return nullptr; }, Evidence::kNumber, references) != nullptr;
+               inode, [](Node&) { return false; }, Evidence::kNumber, references) != nullptr;
   } catch (const Damage& damage) {
     health.report(damage);
     return false;

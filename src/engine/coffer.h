@@ -218,8 +218,8 @@ class Coffer {
  private:
   static constexpr int kTriesMax = 64;  // Other threads may take each extent that it frees.
 
-  std::unique_ptr<Node> load(Offset inode);
-  std::unique_ptr<Node> load_shared(Offset inode, Evidence evidence);
+  bool load(Offset inode, Node& node);
+  bool load_shared(Offset inode, Evidence evidence, Node& node);
   void release_shared(Node& node, std::uint64_t references);
   bool settle_clients();
   void destroy(Node& node);

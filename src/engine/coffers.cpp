@@ -206,7 +206,7 @@ void Coffers::forget_deferred(Cell& cell) {
 void Coffers::forget_in(const Result<Visit>& visit, Offset inode, std::uint64_t references) {
   references = stale_references.forget(inode, references);
   if (!visit) return;
-  Node* const node = (*visit)->nodes.acquire(inode, [] { return nullptr; });
+  Node* const node = (*visit)->nodes.acquire(inode, [](Node&) { return false; });
   if (node != nullptr) (*visit)->release(*node, references + 1);
 }
 

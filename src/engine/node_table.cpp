@@ -5,6 +5,8 @@
 namespace pmfuse {
 namespace {
 
+constexpr std::size_t kSparesMax = 64;  // In each shard.
+
 // The top bits pick the shard, and the middle ones the bucket.
 std::uint64_t hash_of(Offset inode) { return inode / kInodeBytes * 0x9e3779b97f4a7c15ULL; }
 
@@ -28,6 +30,19 @@ NodeTable::Shard& NodeTable::shard_of(Offset inode) {
 
 Node*& NodeTable::Shard::bucket_of(Offset inode) {
   return buckets[hash_of(inode) << kShardBits >> (64 - std::countr_zero(buckets.size()))];
+}
+
+Node& NodeTable::Shard::blank_spare() {
+  if (spares.empty()) return *spares.emplace_back(std::make_unique<Node>());
+  std::destroy_at(spares.back().get());
+  return *std::construct_at(spares.back().get());
+}
+
+Node* NodeTable::Shard::hash_spare() {
+  Node* const node = spares.back().release();
+  spares.pop_back();
+  hash(node);
+  return node;
 }
 
 Node* NodeTable::Shard::find(Offset inode) {
@@ -65,8 +80,8 @@ void NodeTable::Shard::push_idle(Node* node) {
   last_idle = node;
 }
 
-Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
-                         Evidence evidence, std::uint64_t references) {
+Node* NodeTable::acquire(Offset inode, absl::FunctionRef<bool(Node&)> load, Evidence evidence,
+                         std::uint64_t references) {
   Shard& shard = shard_of(inode);
   const std::scoped_lock lock(shard.lock);
   Node* node = shard.find(inode);
@@ -75,10 +90,9 @@ Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()
       sharing_ != nullptr && evidence != Evidence::kNumber && node != nullptr && !node->is_live;
   if (node == nullptr || may_be_outdated) {
     // An inode with no node has no pending record, so the medium has its latest state.
-    Node* const outdated = std::exchange(node, load().release());
-    if (node == nullptr) return nullptr;
-    if (outdated != nullptr) shard.unhash(outdated);
-    shard.hash(node);
+    if (!load(shard.blank_spare())) return nullptr;
+    if (node != nullptr) shard.unhash(node);
+    node = shard.hash_spare();
   }
   if (!node->is_live.load(std::memory_order_acquire)) return nullptr;
   node->references += references;
@@ -86,18 +100,17 @@ Node* NodeTable::acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()
 }
 
 Node* NodeTable::insert(Offset inode) {
-  auto node = std::make_unique<Node>();
-  node->offset = inode;
-  node->references = 1;
-  node->is_shared = sharing_ != nullptr;
   Shard& shard = shard_of(inode);
   const std::scoped_lock lock(shard.lock);
   if (Node* const previous = shard.find(inode)) {
     if (previous->is_live) throw Damage{inode, "an inode in use is free in its map"};
     shard.unhash(previous);  // Its last holder or the idle list will delete it.
   }
-  shard.hash(node.get());
-  return node.release();
+  Node& node = shard.blank_spare();
+  node.offset = inode;
+  node.references = 1;
+  node.is_shared = sharing_ != nullptr;
+  return shard.hash_spare();
 }
 
 bool NodeTable::release(Node& node, std::uint64_t references) {
@@ -133,7 +146,8 @@ bool NodeTable::release(Node& node, std::uint64_t references) {
 void NodeTable::evict(Shard& shard, Node* node) const {
   ranges_.revoke(*node);
   if (node->is_hashed) shard.unhash(node);
-  delete node;
+  std::unique_ptr<Node> spare(node);
+  if (shard.spares.size() < kSparesMax) shard.spares.push_back(std::move(spare));
 }
 
 void NodeTable::evict_idle(Shard& shard) const {

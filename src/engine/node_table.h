@@ -27,9 +27,9 @@ class NodeTable {
       : persister_(persister), ranges_(ranges), sharing_(sharing) {}
   ~NodeTable();
 
-  // Adds references to the node. If there is none, `load` may make one. Null if it does not, or if
-  // the node is not live.
-  Node* acquire(Offset inode, absl::FunctionRef<std::unique_ptr<Node>()> load,
+  // Adds references to the node. If there is none, `load` may fill in a new one. Null if it does
+  // not, or if the node is not live.
+  Node* acquire(Offset inode, absl::FunctionRef<bool(Node&)> load,
                 Evidence evidence = Evidence::kNumber, std::uint64_t references = 1);
   // Adds a node that is not live yet, with one reference.
   Node* insert(Offset inode);
@@ -53,8 +53,12 @@ class NodeTable {
     // Nodes that lost their last reference with records pending, oldest first.
     Node* first_idle = nullptr;
     Node* last_idle = nullptr;
+    // Nodes come and go with every call, and reusing one is quicker than the heap.
+    std::vector<std::unique_ptr<Node>> spares;
 
     Node*& bucket_of(Offset inode);
+    Node& blank_spare();
+    Node* hash_spare();
     Node* find(Offset inode);
     void hash(Node* node);
     void unhash(Node* node);

@@ -8,23 +8,22 @@ namespace pmfuse {
 
 // Another process may be changing the inode, so this reads only what never changes. The rest is
 // read, and all of it checked, when the node is first locked.
-std::unique_ptr<Node> Coffer::load_shared(Offset inode, Evidence evidence) {
-  if (!is_allocated_inode(pool, inode)) return nullptr;
+bool Coffer::load_shared(Offset inode, Evidence evidence, Node& node) {
+  if (!is_allocated_inode(pool, inode)) return false;
   pool.check_readable(inode, kInodeBytes);
-  auto node = std::make_unique<Node>();
   InodeEntry& entry = sharing->entry(inode);
-  if (!entry.pin(sharing->client, evidence)) return nullptr;
+  if (!entry.pin(sharing->client, evidence)) return false;
   const Medium& medium = pool.medium();
   const std::uint64_t selector = medium.load(inode);
-  node->offset = inode;
-  node->generation = generation_of(selector);
-  node->birth_time = medium.load(inode + offsetof(PmInode, birth_time));
-  node->type = medium.load(twin_at(inode, twin_of(selector) % 2)) & S_IFMT;
-  node->is_shared = true;
-  node->version.store(entry.version.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
-  node->is_live.store(true, std::memory_order_relaxed);
+  node.offset = inode;
+  node.generation = generation_of(selector);
+  node.birth_time = medium.load(inode + offsetof(PmInode, birth_time));
+  node.type = medium.load(twin_at(inode, twin_of(selector) % 2)) & S_IFMT;
+  node.is_shared = true;
+  node.version.store(entry.version.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
+  node.is_live.store(true, std::memory_order_relaxed);
   census.report_inode(inode);
-  return node;
+  return true;
 }
 
 void Coffer::release_shared(Node& node, std::uint64_t references) {
