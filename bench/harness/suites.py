@@ -117,8 +117,16 @@ def apps(_: Testbed) -> list[Job]:
 
 def flush(testbed: Testbed) -> list[Job]:
     """Each pass is shorter than the backlog and is drained before the next, so no call waits."""
+    files, rounds = min(testbed.scale.files, 2000), 5 * testbed.scale.rounds
     return [
-        bench(testbed, METADATA, labels={"flush_delay_ns": delay}, flush_delay=delay)
+        bench(
+            testbed,
+            METADATA,
+            labels={"flush_delay_ns": delay},
+            flush_delay=delay,
+            files=files,
+            rounds=rounds,
+        )
         for delay in testbed.scale.flush_delays_ns
     ]
 
@@ -293,7 +301,7 @@ SUITES = (
         "sharing",
         "Creating in a directory and appending to a file, alone and beside a second process",
         sharing,
-        only("direct", "pmfuse", "tmpfs"),
+        only("direct", "tmpfs"),
         (Chart("Time per call in each process", "call_seconds", MICROSECONDS),),
     ),
     Suite(
@@ -396,5 +404,6 @@ SUITES = (
         apps,
         lambda system: real_mounts(system) or system.is_preloaded,
         (Chart("Rate", RATE, THOUSANDS_PER_SECOND),),
+        is_survey=True,
     ),
 )
