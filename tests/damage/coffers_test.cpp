@@ -181,9 +181,12 @@ TEST_F(DamagedCoffer, IsNotRepairedWhileItsWordInTheTableIsOnABadBlock) {
 // The engine would give the repair's new inodes generations that no inode can have.
 TEST_F(DamagedCoffer, IsNotRepairedOnlineWithAnImpossibleGenerationLimit) {
   auto medium = injury_named("NestedFile").on(Sample::kCoffers);
-  medium->store(generation_limit_at(), seal(kGenerationEnd + 1));
+  Medium& mounted = *medium;
   mount(std::move(medium));
+  mounted.store(generation_limit_at(), seal(kGenerationEnd + 1));
   EXPECT_FALSE(check_online("/box/dir/inner", FsckMode::kRepair).modified);
+  engine_->abandon();
+  EXPECT_FALSE(Engine::mount(mounted, {}));
 }
 
 TEST_F(DamagedCoffer, AFileThatIsOpenWithNoNameIsNoError) {
