@@ -24,7 +24,9 @@ for argument; do
 done
 "$source_dir/tools/install-deps.sh" --lint --test --fuzz
 cd "$source_dir"
+whole_tree=OFF
 if ((${#files[@]} == 0)); then
+  whole_tree=ON
   mapfile -d '' files < <(git ls-files -z --cached --others --exclude-standard)
   ((${#files[@]} > 0)) || die "git lists no files here; name the files to check"
 fi
@@ -53,12 +55,19 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-# Headers are checked with the files that include them. The largest files go first, so that no
-# core idles at the end.
+# Headers are checked with the files that include them. Most of the time goes on system headers, so
+# the whole tree is checked as it is built: each target's files as one unit. The largest files go
+# first, so that no core idles at the end.
 run_clang_tidy() {
   local build_dir=$source_dir/build-lint
   configure -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
-    -DCMAKE_UNITY_BUILD=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=
+    -DCMAKE_UNITY_BUILD=$whole_tree -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+    -DCMAKE_CXX_COMPILER_LAUNCHER=
+  if [[ $whole_tree == ON ]]; then
+    cp tests/.clang-tidy "$build_dir/tests" # Settings are looked for above the unit.
+    mapfile -t units < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' \
+      "$build_dir/compile_commands.json" | sort -u)
+  fi
   stat --printf '%s %n\0' "${units[@]}" | sort -zrn | cut -zd ' ' -f 2- |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build_dir" \
       --header-filter "^$source_dir/(src|include|tests|bench)/" 2>&1 |

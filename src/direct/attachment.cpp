@@ -107,7 +107,10 @@ Outcome<std::vector<std::string>> find_direct_coffers(const std::string& mount_p
   std::vector<std::string> paths =
       split(PMFUSE_TRY(ask_daemon(mount_point, {kDirectCoffersCommand})), '\0');
   const std::string prefix = mount_point == "/" ? "" : mount_point;
-  for (std::string& path : paths) path = path == "/" ? mount_point : prefix + path;
+  for (std::string& path : paths) {
+    if (path == "/" && !prefix.empty()) path.clear();
+    path.insert(0, prefix);
+  }
   return paths;
 }
 

@@ -28,13 +28,12 @@ std::optional<unsigned> Sharing::take_seat() const {
     seat %= kIntentSlotCount;
     std::atomic<std::uint64_t>& state = header.seats[seat].state;
     std::uint64_t vacant = state.load(std::memory_order_relaxed) & ~kHolderMask;
-    if (!is_daemon() && header.is_halted) {
-      nap();
-    } else if (state.compare_exchange_strong(vacant, vacant + client + 1)) {
+    const bool must_wait = !is_daemon() && header.is_halted;
+    if (!must_wait && state.compare_exchange_strong(vacant, vacant + client + 1)) {
       // Asked again once seated: whoever halts either sees this seat taken, or is seen here.
       if (is_daemon() || !header.is_halted) return seat;
       vacate(seat);
-    } else if (tries % kIntentSlotCount == kIntentSlotCount - 1) {
+    } else if (must_wait || tries % kIntentSlotCount == kIntentSlotCount - 1) {
       nap();
     }
   }
