@@ -23,7 +23,8 @@ class RealMedium final : public MappedMedium {
  public:
   RealMedium(PoolFile file, std::unique_ptr<Mapping> mapping, Pmem2 pmem2, FlushMode mode,
              const OpenOptions& options)
-      : MappedMedium(mapping->base(), file.size_bytes(), {.paged = mode == FlushMode::kMsync}),
+      : MappedMedium(mapping->base(), file.size_bytes(),
+                     {.paged = mode == FlushMode::kMsync, .tallied = !options.as_client}),
         file_(std::move(file)),
         mapping_(std::move(mapping)),
         pmem2_(std::move(pmem2)),

@@ -36,10 +36,13 @@ void Medium::stream(FlushSite site, Offset offset, const void* from, std::size_t
 }
 
 bool Medium::fence(FenceSite site) {
-  Tally& tally = tallies_[current_cpu() % kTallyCount];
-  add(tally.flushed_lines, by_this_thread.flushed_lines - at_last_fence.flushed_lines);
-  add(tally.streamed_bytes, by_this_thread.streamed_bytes - at_last_fence.streamed_bytes);
-  add(tally.fences, ++by_this_thread.fences - at_last_fence.fences);
+  ++by_this_thread.fences;
+  if (tallied_) {
+    Tally& tally = tallies_[current_cpu() % kTallyCount];
+    add(tally.flushed_lines, by_this_thread.flushed_lines - at_last_fence.flushed_lines);
+    add(tally.streamed_bytes, by_this_thread.streamed_bytes - at_last_fence.streamed_bytes);
+    add(tally.fences, by_this_thread.fences - at_last_fence.fences);
+  }
   at_last_fence = by_this_thread;
   do_fence(site);
   return !has_failed();

@@ -95,7 +95,7 @@ class Medium {
   // read-only mount can recover. Does nothing the second time. False if memory ran out.
   [[nodiscard]] virtual bool make_private(Offset offset) = 0;
 
-  // What all threads have done up to their last fence.
+  // What all threads have done up to their last fence. Zeros in a direct client.
   MediumCounts counts() const;
   // What the calling thread has done, on any medium.
   static MediumCounts thread_counts();
@@ -104,9 +104,16 @@ class Medium {
   struct Traits {
     bool paged = false;
     bool traced = false;  // Call on_store() after every store.
+    // Keep counts(). Its atomic additions wait for the flushes ahead of them, which a direct client
+    // would pay at every fence for totals that nobody reads.
+    bool tallied = true;
   };
   Medium(std::byte* base, std::uint64_t size_bytes, Traits traits)
-      : base_(base), size_bytes_(size_bytes), paged_(traits.paged), traced_(traits.traced) {}
+      : base_(base),
+        size_bytes_(size_bytes),
+        paged_(traits.paged),
+        traced_(traits.traced),
+        tallied_(traits.tallied) {}
 
   std::byte* base() const { return base_; }
   // For a fence that do_stream() issues of its own accord.
@@ -143,6 +150,7 @@ class Medium {
   const std::uint64_t size_bytes_;
   const bool paged_;
   const bool traced_;
+  const bool tallied_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> any_lost_{false};
   Tally tallies_[kTallyCount];
