@@ -17,6 +17,7 @@ from .testbed import Testbed
 
 CONTAINER_JOBS = 32
 DB_BENCHMARKS = ("fillseq", "fillrandom", "readrandom", "fillsync")
+SYNCED_WRITES_MAX = 100_000  # Ten seconds on a journalling file system.
 
 
 @contextmanager
@@ -163,8 +164,9 @@ def db_bench(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]
         output = output_of(
             [*common, f"--num={count}", "--benchmarks=fillseq,fillrandom,readrandom"]
         )
-        # fillsync does a thousandth of --num.
-        output += output_of([*common, f"--num={count * 20}", "--benchmarks=fillsync"])
+        # Left to --num, fillsync does a thousand times the writes that it reports.
+        writes = min(20 * count, SYNCED_WRITES_MAX)
+        output += output_of([*common, f"--writes={writes}", "--benchmarks=fillsync"])
     for name in DB_BENCHMARKS:
         found = re.search(rf"^{name} *:.* (\d+) ops/sec", output, re.MULTILINE)
         if found is None:
