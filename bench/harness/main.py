@@ -66,7 +66,7 @@ def choice_of(options: argparse.Namespace) -> Choice:
 
 def describe_options(options: argparse.Namespace, testbed: Testbed) -> dict[str, str]:
     scale = testbed.scale
-    usual_repeats = f"{scale.repeats}, and {scale.survey_repeats} where no target rests on them"
+    usual_repeats = f"{scale.repeats}, and {scale.survey_repeats} in the wide suites"
     described = {
         "scale": scale.name,
         "repeats": str(options.repeats or usual_repeats),

@@ -46,7 +46,7 @@ class Suite:
     jobs: Callable[[Testbed], list[Job]]
     runs_on: Callable[[System], bool]
     charts: tuple[Chart, ...]
-    is_survey: bool = False  # It is wide and no target rests on it, so it has fewer repeats.
+    is_survey: bool = False  # It is wide, so it has fewer repeats.
     runs_once: bool = False  # It measures no speed.
 
 
