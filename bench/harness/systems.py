@@ -69,9 +69,7 @@ def mount_pmfuse(testbed: Testbed) -> AbstractContextManager[Mount]:
 def mount_preload(testbed: Testbed) -> Iterator[Mount]:
     control = testbed.programs / "pmfusectl"
     with mount_pmfuse(testbed) as mount:
-        coffer = mount.path / "direct"
-        output_of([control, "coffer", "create", "--direct", coffer])
-        yield Mount(coffer, mount.server_pid, (control, "run", "--"))
+        yield Mount(mount.path, mount.server_pid, (control, "run", "--"))
 
 
 def mount_floor(testbed: Testbed) -> AbstractContextManager[Mount]:
@@ -148,7 +146,7 @@ SYSTEMS = (
     ),
     System(
         "preload",
-        "An unmodified program in a direct coffer, under pmfusectl run",
+        "An unmodified program on the same mount, under pmfusectl run",
         mount_preload,
         is_preloaded=True,
         needs_fuse=True,

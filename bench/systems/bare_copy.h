@@ -23,8 +23,8 @@ class BareCopy final : public FileSystem {
 
   Handle create(Handle, Name) override { return Handle{created_++ % file_count_}; }
   void write(Handle file, std::uint64_t offset, std::span<const std::byte> data) override {
-    pmem2_.stream(at(file, offset, data.size()), data.data(), data.size());
-    pmem2_.drain();
+    pmem2_.routines.stream(at(file, offset, data.size()), data.data(), data.size());
+    pmem2_.routines.drain();
   }
   std::size_t read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) override {
     std::memcpy(buffer.data(), at(file, offset, buffer.size()), buffer.size());

@@ -11,13 +11,13 @@ BackgroundWorker::BackgroundWorker(std::chrono::milliseconds interval, std::func
                                    const char* name)
     : interval_(interval), pass_(std::move(pass)), thread_([this, name] { run(name); }) {}
 
-BackgroundWorker::~BackgroundWorker() {
+void BackgroundWorker::stop() {
   {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void BackgroundWorker::alert() { start_by(Clock::now() + interval_); }

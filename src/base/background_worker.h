@@ -16,9 +16,10 @@ class BackgroundWorker {
   // `pass` returns true if more work arrived while it ran.
   BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass,
                    const char* name);
-  // Waits for the current pass, and starts no other.
-  ~BackgroundWorker();
+  ~BackgroundWorker() { stop(); }
 
+  // Waits for the current pass, and starts no other.
+  void stop();
   void alert();
   void hurry();
   // How long ago the oldest pass that has not ended was due. 0 if none is due.

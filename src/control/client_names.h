@@ -4,7 +4,6 @@
 // after the lookup, which has spent the token. fuse/reopen_grants.h has the daemon's side.
 #pragma once
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include <cstdint>
@@ -23,16 +22,16 @@ struct ClientName {
 };
 
 // A client name leads to a directory with at least this inode number. The client may use one of its
-// two entries, once: the first as any other name, or the second with O_CREAT.
+// entries, once: the first as any other name, the second with O_CREAT, or the third to give a file
+// its first name.
 inline constexpr std::uint64_t kFirstGrantDirectory = 1ULL << 63;
 inline constexpr char kEntryToFind[] = "found";
 inline constexpr char kEntryToCreate[] = "opened";
+inline constexpr char kEntryToLink[] = "unnamed";
 
-// An open with all of these flags is a client's own, for file locks. It leaves the file's I/O
-// direct.
-inline constexpr int kLocksOnlyFlags = O_DIRECT | O_APPEND | O_NONBLOCK;
-
-// On an open file of a direct coffer: counts it as one that may have pages, until it is closed.
-inline constexpr unsigned kCountAsCachedIoctl = _IO(0xb9, 0x71);
+// On an open file: ends its lease, and brings the kernel's idea of its size up to date. After the
+// second it gets no other lease until it has been closed.
+inline constexpr unsigned kEndLeaseIoctl = _IO(0xb9, 0x71);
+inline constexpr unsigned kForbidLeaseIoctl = _IO(0xb9, 0x72);
 
 }  // namespace pmfuse

@@ -69,10 +69,10 @@ inline constexpr char kRemountCommand[] = "remount";
 // did, and whether that was all.
 inline constexpr char kCompactCommand[] = "compact";
 
-// For direct clients; words end with a NUL. On the root of a direct coffer, answers with the
-// daemon's address, the coffer's id and the pool's path.
+// For direct clients; words end with a NUL. Answers with the daemon's address, the id of the
+// directory's coffer, and the pool's path.
 inline constexpr char kDirectAddressCommand[] = "direct-address";
-// On the root of the mount, answers with the paths from there to the direct coffers.
+// Answers with the paths from the directory to the coffers below it.
 inline constexpr char kDirectCoffersCommand[] = "direct-coffers";
 
 // These answer in JSON. NAME is an entry of the ioctl's directory, or "." for that directory, so

@@ -6,8 +6,10 @@
 // lists. The other one keeps the same things in shared memory, and lies outside the core.
 #pragma once
 
-#include "base/result.h"
+#include <cerrno>
+
 #include "core/alloc/allocator.h"
+#include "core/fs/types.h"
 
 namespace pmfuse {
 
@@ -27,8 +29,19 @@ enum class PinSource {
   kOrphan,  // Nothing, unless it has no name and is waiting to be destroyed.
 };
 
-// Thrown by a Coordination that gives up waiting for another process. The call has changed nothing.
-struct CallAborted {};
+// What a call does to an inode.
+enum class Change {
+  kContent,  // It writes to a file, or adds or removes a directory's entries.
+  kOther,
+};
+
+// The error of a call that must be left to another process, which keeps a cache of the inode.
+inline constexpr int kCachedElsewhere = EREMOTE;
+
+// Ends a call that has changed nothing: by default, one that gives up waiting for another process.
+struct CallAborted {
+  int error = ENOTCONN;
+};
 
 class Coordination {
  public:
@@ -43,6 +56,16 @@ class Coordination {
   virtual void lock(CachedInode& inode, LockMode mode) = 0;
   [[nodiscard]] virtual bool try_lock(CachedInode& inode, LockMode mode) = 0;
   virtual void unlock(CachedInode& inode, LockMode mode) = 0;
+  // Lets the holder of a file's read lock overwrite that range until it unlocks. One process uses
+  // RangeLocks instead.
+  [[nodiscard]] virtual bool try_lock_range(const CachedInode& /*file*/, FileRange /*range*/) {
+    return false;
+  }
+
+  // What others' caches allow, for a locked inode.
+
+  virtual bool may_change(const CachedInode& /*inode*/, Change /*change*/) { return true; }
+  virtual bool may_read_content(const CachedInode& /*file*/) { return true; }
 
   // References.
 
@@ -61,8 +84,6 @@ class Coordination {
   virtual void finish_inode(CachedInode& inode) = 0;
   // The inode's cached state has changed, and the durable view is about to.
   virtual void announce(CachedInode& inode, InodeUpdate& update) = 0;
-  // Refuses the content of a locked file if another process may have a newer copy of it.
-  virtual Result<> check_content_access(const CachedInode& file) = 0;
   virtual Intent take_intent_slot() = 0;
 
   virtual void end_call() = 0;

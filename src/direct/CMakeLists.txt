@@ -1,14 +1,14 @@
 pmfuse_layer(shared
   SOURCES shared/block.cpp shared/inode_entry.cpp shared/map_allocator.cpp shared/membership.cpp
-          shared/multi_process.cpp
+          shared/multi_process.cpp shared/shared_memory.cpp
   USES pmfuse_core)
 
 pmfuse_layer(direct
   SOURCES shared/daemon_liveness.cpp shared/protocol.cpp
-          daemon/attach_server.cpp daemon/direct_coffer.cpp daemon/direct_reclaim.cpp
-          daemon/shared_inodes.cpp
-          client/attachment.cpp client/connection.cpp client/job_control.cpp
-          client/protection_key.cpp client/reopen.cpp
+          daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/shareable_coffer.cpp
+          daemon/shared_inodes.cpp daemon/sharing.cpp
+          client/attachment.cpp client/client_engine.cpp client/connection.cpp client/job_control.cpp
+          client/mount_watch.cpp client/ownership.cpp client/protection_key.cpp client/reopen.cpp
   USES pmfuse_control pmfuse_device pmfuse_shared pmfuse_volume)
 
 add_subdirectory(vfs)

@@ -175,7 +175,6 @@ void remove_xattr(Request request, Ino ino, const char* name) {
 void get_space(Request request, Ino ino) {
   Volume& engine = request.engine();
   // Or df would count files just removed.
-  if (engine.is_multi_process(ino)) request.server().direct_names.drop_removed();
   request.session().workers().wait_for_forgets();
   request.server().writable_files.give_back_if_quick_in(request.session(), engine.coffer_of(ino));
   const Result<Space> space = engine.space(ino);

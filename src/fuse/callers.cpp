@@ -14,6 +14,7 @@
 
 #include <fmt/format.h>
 
+#include "base/coarse_clock.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -43,15 +44,12 @@ pid_t process_of(pid_t thread) {
   struct Answer {
     pid_t thread;
     pid_t process;
-    std::int64_t at_ns;
+    std::chrono::nanoseconds at;
   };
   thread_local std::array<Answer, 16> answers{};
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  const std::int64_t now_ns = now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  const std::chrono::nanoseconds now = coarse_now();
   Answer& answer = answers[thread % answers.size()];
-  if (answer.thread != thread || answer.at_ns != now_ns)
-    answer = {thread, find_process_of(thread), now_ns};
+  if (answer.thread != thread || answer.at != now) answer = {thread, find_process_of(thread), now};
   return answer.process;
 }
 

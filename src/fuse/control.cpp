@@ -90,16 +90,16 @@ ControlMessage answer(Request request, Ino directory, const ControlWords& words,
   return message;
 }
 
-void count_as_cached(Request request, Ino ino, const fuse_file_info& file) {
-  if (!is_multi_process(file)) return request.reply_error(ENOTTY);
-  const Result<> counted = request.server().direct_opens.count(request.session(), ino, file);
-  if (!counted) return request.reply(counted);
+void end_lease(Request request, Ino ino, bool is_for_good) {
+  if (is_for_good) request.server().open_files.forbid_lease(ino);
+  request.server().leases.end_and_tell_size(request.session(), ino);
   fuse_reply_ioctl(request.raw(), 0, nullptr, 0);
 }
 
-void control(Request request, Ino ino, unsigned number, void* /*address*/, fuse_file_info* file,
+void control(Request request, Ino ino, unsigned number, void* /*address*/, fuse_file_info* /*file*/,
              unsigned /*flags*/, const void* in, std::size_t in_bytes, std::size_t /*out_bytes*/) {
-  if (number == kCountAsCachedIoctl) return count_as_cached(request, ino, *file);
+  if (number == kEndLeaseIoctl || number == kForbidLeaseIoctl)
+    return end_lease(request, ino, number == kForbidLeaseIoctl);
   if (is_flags_ioctl(number)) return serve_flags_ioctl(request, ino, number, in, in_bytes);
   ControlMessage message{};
   if (number != kControlIoctl || in_bytes != sizeof message) return request.reply_error(ENOTTY);

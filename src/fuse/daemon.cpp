@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/sizes.h"
-#include "direct/daemon/direct_coffer.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "format/provision.h"
 #include "fuse/handlers.h"
 #include "fuse/recorder.h"
@@ -119,7 +119,7 @@ Ending end_session(Server& server, Session& session, const std::string& mount_po
     ending.cut_off_files = ending.is_still_mounted ? files.count() : files.count_mapped(session);
   }
   server.helpers.stop();
-  server.direct_names.stop();
+  server.leases.stop();
   ending.lost_bytes = files.lost_bytes();
   ending.were_losses_reported =
       session.options().cache == CacheMode::kWriteback && ending.lost_bytes == lost_before;
@@ -190,7 +190,7 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
 
   auto engine = Volume::mount(
       recorder ? *recorder : *medium, options.for_engine(*medium),
-      options.session.may_serve_direct_coffers() ? make_coffer_for_clients : make_private_coffer);
+      options.session.may_serve_clients() ? shareable_coffers : private_coffers);
   if (!engine) return problem(engine.error().error, pool + ": " + engine.error().message);
   PMFUSE_TRY(check_cache_mode(**engine, options.session));
   report_unsafe_shutdowns(*medium, **engine, pool_path);

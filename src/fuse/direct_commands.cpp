@@ -31,46 +31,66 @@ bool may_open_pool(const Request& request) {
              [&](gid_t group) { return caller.is_in_group(group); }, W_OK);
 }
 
-// Every preloaded program asks, and finding a path means reading the directories on it.
+// Every client asks, and finding a path means reading the directories on it.
 struct KnownPaths {
   std::mutex mutex;
+  Ino top = 0;
   std::vector<CofferId> coffers;
   std::uint64_t change_count = 0;
   std::string paths;
 } known_paths;
 
+Outcome<> check_takes_clients(const ControlCall& call) {
+  if (call.request.server().direct_address != 0) return {};
+  const SessionOptions& options = call.request.session().options();
+  if (options.serves_clients())
+    return problem(EINVAL, "the mount takes no direct clients; see its log");
+  const char* const option =
+      options.read_only ? "ro" : (options.direct ? "cache=writeback" : "nodirect");
+  return problem(EINVAL, fmt::format("the mount takes no direct clients, since it has the option "
+                                     "{0}; mount the pool again without {0}",
+                                     option));
+}
+
 }  // namespace
 
 Outcome<std::string> direct_address(const ControlCall& call) {
+  PMFUSE_TRY(check_takes_clients(call));
   const Server& server = call.request.server();
-  const Result<CofferId> id = server.engine.admin().find_coffer(call.directory, ".");
-  if (!id || !server.direct_address || !server.engine.is_multi_process(call.directory)) {
-    return problem(EINVAL,
-                   "that is not the root of a direct coffer on a mount that serves them; "
-                   "'pmfusectl coffer create --direct' makes one");
-  }
   // None of this is secret: /proc shows every user the address and the pool.
-  return fmt::format("{1}{0}{2}{0}{3}", '\0', server.direct_address.load(), *id, server.pool_path);
+  return fmt::format("{1}{0}{2}{0}{3}", '\0', server.direct_address.load(),
+                     server.engine.coffer_of(call.directory), server.pool_path);
 }
 
 Outcome<std::string> direct_coffers(const ControlCall& call) {
+  PMFUSE_TRY(check_takes_clients(call));
   const Server& server = call.request.server();
+  if (!may_open_pool(call.request))
+    return problem(EACCES, "this user cannot open " + server.pool_path + " for writing");
   CofferTable& coffers = server.engine.coffers();
-  // Through a bind mount of some directory, the paths would mean nothing.
-  if (call.directory != kRootIno || !server.direct_address || !may_open_pool(call.request))
-    return "";
-  const std::scoped_lock lock(known_paths.mutex);
   const std::uint64_t change_count = coffers.directory_changes.count();
   std::vector<CofferId> ids = coffers.ids();
-  std::erase_if(ids, [&](CofferId id) { return !coffers.entry_of(id)->is_multi_process; });
-  if (ids == known_paths.coffers && change_count == known_paths.change_count)
+  std::unique_lock lock(known_paths.mutex);
+  if (call.directory == known_paths.top && ids == known_paths.coffers &&
+      change_count == known_paths.change_count) {
     return known_paths.paths;
-  known_paths.paths.clear();
-  for (const CofferId id : ids)
-    known_paths.paths += server.engine.admin().path_of_coffer(id).value_or("") + '\0';
+  }
+  lock.unlock();
+  std::string paths;
+  bool is_whole = true;
+  for (const CofferId id : ids) {
+    // A coffer that is left out is only served by the kernel, which beats waiting for a check.
+    const Result<std::string> path =
+        server.engine.admin().path_of_coffer(id, /*may_wait=*/false, call.directory);
+    if (path && *path != "/") paths += *path + '\0';
+    is_whole &= path || path.error() == ENOENT;
+  }
+  if (!is_whole) return paths;
+  lock.lock();
+  known_paths.top = call.directory;
   known_paths.coffers = std::move(ids);
   known_paths.change_count = change_count;
-  return known_paths.paths;
+  return known_paths.paths = paths;
 }
 
 }  // namespace pmfuse

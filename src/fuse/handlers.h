@@ -9,13 +9,14 @@
 
 #include "base/error_counts.h"
 #include "control/long_answers.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "fuse/coffer_moves.h"
-#include "fuse/direct_names.h"
-#include "fuse/direct_opens.h"
 #include "fuse/full_pool_reads.h"
+#include "fuse/leases.h"
 #include "fuse/naming_order.h"
 #include "fuse/reopen_grants.h"
 #include "fuse/writable_files.h"
+#include "volume/coffer_table.h"
 #include "volume/monitor.h"
 #include "volume/volume.h"
 
@@ -42,10 +43,10 @@ struct Server {
   WritableFiles writable_files{engine, helpers};
   FullPoolReads full_pool_reads;
 
-  // For direct coffers.
+  // For direct clients.
   std::atomic<std::uint64_t> direct_address{0};  // Where clients are received, or 0.
-  DirectNames direct_names{engine};
-  DirectOpens direct_opens{engine};
+  OpenFiles open_files{engine.coffers().pool, mount_block_of(engine)};
+  Leases leases{engine, open_files};
   ReopenGrants reopen_grants{engine};
 
   Services* services = nullptr;  // Set before any request is served.

@@ -52,7 +52,6 @@ Result<> collect(Request request, Ino directory, off_t position, std::size_t byt
 // is listed without attributes, and gives its error to whoever uses it.
 void look_up_listed(Request request, Ino directory) {
   Volume& engine = request.engine();
-  if (engine.is_multi_process(directory)) return;  // The kernel could keep none of it.
   const CofferId coffer = engine.coffer_of(directory);
   for (Listed& item : listed) {
     if (item.is_dot_or_dot_dot()) continue;  // The kernel takes no reference to these.

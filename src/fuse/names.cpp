@@ -4,51 +4,59 @@
 #include <span>
 
 #include "control/client_names.h"
+#include "direct/daemon/shared_inodes.h"
 #include "fuse/request.h"
 
 namespace pmfuse {
 namespace {
 
 // False if the name is spent, or is not a direct client's after all.
-bool look_up_for_client(Request request, Ino directory, const char* text, const ClientName& name) {
+bool look_up_for_client(Request request, Ino directory, const ClientName& name) {
   Server& server = request.server();
-  const auto grant = server.reopen_grants.make(request.caller(), name);
-  if (!grant) {
-    server.direct_names.forget(directory, text);
-    return false;
-  }
-  // The client has the kernel drop this entry, unless it dies first.
-  server.direct_names.note(request.session(), directory, text, grant->target);
+  const auto grant = server.reopen_grants.make(request.caller(), directory, name);
+  if (!grant) return false;
   fuse_entry_param entry = request.entry_of(ReopenGrants::stat_of_directory(grant->directory));
   entry.entry_timeout = 0;
   fuse_reply_entry(request.raw(), &entry);
   return true;
 }
 
+void look_up_granted(Request request, Ino directory, std::string_view name) {
+  if (name != kEntryToFind && name != kEntryToLink) return request.reply_error(ENOENT);
+  Result<Stat> held = request.server().reopen_grants.use(request.caller(), directory);
+  if (!held) return request.reply_error(held.error());
+  // The kernel links no file that it knows to have no name. The reply to LINK puts the count right.
+  if (name == kEntryToLink && held->link_count == 0 && make_linkable(request.engine(), held->ino))
+    held->link_count = 1;
+  fuse_entry_param entry = request.entry_of(*held);
+  entry.entry_timeout = 0;
+  if (name == kEntryToLink) entry.attr_timeout = 1;
+  request.send_entry(entry);
+}
+
+// Unlike the error, an entry without an inode is cached.
+void reply_missing(Request request, Ino directory, const char* name) {
+  const fuse_entry_param missing{
+      .ino = 0, .entry_timeout = request.server().leases.note_missing(directory, name)};
+  if (!request.may_cache(directory)) return request.reply_error(ENOENT);
+  fuse_reply_entry(request.raw(), &missing);
+}
+
 void lookup(Request request, Ino directory, const char* name) {
-  if (ReopenGrants::is_grant_directory(directory)) {
-    if (std::string_view(name) != kEntryToFind) return request.reply_error(ENOENT);
-    return request.reply_entry(request.server().reopen_grants.use(request.caller(), directory));
-  }
+  if (ReopenGrants::is_grant_directory(directory)) return look_up_granted(request, directory, name);
+  request.server().leases.note_caller(request.caller().pid);
   // The kernel asks for "." only to decode a file handle, whose inode it does not hold and which
   // may be of any type, or long gone. For ".." it holds the directory, as for any other name.
   if (std::string_view(name) == ".") {
     return request.reply_entry(request.engine().lookup_number(directory));
   }
   const std::optional<ClientName> client_name = ClientName::parse(name);
-  if (client_name && look_up_for_client(request, directory, name, *client_name)) return;
+  if (client_name && look_up_for_client(request, directory, *client_name)) return;
 
   const Result<Stat> found = request.engine().lookup(directory, name);
-  if (!found && found.error() == ENOENT && !client_name &&
-      !request.engine().is_multi_process(directory)) {
-    // Unlike the error, an entry without an inode is cached.
-    const fuse_entry_param missing{.ino = 0, .entry_timeout = kCacheSeconds};
-    fuse_reply_entry(request.raw(), &missing);
-  } else if (std::string_view(name) == "..") {
-    request.reply_entry(found);
-  } else {
-    request.reply_entry(directory, name, found);
-  }
+  if (!found && found.error() == ENOENT && !client_name)
+    return reply_missing(request, directory, name);
+  request.reply_entry(found);
 }
 
 // The kernel gives all its references back at once, when it lets go of the inode.
@@ -56,6 +64,7 @@ void drop_references(Request request, Ino ino, std::uint64_t references) {
   request.session().page_drops().forget(ino);
   request.server().naming_order.forget(ino);
   request.engine().forget(ino, references);
+  request.server().leases.forget(ino);
 }
 
 void forget(Request request, Ino ino, std::uint64_t references) {
@@ -72,7 +81,9 @@ void forget_many(Request request, std::size_t count, fuse_forget_data* items) {
 template <class Make>
 void make_name(Request request, Ino directory, const char* name, const Make& make) {
   request.server().coffer_moves.note_destination(request.caller().pid, directory);
-  request.reply_entry(directory, name, request.with_space(make));
+  const Result<Stat> made = request.with_space(make);
+  if (made) request.server().leases.note_made(directory, name);
+  request.reply_entry(made);
 }
 
 void make_node(Request request, Ino directory, const char* name, mode_t mode, dev_t device) {
@@ -126,12 +137,8 @@ void remove_name(Request request, Ino directory, const char* name) {
 void note_new_name(Request request, Ino parent, const char* name) {
   const Result<Stat> moved = request.engine().lookup(parent, name);
   if (!moved) return;
-  if (request.engine().is_multi_process(parent)) {
-    request.server().direct_names.note(request.session(), parent, name, *moved);
-  } else if (S_ISDIR(moved->mode)) {
-    // The kernel does not notice that the cached listing of what it has moved has the old "..".
-    request.session().expire_listing(moved->ino);
-  }
+  // The kernel does not notice that the cached listing of what it has moved has the old "..".
+  if (S_ISDIR(moved->mode)) request.session().expire_listing(moved->ino);
   request.engine().forget(moved->ino);
 }
 
@@ -147,7 +154,8 @@ void move_name(Request request, Ino from, const char* from_name, Ino to, const c
       return request.engine().rename(from, from_name, to, to_name, flags, request.creator());
     });
   });
-  if (moved && (from != to || request.engine().is_multi_process(to))) {
+  if (moved) request.server().leases.note_made(to, to_name);
+  if (moved && from != to) {
     note_new_name(request, to, to_name);
     if ((flags & RENAME_EXCHANGE) != 0) note_new_name(request, from, from_name);
   }

@@ -4,9 +4,7 @@
 
 namespace pmfuse {
 
-// In a direct coffer each call is durable when it returns.
 void NamingOrder::note_fsync(Ino ino) {
-  if (engine_.is_multi_process(ino)) return;
   const std::scoped_lock lock(mutex_);
   synced_files_.insert(ino);
   has_synced_files_ = true;

@@ -11,14 +11,8 @@ namespace pmfuse {
 inline constexpr std::uint64_t kSyncHandle = 1;
 // The open had O_APPEND, whatever fcntl has done since.
 inline constexpr std::uint64_t kAppendHandle = 2;
-// The file is in a direct coffer, and the handle has a serial number above these bits.
-inline constexpr std::uint64_t kMultiProcessHandle = 4;
-inline constexpr std::uint64_t kHandleStep = 8;
 
 inline bool is_sync(const fuse_file_info& file) { return (file.fh & kSyncHandle) != 0; }
-inline bool is_multi_process(const fuse_file_info& file) {
-  return (file.fh & kMultiProcessHandle) != 0;
-}
 
 // Of a READ or a WRITE: only one that bypasses the page cache names its caller's locks.
 inline bool uses_page_cache(const fuse_file_info& file) { return file.lock_owner == 0; }

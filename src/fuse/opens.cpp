@@ -1,5 +1,5 @@
-// Opening, creating and closing. An open file has state only if the kernel can dirty its pages
-// (writable_files.h), or if it is in a direct coffer (direct_opens.h).
+// Opening, creating and closing. Every open is counted (open_files.h), and one through which the
+// kernel can dirty pages has more state (writable_files.h).
 
 #include <linux/capability.h>
 
@@ -11,14 +11,14 @@
 namespace pmfuse {
 namespace {
 
-// A create starts again if a direct client makes and removes the name meanwhile. After this many
+// A create starts again if a client with a lease makes and removes the name meanwhile. After this many
 // tries it gives ESTALE, and the kernel looks the name up afresh.
 constexpr int kCreateAttemptsMax = 100;
 
 // Also for an open whose reply did not get there, as no RELEASE will come.
 void end_open(Request request, Ino ino, const fuse_file_info& file) {
   request.server().writable_files.close(request.session(), ino, file.flags);
-  if (is_multi_process(file)) request.server().direct_opens.close(request.session(), ino, file);
+  request.server().open_files.close(ino, file.flags);
 }
 
 Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& file) {
@@ -27,10 +27,11 @@ Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& fil
   session.set_open_flags(file);
   if ((file.flags & O_DSYNC) != 0) file.fh = kSyncHandle;  // O_SYNC has this bit.
   if ((file.flags & O_APPEND) != 0) file.fh |= kAppendHandle;
-  PMFUSE_TRY(server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty));
-  if (!server.engine.is_multi_process(ino)) return {};
-  const Result<> opened = server.direct_opens.open(session, ino, file);
-  if (!opened) end_open(request, ino, file);
+  server.open_files.open(ino, file.flags);
+  server.leases.end_and_tell_size(session, ino);
+  const Result<> opened =
+      server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty);
+  if (!opened) server.open_files.close(ino, file.flags);
   return opened;
 }
 
@@ -63,17 +64,13 @@ void release_file(Request request, Ino ino, fuse_file_info* file) {
   request.reply_error(0);
 }
 
-void open_directory(Request request, Ino ino, fuse_file_info* directory) {
-  if (!request.engine().is_multi_process(ino)) request.session().set_opendir_flags(*directory);
-  fuse_reply_open(request.raw(), directory);
-}
-
 // Hands the inode's reference to the kernel, or back.
-void reply_created(Request request, fuse_entry_param entry, fuse_file_info& file) {
-  const Result<> opened = begin_open(request, entry.ino, entry.attr.st_size == 0, file);
-  if (opened && is_multi_process(file)) {
-    request.server().direct_opens.note_create(entry.ino);
-    // A client may have written to it before the open was counted.
+void reply_created(Request request, fuse_entry_param entry, fuse_file_info& file,
+                   bool existed = false) {
+  const Result<> opened = begin_open(request, entry.ino, !existed, file);
+  if (opened && existed) {
+    request.server().open_files.note_create_of_existing(entry.ino);
+    // A client may have written to it under a lease, which has only now ended.
     if (const Result<Stat> now = request.engine().get_attributes(entry.ino))
       entry.attr.st_size = static_cast<off_t>(now->size_bytes);
   }
@@ -123,7 +120,7 @@ Result<Stat> adopt(Request request, Ino directory, const Stat& file, int flags) 
 }
 
 Result<Stat> create_or_adopt(Request request, Ino directory, const char* name, mode_t mode,
-                             int flags) {
+                             int flags, bool& existed) {
   Volume& engine = request.engine();
   for (int attempt = 0; attempt < kCreateAttemptsMax; ++attempt) {
     Result<Stat> made = engine.create(directory, name, mode, request.creator());
@@ -133,6 +130,7 @@ Result<Stat> create_or_adopt(Request request, Ino directory, const char* name, m
     const Result<Stat> found = engine.lookup(directory, name);
     if (!found && found.error() == ENOENT) continue;
     if (!found) return found;
+    existed = true;
     const Result<Stat> adopted = adopt(request, directory, *found, flags);
     if (!adopted) engine.forget(found->ino);
     return adopted;
@@ -151,14 +149,18 @@ void create(Request request, Ino directory, const char* name, mode_t mode, fuse_
   if (ReopenGrants::is_grant_directory(directory)) {
     const Result<Stat> held = request.server().reopen_grants.use(request.caller(), directory);
     if (!held) return request.reply_error(held.error());
-    return reply_created(request, request.entry_of(*held), *file);
+    fuse_entry_param entry = request.entry_of(*held);
+    entry.entry_timeout = 0;
+    return reply_created(request, entry, *file, /*existed=*/true);
   }
   request.server().coffer_moves.note_destination(request.caller().pid, directory);
   if ((file->flags & O_TMPFILE) == O_TMPFILE)
     return create_unnamed(request, directory, mode, *file);
-  const Result<Stat> made = create_or_adopt(request, directory, name, mode, file->flags);
+  bool existed = false;
+  const Result<Stat> made = create_or_adopt(request, directory, name, mode, file->flags, existed);
   if (!made) return request.reply_error(made.error());
-  reply_created(request, request.named_entry(directory, name, *made), *file);
+  request.server().leases.note_made(directory, name);
+  reply_created(request, request.entry_of(*made), *file, existed);
 }
 
 }  // namespace
@@ -166,7 +168,6 @@ void create(Request request, Ino directory, const char* name, mode_t mode, fuse_
 void add_open_handlers(fuse_lowlevel_ops& handlers) {
   handlers.open = handle<open_file>;
   handlers.release = handle<release_file>;
-  handlers.opendir = handle<open_directory>;
   handlers.create = handle<create>;
 }
 

@@ -17,7 +17,7 @@ const char* const kOptionsHelp = R"(Mount options:
   sync                    Make each operation durable before it returns
   relatime                When to update access times: this (default), noatime or strictatime
   allow_other             Serve all users (root's default); noallow_other serves only you
-  nodirect                Admit no direct clients, which makes opening a directory cheaper
+  nodirect                Admit no direct clients
   commit=MODE             ordered (fences; the default on PM) or batched (one intent for a round)
   persist_interval=TIME   Wait this long before persisting, even if requests pause: 1ms to 3600s
   persisters=N            Persister threads (default: one per NUMA node of the pool)

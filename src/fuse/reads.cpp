@@ -31,9 +31,9 @@ void reply_with_content(Request request, Ino ino, std::size_t bytes, off_t offse
 void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_file_info* file) {
   Server& server = request.server();
   const auto serve = [&] { reply_with_content(request, ino, bytes, offset, file->flags); };
-  Result<> ready = server.direct_opens.count(request.session(), ino, *file, uses_page_cache(*file));
+  Result<> ready;
   const FileRange range{static_cast<std::uint64_t>(offset), offset + bytes};
-  if (ready && uses_page_cache(*file)) {
+  if (uses_page_cache(*file)) {
     request.session().page_drops().note_read(ino, range.begin, range.end);
     ready = server.writable_files.reserve(request.session(), ino, range, file->flags,
                                           request.caller().pid);

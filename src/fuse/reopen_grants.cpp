@@ -22,15 +22,30 @@ Stat ReopenGrants::stat_of_directory(Ino directory) {
           .uid = static_cast<std::uint32_t>(directory)};
 }
 
-std::optional<ReopenGrants::Grant> ReopenGrants::make(const Caller& caller,
+std::optional<ReopenGrants::Grant> ReopenGrants::make(const Caller& caller, Ino parent,
                                                       const ClientName& name) {
   const uid_t uid = caller.uid();
   const Result<Stat> target = spend_reopen_token(engine_, name.ino, name.token, uid);
-  if (!target) return std::nullopt;
   const std::scoped_lock lock(mutex_);
+  std::erase(names_, std::pair(parent, name.text()));
+  if (!target) return std::nullopt;
+  if (names_.size() == kGrantsMax) names_.pop_front();
+  names_.emplace_back(parent, name.text());
   if (grants_.size() == kGrantsMax) grants_.pop_front();
   const Ino directory = kFirstGrantDirectory | Ino{++last_serial_} << 32 | uid;
   return grants_.emplace_back(Grant{directory, caller.pid, *target});
+}
+
+bool ReopenGrants::has_names() {
+  const std::scoped_lock lock(mutex_);
+  return !names_.empty();
+}
+
+void ReopenGrants::drop_names(Session& session) {
+  std::unique_lock lock(mutex_);
+  const auto names = std::exchange(names_, {});
+  lock.unlock();
+  for (const auto& [parent, name] : names) session.drop_name(parent, name);
 }
 
 Result<Stat> ReopenGrants::use(const Caller& caller, Ino directory) {

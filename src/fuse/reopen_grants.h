@@ -15,6 +15,7 @@
 
 #include "control/client_names.h"
 #include "fuse/credentials.h"
+#include "fuse/session/session.h"
 #include "volume/volume.h"
 
 namespace pmfuse {
@@ -33,15 +34,21 @@ class ReopenGrants {
   static Stat stat_of_directory(Ino directory);
 
   // Empty unless a client has just issued that name, for the caller's user.
-  std::optional<Grant> make(const Caller& caller, const ClientName& name);
+  std::optional<Grant> make(const Caller& caller, Ino parent, const ClientName& name);
   // +1. Uses the grant up. ENOENT unless the caller has one for that directory.
   Result<Stat> use(const Caller& caller, Ino directory);
+
+  // A client has the kernel drop its name, and with it the inode, by looking it up a second time.
+  // These are for the names of those that died first. The second waits as Session::drop_name() does.
+  bool has_names();
+  void drop_names(Session& session);
 
  private:
   Volume& engine_;
   std::mutex mutex_;  // Never held across a call to the engine.
   std::uint32_t last_serial_ = 0;
   std::deque<Grant> grants_;
+  std::deque<std::pair<Ino, std::string>> names_;
 };
 
 }  // namespace pmfuse

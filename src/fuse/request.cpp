@@ -14,7 +14,7 @@ double Request::cache_seconds(const Stat& stat) const {
       session_.options().cache == CacheMode::kWriteback && S_ISREG(stat.mode) &&
       (stat.sectors == 0 ||
        (stat.sectors == kPageBytes / 512 && server().writable_files.contains(stat.ino)));
-  return stat.is_multi_process || stat.may_lose_sectors || may_gain_data ? 0 : kCacheSeconds;
+  return !may_cache(stat.ino) || stat.may_lose_sectors || may_gain_data ? 0 : kCacheSeconds;
 }
 
 fuse_entry_param Request::entry_of(const Stat& stat) const {
@@ -23,7 +23,7 @@ fuse_entry_param Request::entry_of(const Stat& stat) const {
           .generation = stat.ino == kRootIno ? 0 : stat.generation,
           .attr = posix_stat_of(stat),
           .attr_timeout = cache_seconds(stat),
-          .entry_timeout = stat.is_multi_process ? 0 : kCacheSeconds};
+          .entry_timeout = kCacheSeconds};
 }
 
 void Request::reply_attributes(const Result<Stat>& stat) const {
@@ -40,23 +40,6 @@ void Request::reply_written(const Result<std::size_t>& bytes) const {
 void Request::reply_entry(const Result<Stat>& stat) const {
   if (!stat) return reply_error(stat.error());
   send_entry(entry_of(*stat));
-}
-
-void Request::reply_entry(Ino directory, const char* name, const Result<Stat>& stat) const {
-  if (!stat) return reply_error(stat.error());
-  send_entry(named_entry(directory, name, *stat));
-}
-
-fuse_entry_param Request::named_entry(Ino directory, const char* name, const Stat& stat) const {
-  fuse_entry_param entry = entry_of(stat);
-  if (!stat.is_multi_process) return entry;
-  if (engine().is_multi_process(directory)) {
-    server().direct_names.note(session_, directory, name, stat);
-  } else {
-    entry.entry_timeout =
-        kCacheSeconds;  // A direct coffer's own name is out of its clients' reach.
-  }
-  return entry;
 }
 
 void Request::count_error(int error) const {

@@ -2,14 +2,12 @@
 //
 // A node id is an inode number, and the kernel's lookup count is the engine's reference count: a
 // call marked "+1" in engine.h pays for one entry reply, and FORGET gives references back.
-//
-// Direct clients change a shared inode without the kernel's knowledge, so whatever it is told about
-// one, or about the names in one, expires at once.
 #pragma once
 
 #include "base/memory.h"
 #include "fuse/credentials.h"
 #include "fuse/handlers.h"
+#include "fuse/open_handle.h"
 #include "fuse/session/interrupts.h"
 #include "fuse/session/session.h"
 
@@ -19,7 +17,7 @@ inline bool is_out_of_space(int error) { return error == ENOSPC || error == EDQU
 
 class Request {
  public:
-  explicit Request(fuse_req_t request) : raw_(request), session_(Session::of(request)) {}
+  explicit Request(fuse_req_t request) : raw_(request), session_(Session::of(request)), lease_endings_(server().leases.endings()) {}
 
   // These three stay valid after the reply, which frees the rest.
   Session& session() const { return session_; }
@@ -44,12 +42,12 @@ class Request {
   template <class T>
   bool has_found_space_after(const Result<T>& result) const {
     if (result || !is_out_of_space(result.error())) return false;
-    server().direct_names.drop_removed();
     session_.workers().wait_for_forgets();
     server().writable_files.give_back_all(session_);
     return true;
   }
 
+  bool may_cache(Ino ino) const { return server().leases.may_cache(ino, lease_endings_); }
   // How long the kernel may keep these attributes.
   double cache_seconds(const Stat& stat) const;
   fuse_entry_param entry_of(const Stat& stat) const;
@@ -64,17 +62,15 @@ class Request {
   void reply_written(const Result<std::size_t>& bytes) const;
   // These hand the inode's reference to the kernel, or back if the reply does not get there.
   void reply_entry(const Result<Stat>& stat) const;
-  void reply_entry(Ino directory, const char* name, const Result<Stat>& stat) const;
-  // The entry for an inode that the kernel is about to know by that name.
-  fuse_entry_param named_entry(Ino directory, const char* name, const Stat& stat) const;
+  void send_entry(const fuse_entry_param& entry) const;
 
  private:
   const fuse_ctx& context() const { return *fuse_req_ctx(raw_); }
   void count_error(int error) const;
-  void send_entry(const fuse_entry_param& entry) const;
 
   fuse_req_t raw_;
   Session& session_;
+  std::uint64_t lease_endings_;
 };
 
 // Makes a libfuse handler of a function that takes a Request. A handler that has started can count
@@ -82,6 +78,7 @@ class Request {
 template <auto kHandler, class... Arguments>
 void handle(fuse_req_t request, Arguments... arguments) {
   if (may_keep_memory() && is_memory_short()) return Request(request).reply_error(ENOMEM);
+  Request(request).server().leases.note_request();
   kHandler(Request(request), arguments...);
 }
 

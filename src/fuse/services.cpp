@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/printable.h"
 #include "media/device/pool_file.h"
-#include "media/device/pool_lock.h"
 
 namespace pmfuse {
 namespace {
@@ -33,7 +32,8 @@ Services::Services(Server& server, MappedMedium& medium, DaemonOptions options)
   server_.services = this;
 }
 
-void Services::note_mounted(const Session& session) {
+void Services::note_mounted(Session& session) {
+  session_ = &session;
   const std::scoped_lock lock(mutex_);
   start_for(session);
 }
@@ -59,10 +59,26 @@ void Services::start() {
   }
   reclaimer_.emplace(server_.engine).start();
   if (options_.cleaner) cleaner_.emplace(server_.engine).start();
+  if (!attach_server_) open_attach_server();
+}
+
+void Services::open_attach_server() {
   // A client's stores would be missing from a trace.
-  if (!options_.session.serves_direct_coffers() || !options_.record_directory.empty()) return;
+  if (!options_.session.serves_clients() || !options_.record_directory.empty() ||
+      mount_block_of(server_.engine) == nullptr) {
+    return;
+  }
+  // A client learns the address through the mount, so there is a session by the time these run.
+  const AttachServer::Hooks hooks{
+      .on_lease_request =
+          [this](LeaseRequest request) { server_.leases.submit(*session_, std::move(request)); },
+      .on_departure =
+          [this] {
+            if (server_.reopen_grants.has_names())
+              server_.helpers.start([this] { server_.reopen_grants.drop_names(*session_); });
+          }};
   Outcome<std::unique_ptr<AttachServer>> opened =
-      AttachServer::open(server_.engine, medium_, [this] { server_.direct_names.drop_removed(); });
+      AttachServer::open(server_.engine, medium_, hooks);
   // The mount can do without.
   if (!opened) return log_line(LogLevel::kWarning, opened.error().message);
   attach_server_ = *std::move(opened);
@@ -70,7 +86,7 @@ void Services::start() {
 
 // What needs the mount to exist.
 void Services::start_for(const Session& session) {
-  if (attach_server_) {
+  if (attach_server_ && !options_.session.read_only && attach_server_->renew_proof()) {
     attach_server_->set_mount_device(session.device_number());
     server_.direct_address = attach_server_->address();
   }
@@ -79,17 +95,15 @@ void Services::start_for(const Session& session) {
 
 void Services::stop() {
   server_.direct_address = 0;
-  attach_server_.reset();
   cleaner_.reset();
   reclaimer_.reset();
 }
 
-// A client took its copy of the flags as it attached, and the kernel does not see its stores.
-tl::unexpected<Problem> Services::clients_are_attached() const {
-  const std::string names = name_clients(medium_.file().fd());
-  return problem(EBUSY, fmt::format("it is busy: direct clients are attached{}{}; end them, and "
-                                    "try again",
-                                    names.empty() ? "" : ": ", names));
+// The kernel makes the same check for its own open files.
+Outcome<> Services::check_no_client_writes() const {
+  if (!attach_server_ || !attach_server_->has_writers()) return {};
+  return problem(EBUSY,
+                 "it is busy: direct clients have files open for writing; close them, and try again");
 }
 
 Outcome<unsigned long> Services::remount(Session& session, unsigned long flags,
@@ -103,7 +117,7 @@ Outcome<unsigned long> Services::remount(Session& session, unsigned long flags,
   if (!options_.record_directory.empty())
     return problem(EOPNOTSUPP, "a crash test is recording it, and needs the flags to stay");
   if (options_.session.read_only) PMFUSE_TRY(check_cache_mode(server_.engine, wanted.session));
-  if (attach_server_ && attach_server_->has_clients()) return clients_are_attached();
+  if (wanted.session.read_only) PMFUSE_TRY(check_no_client_writes());
   if (!only_check) PMFUSE_TRY(apply(session, wanted));
   return before;
 }
@@ -111,9 +125,6 @@ Outcome<unsigned long> Services::remount(Session& session, unsigned long flags,
 Outcome<> Services::apply(Session& session, const DaemonOptions& wanted) {
   const bool read_only = wanted.session.read_only;
   if (read_only) PMFUSE_TRY(await_last_writer(session, server_.writable_files));
-  if (read_only && server_.direct_opens.has_removed_file())
-    return problem(EBUSY, "it is busy: a file is open and removed; close it, and try again");
-  if (attach_server_ && !attach_server_->close_if_unused()) return clients_are_attached();
   stop();
   Outcome<> changed =
       server_.engine.remount(wanted.for_engine(medium_), [&] { return medium_.reopen(read_only); });

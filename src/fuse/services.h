@@ -1,5 +1,6 @@
-// The daemon's work beside the requests: reclaim, cleaning and receiving direct clients. Each
-// depends on the mount's flags, so a remount stops them, changes the engine, and starts them again.
+// The daemon's work beside the requests: reclaim, cleaning and receiving direct clients. The
+// first two depend on the mount's flags, so a remount stops them, changes the engine, and starts them
+// again. Clients stay attached.
 // tools/pmfuse/remount.h has the kernel's half of a remount.
 #pragma once
 
@@ -19,7 +20,7 @@ class Services {
  public:
   // It must outlive the session.
   Services(Server& server, MappedMedium& medium, DaemonOptions options);
-  void note_mounted(const Session& session);
+  void note_mounted(Session& session);
   // Does not wait for a remount.
   std::string describe_medium();
   // For after a repair, which may leave its coffer with provisional pages to reclaim.
@@ -31,13 +32,15 @@ class Services {
 
  private:
   void start();
+  void open_attach_server();
   void start_for(const Session& session);
   void stop();
   Outcome<> apply(Session& session, const DaemonOptions& wanted);
-  tl::unexpected<Problem> clients_are_attached() const;
+  Outcome<> check_no_client_writes() const;
 
   Server& server_;
   MappedMedium& medium_;
+  std::atomic<Session*> session_{nullptr};  // Once mounted.
   std::mutex description_mutex_;  // Guards the description. A leaf.
   std::string description_;
   std::mutex mutex_;  // Held for a whole remount. Guards the rest.

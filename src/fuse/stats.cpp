@@ -85,7 +85,7 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"commit", name_of(engine.options().commit)},
       {"threads", request.session().workers().size()},
       {"spare_threads", request.session().workers().spares()},
-      {"direct", options.serves_direct_coffers()},
+      {"direct", options.serves_clients()},
       {"read_only", options.read_only},
       {"sync", options.sync},
       {"stopped", counted.stopped},

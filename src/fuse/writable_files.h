@@ -23,7 +23,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "fuse/helper_threads.h"
+#include "base/helper_threads.h"
 #include "fuse/session/session.h"
 #include "volume/range_set.h"
 #include "volume/volume.h"

@@ -57,14 +57,11 @@ Result<Appended> write_to_engine(Request request, Ino ino, std::uint64_t offset,
   Volume& engine = request.engine();
   if (request.server().writable_files.is_stopping()) return refuse(ENOTCONN);
   if (is_memory_short()) return refuse(ENOMEM);
-  PMFUSE_TRY(
-      request.server().direct_opens.count(request.session(), ino, file, uses_page_cache(file)));
   PMFUSE_TRY(clear_set_id_for_write(request, ino));
-  if (is_multi_process(file) && (file.flags & O_APPEND) != 0) {
-    // A client may have shortened the file just before it was opened. An offset short of the size
-    // is RWF_NOAPPEND, unless the kernel may have the size wrong.
-    const std::uint64_t size = PMFUSE_TRY(engine.get_attributes(ino)).size_bytes;
-    if (offset > size || request.server().direct_opens.is_size_in_doubt(ino)) offset = size;
+  // An offset short of the size is RWF_NOAPPEND, unless the kernel may have the size wrong.
+  if ((file.flags & O_APPEND) != 0 && (request.server().leases.is_size_in_doubt(ino) ||
+                                       request.server().open_files.is_size_in_doubt(ino))) {
+    offset = PMFUSE_TRY(engine.get_attributes(ino)).size_bytes;
   }
   PMFUSE_TRY(check_write_appends(request, ino, file, offset));
   const std::size_t written =
@@ -129,6 +126,7 @@ Result<> sync_if_asked(Request request, Ino ino, const fuse_file_info& file) {
 
 Result<std::size_t> copy(Request request, Ino from, off_t from_offset, Ino to, off_t to_offset,
                          const fuse_file_info& to_file, std::size_t bytes) {
+  request.server().leases.end(to);  // The request is addressed to the other file.
   PMFUSE_TRY(check_write_appends(request, to, to_file, to_offset));
   PMFUSE_TRY(clear_set_id_for_write(request, to));
   const std::size_t copied = PMFUSE_TRY(request.with_space([&] {

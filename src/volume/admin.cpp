@@ -117,11 +117,10 @@ Result<> CofferAdmin::hold_coffer(CofferId id, bool may_change,
   const FreezeGuard freeze(table_, *entry);
   if (!entry->coffer && !entry->is_broken) return refuse(ESTALE);
   if (may_change && table_.options.read_only) return refuse(EROFS);
-  std::optional<HaltGuard> halt;
+  std::unique_ptr<ClientHalt> halt;
   if (entry->coffer) {
     PMFUSE_TRY(entry->coffer->fs().persister.drain());
-    if (entry->coffer->client_count() != 0 && (may_change || !halt.emplace(*entry->coffer)))
-      return refuse(EBUSY);
+    halt = PMFUSE_TRY(entry->coffer->halt_clients(/*for_repair=*/may_change));
   }
 
   const auto take_extent = [&] { return table_.extents.take(id); };
@@ -166,7 +165,7 @@ Result<Compaction> CofferAdmin::compact(CofferId id, std::uint64_t extents_max) 
 Result<Occupancy> CofferAdmin::occupancy(CofferId id) {
   Call call = PMFUSE_TRY(table_.enter(id));
   try {
-    return call.fs.space.occupancy();
+    return call.fs.space->occupancy();
   } catch (...) {
     return call.fail();
   }

@@ -38,14 +38,15 @@ class CofferAdmin {
   CofferInfo describe_entered(CofferId id, Coffer* coffer);
   std::vector<CofferInfo> list_coffers();
   // From the pool's root, which is "/". Unless it `may_wait`, it gives EAGAIN for a frozen coffer
-  // on the way, and EBUSY for a locked directory.
-  Result<std::string> path_of_coffer(CofferId id, bool may_wait = true);
+  // on the way, and EBUSY for a locked directory. With `top`, the path starts at that directory, and
+  // ENOENT says that the coffer is not below it.
+  Result<std::string> path_of_coffer(CofferId id, bool may_wait = true, Ino top = kRootIno);
   // The inodes of a coffer that somebody has a reference to.
   std::vector<Ino> held_inodes(CofferId id);
 
   // Runs `work`, such as a check, while calls in that coffer wait. If `work` returns true it has
   // made changes, and the coffer is opened afresh: references stay good where their inodes survive.
-  // With `may_change`, gives EBUSY while direct clients are attached.
+  // Direct clients wait too, and one that is stopped in mid-call gives EBUSY.
   Result<> hold_coffer(CofferId id, bool may_change,
                        absl::FunctionRef<bool(const HeldCoffer&)> work);
 

@@ -34,9 +34,13 @@ class PrivateCoffer final : public Coffer {
 
 }  // namespace
 
-std::unique_ptr<Coffer> make_private_coffer(CofferTable& table, const Pool& pool,
+std::unique_ptr<Coffer> CofferFactory::open(CofferTable& table, const Pool& pool,
                                             const OpenedCoffer& opened) {
   return std::make_unique<PrivateCoffer>(table, pool, opened);
+}
+
+std::unique_ptr<CofferFactory> private_coffers(std::uint64_t /*pool_bytes*/) {
+  return std::make_unique<CofferFactory>();
 }
 
 Coffer::Coffer(CofferTable& own_table, CofferId own_id)
@@ -86,8 +90,6 @@ unsigned Coffer::root_flags_of(CofferId coffer) const {
 }
 
 void Coffer::note_root_flags(unsigned flags) { table.entry_of(id)->root_flags = flags; }
-
-void Coffer::paths_have_changed() { table.tell_path_watchers(); }
 
 int Coffer::report_lost_data(Call& call, const LostData& lost) {
   return log_path_of_lost_data(call, lost, [&] { return path_of_root(table, id); });

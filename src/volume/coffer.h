@@ -11,6 +11,13 @@ namespace pmfuse {
 
 class CofferTable;
 
+// Keeps a coffer's clients from starting a call for as long as it lives, which may be longer than
+// the Coffer does.
+class ClientHalt {
+ public:
+  virtual ~ClientHalt() = default;
+};
+
 class Coffer : public Host {
  public:
   // The coffer that a call of the volume is in.
@@ -31,21 +38,16 @@ class Coffer : public Host {
   // since reclaim waits for their calls and one of them may be stopped. False if it did nothing.
   bool help_reclaim(Call& call) { return client_count() == 0 && reclaim().step(call); }
 
-  // A direct coffer (direct/daemon/direct_coffer.h) is also changed by other processes, its
-  // clients.
+  // A coffer may be shared with other processes, its clients (direct/daemon/shareable_coffer.h).
 
-  virtual bool is_multi_process() const { return false; }
-  // While there is a client the coffer cannot be deleted or repaired, and no data is moved.
+  // While there is a client the coffer cannot be deleted, and no data is moved.
   virtual unsigned client_count() const { return 0; }
   virtual ErrorCounts client_errors() const { return {}; }
   // False if a client's call does not end in time, as when its process is stopped.
   [[nodiscard]] virtual bool await_running_calls() { return true; }
-  // The same, but also holds back the clients' new calls. resume_clients() undoes it either way.
-  [[nodiscard]] virtual bool halt_clients() { return true; }
-  virtual void resume_clients() {}
-  // What the clients have been told about an inode's opens, which must outlast a repair.
-  virtual std::uint32_t cached_opens(Offset /*inode*/) const { return 0; }
-  virtual void restore_cached_opens(Offset /*inode*/, std::uint32_t /*count*/) {}
+  // The same, with EBUSY, but it also holds back the clients' new calls. The coffer must be frozen,
+  // so that the daemon's threads are still too. `for_repair` says that inodes may vanish meanwhile.
+  virtual Result<std::unique_ptr<ClientHalt>> halt_clients(bool /*for_repair*/) { return nullptr; }
 
   ExtentTable::Balance balance() override;
   bool make_room() override;
@@ -53,7 +55,6 @@ class Coffer : public Host {
   std::vector<Offset> mount_points() const override;
   unsigned root_flags_of(CofferId coffer) const override;
   void note_root_flags(unsigned flags) override;
-  void paths_have_changed() override;
   int report_lost_data(Call& call, const LostData& lost) override;
 
   CofferTable& table;
@@ -70,27 +71,22 @@ class Coffer : public Host {
   Coffer(CofferTable& own_table, CofferId own_id);
 };
 
-// Throws Damage if the coffer cannot be opened.
-using CofferFactory = std::unique_ptr<Coffer> (*)(CofferTable&, const Pool&, const OpenedCoffer&);
-
-// A coffer that this process has to itself. In direct mode it is just a sync coffer.
-std::unique_ptr<Coffer> make_private_coffer(CofferTable& table, const Pool& pool,
-                                            const OpenedCoffer& opened);
-
-// Keeps a coffer's clients still. The coffer must be frozen, so that the daemon's threads are too.
-class HaltGuard {
+// Opens the coffers of one mount, and has what they share. This one's belong to one process, and
+// one in direct mode is just a sync coffer.
+class CofferFactory {
  public:
-  explicit HaltGuard(Coffer& coffer) : coffer_(coffer), is_still_(coffer.halt_clients()) {}
-  ~HaltGuard() { coffer_.resume_clients(); }
-  HaltGuard(const HaltGuard&) = delete;
-  HaltGuard& operator=(const HaltGuard&) = delete;
-
-  explicit operator bool() const { return is_still_; }
+  virtual ~CofferFactory() = default;
+  // Throws Damage if the coffer cannot be opened.
+  virtual std::unique_ptr<Coffer> open(CofferTable& table, const Pool& pool,
+                                       const OpenedCoffer& opened);
+  virtual DirectoryChanges& directory_changes() { return directory_changes_; }
 
  private:
-  Coffer& coffer_;
-  const bool is_still_;
+  DirectoryChanges directory_changes_;
 };
+
+using MakeCofferFactory = std::unique_ptr<CofferFactory> (*)(std::uint64_t pool_bytes);
+std::unique_ptr<CofferFactory> private_coffers(std::uint64_t pool_bytes);
 
 // Gives up after some milliseconds. For a thread that the holder of the lock may be waiting for.
 [[nodiscard]] bool try_write_lock_briefly(Call& call, CachedInode& inode);

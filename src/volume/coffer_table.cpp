@@ -44,12 +44,12 @@ std::uint64_t StaleReferences::forget(Offset inode, std::uint64_t references) {
 }
 
 CofferTable::CofferTable(Medium& medium, const PmSuperblock& superblock,
-                         const MountOptions& mount_options, CofferFactory factory)
+                         const MountOptions& mount_options, MakeCofferFactory make_factory)
     : options(mount_options),
       pool(medium, superblock),
       extents(pool),
       generations(pool, 2ULL * options.backlog_records, cpus_of(options)),
-      factory_(factory),
+      factory(make_factory(superblock.size_bytes)),
       entries_(pool.extent_count()) {
   open_all();
 }
@@ -96,12 +96,10 @@ std::unique_ptr<Coffer> CofferTable::open(CofferId id, bool with_threads) {
   OpenedCoffer opened = open_coffer(own, generations, options.read_only);
   if (!with_threads) opened.epoch = kNoEpoch;
   extents.set_quota(id, opened.quota_extents);
-  auto coffer = factory_(*this, own, opened);
+  auto coffer = factory->open(*this, own, opened);
   if (const std::optional<Damage> damage = extents.damage_of(id))
     coffer->fs().health.report(*damage);
-  CofferEntry& entry = make_entry(id);
-  entry.is_multi_process = coffer->is_multi_process();
-  entry.root_flags = durable_root_flags(own);
+  make_entry(id).root_flags = durable_root_flags(own);
   return coffer;
 }
 
@@ -171,6 +169,13 @@ Result<Call> CofferTable::try_enter(CofferId id) const {
   return (*guard)->begin_call(std::move(guard->lock));
 }
 
+Result<Call> CofferTable::try_enter_at_once(CofferId id) const {
+  CofferGuard guard = PMFUSE_TRY(try_guard(id));
+  Result<Call> call = guard->try_begin_call(std::move(guard.lock));
+  if (!call) return refuse(EAGAIN);
+  return call;
+}
+
 Result<CofferGuard> CofferTable::try_guard(CofferId id) const {
   CofferEntry* const entry = entry_of(id);
   if (entry == nullptr) return refuse(ESTALE);
@@ -210,22 +215,6 @@ void CofferTable::forget_deferred(CofferEntry& entry) {
 void CofferTable::forget_in(Result<Call>& call, Offset inode, std::uint64_t references) {
   references = stale_references.forget(inode, references);
   if (call) call->forget(inode, references);
-}
-
-void CofferTable::add_path_watcher(std::atomic<std::uint64_t>& counter) {
-  const std::scoped_lock lock(gates_lock_);
-  path_watchers_.push_back(&counter);
-}
-
-void CofferTable::remove_path_watcher(std::atomic<std::uint64_t>& counter) {
-  const std::scoped_lock lock(gates_lock_);
-  std::erase(path_watchers_, &counter);
-}
-
-void CofferTable::tell_path_watchers() const {
-  if (!has_gates()) return;
-  const std::shared_lock lock(gates_lock_);
-  for (std::atomic<std::uint64_t>* const counter : path_watchers_) ++*counter;
 }
 
 std::optional<CofferId> CofferTable::coffer_behind(Offset gate) const {

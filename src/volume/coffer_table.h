@@ -33,7 +33,6 @@ struct CofferEntry {
   std::vector<Part> parts;
   std::unique_ptr<Coffer> coffer;
   bool is_broken = false;  // There is a coffer here, but it would not open.
-  std::atomic<bool> is_multi_process{false};
   // A copy of the root directory's flags, so that the parent need not enter the coffer to learn
   // them. Zero if the coffer is broken.
   std::atomic<unsigned> root_flags{0};
@@ -83,7 +82,7 @@ class CofferTable {
  public:
   // Recovers and opens every coffer. Throws Damage if the root coffer cannot be opened.
   CofferTable(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options,
-              CofferFactory factory);
+              MakeCofferFactory make_factory);
   // Closes them all. No call may overlap or follow it.
   Result<> close();
 
@@ -99,7 +98,9 @@ class CofferTable {
   Result<Call> enter(CofferId id) const;
   // EAGAIN rather than wait for a frozen coffer.
   Result<Call> try_enter(CofferId id) const;
-  // The same, but begins no call. That could wait for clients, who may be waiting for the caller.
+  // The same, but it does not wait for clients either, who may be waiting for the caller.
+  Result<Call> try_enter_at_once(CofferId id) const;
+  // The same, but it begins no call.
   Result<CofferGuard> try_guard(CofferId id) const;
 
   // Call this before freezing a coffer. EBUSY if a client's call does not end in time: a thread
@@ -119,11 +120,6 @@ class CofferTable {
   std::vector<Gate> gates_in(CofferId parent) const;
   void set_gate(CofferId id, Offset gate);
   void remove_gate(CofferId id);
-
-  // A watcher is a counter that rises whenever the path to some coffer may have changed.
-  void add_path_watcher(std::atomic<std::uint64_t>& counter);
-  void remove_path_watcher(std::atomic<std::uint64_t>& counter);
-  void tell_path_watchers() const;
 
   // A coffer's life.
 
@@ -146,7 +142,8 @@ class CofferTable {
   ExtentTable extents;
   Generations generations;
   ProvisionalFeature provisional_feature{pool};
-  DirectoryChanges directory_changes;  // Those of all the coffers that have no clients.
+  const std::unique_ptr<CofferFactory> factory;
+  DirectoryChanges& directory_changes = factory->directory_changes();
   StaleReferences stale_references;
   std::mutex creation_mutex;  // Held to create, set or delete a coffer, before any entry's lock.
 
@@ -154,14 +151,12 @@ class CofferTable {
   void open_all();
   void forget_in(Result<Call>& call, Offset inode, std::uint64_t references);
 
-  const CofferFactory factory_;
   std::vector<std::atomic<CofferEntry*>> entries_;  // By id.
 
   std::atomic<bool> has_gates_{false};
-  mutable Lock gates_lock_;  // The last in the lock order. It guards the three below.
+  mutable Lock gates_lock_;  // The last in the lock order. It guards the two below.
   std::map<CofferId, Offset> gates_;
   std::unordered_map<Offset, CofferId> behind_;
-  std::vector<std::atomic<std::uint64_t>*> path_watchers_;
 
   // Last, so that the coffers' threads end before anything else does.
   std::vector<std::unique_ptr<CofferEntry>> all_entries_;

@@ -266,18 +266,20 @@ Result<> CofferAdmin::delete_coffer(Ino directory, std::string_view name, bool f
   return {};
 }
 
-Result<std::string> CofferAdmin::path_of_coffer(CofferId id, bool may_wait) {
+Result<std::string> CofferAdmin::path_of_coffer(CofferId id, bool may_wait, Ino top) {
   constexpr std::size_t kPathBytesMax = 1 << 20;  // Only damage, by making a loop, gets there.
   std::string path;
-  while (id != table_.pool.root_coffer()) {
-    Offset at = table_.gate_of(id);
+  const Offset goal = table_.pool.offset_of(top);
+  for (Offset at = root_inode_at(id); at != goal;) {
+    if (id == table_.pool.root_coffer()) return refuse(ENOENT);
+    at = table_.gate_of(id);
     id = table_.extents.owner(extent_of(at));
     Call call = PMFUSE_TRY(may_wait ? table_.enter(id) : table_.try_enter(id));
     try {
       PMFUSE_TRY(lock_or_refuse(call, call.fs.rename_lock, LockMode::kWrite, may_wait));
       const WriteLock lock(call, call.fs.rename_lock, std::adopt_lock);
       if (!table_.coffer_behind(at)) return refuse(ESTALE);
-      while (at != root_inode_at(id)) {
+      while (at != root_inode_at(id) && at != goal) {
         path.insert(0, '/' + PMFUSE_TRY(step_up(call, at, may_wait)));
         if (path.size() > kPathBytesMax) return refuse(ELOOP);
       }

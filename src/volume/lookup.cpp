@@ -79,28 +79,13 @@ Result<Stat> find_by_number(Call& call, Ino ino) {
   }
 }
 
-// A client's new inode is in the map before it is written. So an inode that nobody holds can be
-// trusted only while no call is running.
-Result<Stat> find_by_number_beside_clients(Volume& volume, Ino ino) {
-  {
-    Call call = PMFUSE_TRY(volume.begin_call(ino, Operation::kLookup));
-    try {
-      const Offset inode = call.fs.pool.offset_of(ino);
-      Pin held = call.try_pin(inode, PinSource::kPin);
-      if (held || !is_allocated_inode(call.fs.pool, inode))
-        return give_if_named(call, std::move(held));
-    } catch (...) {
-      return call.fail();
-    }
-  }
-  CofferTable& table = volume.coffers();
+Result<Stat> find_by_number_with_clients_halted(CofferTable& table, Ino ino) {
   CofferEntry* const entry = table.entry_of(table.coffer_of(ino));
   if (entry == nullptr) return refuse(ESTALE);
   PMFUSE_TRY(table.check_no_client_is_stopped(entry->id));
   const FreezeGuard freeze(table, *entry);
   if (!entry->coffer) return refuse(ESTALE);
-  const HaltGuard halt(*entry->coffer);
-  if (!halt) return refuse(EBUSY);
+  const auto halt = PMFUSE_TRY(entry->coffer->halt_clients(/*for_repair=*/false));
   Call call = PMFUSE_TRY(entry->coffer->begin_call());
   return find_by_number(call, ino);
 }
@@ -141,9 +126,21 @@ Result<> Volume::read_directory(Ino directory, std::uint64_t position,
 }
 
 Result<Stat> Volume::lookup_number(Ino ino) {
-  if (is_multi_process(ino)) return find_by_number_beside_clients(*this, ino);
-  Call call = PMFUSE_TRY(begin_call(ino, Operation::kLookup));
-  return find_by_number(call, ino);
+  {
+    Call call = PMFUSE_TRY(begin_call(ino, Operation::kLookup));
+    if (call.coordination.is_single_process) return find_by_number(call, ino);
+    // A client's new inode is in the map before it is written. So an inode that nobody holds can be
+    // trusted only while no call is running.
+    try {
+      const Offset inode = call.fs.pool.offset_of(ino);
+      Pin held = call.try_pin(inode, PinSource::kPin);
+      if (held || !is_allocated_inode(call.fs.pool, inode))
+        return give_if_named(call, std::move(held));
+    } catch (...) {
+      return call.fail();
+    }
+  }
+  return find_by_number_with_clients_halted(*table_, ino);
 }
 
 Result<CofferId> CofferAdmin::find_coffer(Ino directory, std::string_view name) {

@@ -73,8 +73,8 @@ Result<> Monitor::update(CofferId id, Detail detail) {
       status.counts.backlog_records != 0 ? fs.persister.lateness() : std::chrono::milliseconds(0);
   if (detail == Detail::kState) return {};
   try {
-    status.occupancy = fs.space.occupancy();
-    status.free_pages = fs.space.usage().free_pages;
+    status.occupancy = fs.space->occupancy();
+    status.free_pages = fs.space->usage().free_pages;
     if (detail == Detail::kSpace) status.space = fs.count_space();
   } catch (const Damage& damage) {
     fs.health.report(damage);

@@ -13,6 +13,10 @@
 namespace pmfuse {
 namespace {
 
+tl::unexpected<Problem> client_is_stopped() {
+  return problem(EBUSY, "a direct client is stopped in the middle of a call; continue or end it");
+}
+
 // A broken coffer has nothing to persist.
 Outcome<> persist_each(CofferTable& table, absl::FunctionRef<Result<>(Coffer&)> persist) {
   for (const CofferId id : table.ids()) {
@@ -71,7 +75,18 @@ Outcome<> Volume::remount(const MountOptions& wanted,
   }
   // The order is free: only a thread that has the creation mutex waits for a second coffer.
   std::list<FreezeGuard> frozen;
-  for (const CofferId id : table_->ids()) frozen.emplace_back(*table_, *table_->entry_of(id));
+  std::vector<std::unique_ptr<ClientHalt>> halts;
+  for (const CofferId id : table_->ids()) {
+    if (!table_->check_no_client_is_stopped(id)) return client_is_stopped();
+  }
+  for (const CofferId id : table_->ids()) {
+    CofferEntry& entry = *table_->entry_of(id);
+    frozen.emplace_back(*table_, entry);
+    if (!entry.coffer) continue;
+    auto halt = entry.coffer->halt_clients(/*for_repair=*/false);
+    if (!halt) return client_is_stopped();
+    halts.push_back(*std::move(halt));
+  }
   // With nothing pending the two views agree, so either mode can carry on from here.
   PMFUSE_TRY(persist_each(*table_, [](Coffer& coffer) { return coffer.fs().persister.drain(); }));
   if (wanted.read_only != options.read_only) PMFUSE_TRY(switch_read_only(*table_, switch_medium));

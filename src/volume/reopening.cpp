@@ -13,6 +13,7 @@ bool hold_again(Call& call, const HeldInode& held) {
     // A repair may have had to make the root anew, and it is still the root.
     if (!inode || (inode->generation != held.generation && held.inode != call.fs.root()))
       return false;
+    const ReadLock lock(call, *inode);  // A shared coffer reads its state only now.
     return call.fs.inodes.acquire_cached(held.inode, held.references) != nullptr;
   } catch (const Damage& damage) {
     call.fs.health.report(damage);
@@ -23,10 +24,7 @@ bool hold_again(Call& call, const HeldInode& held) {
 }  // namespace
 
 Reopening::Reopening(CofferTable& table, CofferEntry& entry) : table_(table), entry_(entry) {
-  if (!entry.coffer) return;
-  held_ = entry.coffer->fs().held_inodes();
-  cached_opens_.reserve(held_.size());
-  for (const HeldInode& one : held_) cached_opens_.push_back(entry.coffer->cached_opens(one.inode));
+  if (entry.coffer) held_ = entry.coffer->fs().held_inodes();
 }
 
 void Reopening::finish() {
@@ -46,12 +44,8 @@ void Reopening::finish() {
     table_.open_into_entry(id, damage, /*with_threads=*/false);
   }
   Result<Call> call = entry_.get().and_then([](Coffer* coffer) { return coffer->begin_call(); });
-  for (std::size_t i = 0; i < held_.size(); ++i) {
-    if (call && hold_again(*call, held_[i])) {
-      entry_.coffer->restore_cached_opens(held_[i].inode, cached_opens_[i]);
-    } else {
-      table_.stale_references.add(held_[i].inode, held_[i].references);
-    }
+  for (const HeldInode& held : held_) {
+    if (!call || !hold_again(*call, held)) table_.stale_references.add(held.inode, held.references);
   }
 }
 

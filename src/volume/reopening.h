@@ -19,7 +19,6 @@ class Reopening {
   CofferTable& table_;
   CofferEntry& entry_;
   std::vector<HeldInode> held_;
-  std::vector<std::uint32_t> cached_opens_;  // For each of those.
 };
 
 }  // namespace pmfuse

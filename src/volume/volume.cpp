@@ -30,11 +30,11 @@ Volume::Volume(std::unique_ptr<CofferTable> table) : table_(std::move(table)) {}
 Volume::~Volume() { std::ignore = unmount(); }
 
 Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOptions& options) {
-  return mount(medium, options, make_private_coffer);
+  return mount(medium, options, private_coffers);
 }
 
 Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOptions& options,
-                                               CofferFactory factory) {
+                                               MakeCofferFactory make_factory) {
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   if (!found.primary_is_sound || !found.backup_is_sound) {
     log(LogLevel::kWarning, "the {} is damaged; fsck.pmfuse restores it from the other copy",
@@ -43,7 +43,7 @@ Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOption
   try {
     if (!options.read_only && !finish_superblock_update(medium, found)) throw Damage(kMediumFailed);
     return std::unique_ptr<Volume>(
-        new Volume(std::make_unique<CofferTable>(medium, found.superblock, options, factory)));
+        new Volume(std::make_unique<CofferTable>(medium, found.superblock, options, make_factory)));
   } catch (const Damage& damage) {
     if (medium.has_failed())
       return problem(EIO,
@@ -65,11 +65,6 @@ Result<Call> Volume::enter(Ino ino) { return table_->enter(table_->coffer_of(ino
 void Volume::forget(Ino ino, std::uint64_t references) { table_->forget(ino, references); }
 
 CofferId Volume::coffer_of(Ino ino) const { return table_->coffer_of(ino); }
-
-bool Volume::is_multi_process(Ino ino) const {
-  const CofferEntry* const entry = table_->entry_of(coffer_of(ino));
-  return entry != nullptr && entry->is_multi_process;
-}
 
 Result<> Volume::sync() {
   Result<> synced;

@@ -8,25 +8,24 @@
 namespace pmfuse {
 
 class Coffer;
+class CofferFactory;
 class Persister;
-class Pool;
-struct OpenedCoffer;
 
 class Volume final : public Engine {
  public:
   // Recovers the pool if need be, in a time that does not depend on what it holds, and starts the
   // persister threads. The medium must outlive the volume.
   static Outcome<std::unique_ptr<Volume>> mount(Medium& medium, const MountOptions& options);
-  // The same, with the coffers that `factory` makes (coffer.h).
+  // The same, with another kind of coffer (coffer.h).
   static Outcome<std::unique_ptr<Volume>> mount(
       Medium& medium, const MountOptions& options,
-      std::unique_ptr<Coffer> (*factory)(CofferTable&, const Pool&, const OpenedCoffer&));
+      std::unique_ptr<CofferFactory> (*make_factory)(std::uint64_t pool_bytes));
   // Drops all references, persists everything and marks the pool clean. No call may overlap or
   // follow it. The destructor calls it if nobody has.
   Result<> unmount();
   // Takes `read_only`, `sync` and `atime` from `wanted`, while calls wait. If `read_only` changes,
-  // `switch_medium` runs at the moment when the medium must do the same. No other process may be
-  // using a coffer. A failure leaves the options as they were.
+  // `switch_medium` runs at the moment when the medium must do the same. Clients wait too.
+  // A failure leaves the options as they were.
   Outcome<> remount(const MountOptions& wanted, absl::FunctionRef<Outcome<>()> switch_medium);
   // Stops as a killed process would, without another store.
   void abandon();
@@ -53,8 +52,6 @@ class Volume final : public Engine {
   Result<> release_holes(Ino ino, FileRange range);
 
   CofferId coffer_of(Ino ino) const;
-  // True if other processes may change the inode, so that nothing about it may be cached.
-  bool is_multi_process(Ino ino) const;
   CofferAdmin admin() { return CofferAdmin(*this); }
 
   Result<> sync() override;

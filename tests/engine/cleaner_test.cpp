@@ -87,7 +87,7 @@ TEST_F(CleanerTest, AMapThatLagsBehindMovesOnlyWhatIsStillThere) {
   const std::uint32_t extent = *extents_of(shrunk).begin();
   must(engine->sync());
   Coffer& coffer = engine->coffer();
-  ASSERT_EQ(coffer.fs().space.isolate_victim(VictimPolicy::kGreedy, {}), extent);
+  ASSERT_EQ(coffer.fs().space->isolate_victim(VictimPolicy::kGreedy, {}), extent);
   truncate(shrunk, 5000);
   remove(kRootIno, "deleted", deleted);
 
@@ -105,7 +105,7 @@ TEST_F(CleanerTest, AMapThatLagsBehindMovesOnlyWhatIsStillThere) {
 TEST_F(CleanerTest, AWriterWithNowhereElseToGoTakesTheVictim) {
   leave_holes(kRootIno, SIZE_MAX, 2);
   must(engine->sync());
-  ASSERT_TRUE(engine->coffer().fs().space.isolate_victim(VictimPolicy::kGreedy, {}));
+  ASSERT_TRUE(engine->coffer().fs().space->isolate_victim(VictimPolicy::kGreedy, {}));
   fill(create(kRootIno, "rest"));
   EXPECT_LE(free_pages(), 1);
 }

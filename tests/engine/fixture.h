@@ -67,7 +67,7 @@ class EngineTest : public testing::Test {
 
   std::unique_ptr<TestPool> pool;
   std::unique_ptr<MappedMedium> medium;
-  CofferFactory factory = make_private_coffer;
+  MakeCofferFactory factory = private_coffers;
   std::unique_ptr<Volume> engine;
 
  private:

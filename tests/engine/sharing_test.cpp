@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "direct/client/client_engine.h"
-#include "direct/daemon/direct_coffer.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "direct/daemon/shared_inodes.h"
 #include "engine/churn.h"
 #include "volume/coffer_table.h"
@@ -30,7 +30,7 @@ class SharingTest : public EngineTest {
   };
 
   void SetUp() override {
-    factory = make_coffer_for_clients;
+    factory = shareable_coffers;
     start();
     id = must(
         engine->admin().create_coffer(kRootIno, "direct", 0755, {}, {.mode = CofferMode::kDirect}));

@@ -17,12 +17,19 @@ constexpr std::size_t kListSlotsMax = 256;
 
 ListAllocator::ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus,
                              bool separate_heads)
-    : medium_(pool.medium()),
+    : pool_(pool),
+      medium_(pool.medium()),
       table_(table),
       coffer_(pool.coffer()),
       separate_heads_(separate_heads),
       cpus_(cpus),
-      space_(pool, table, separate_heads) {}
+      space_(std::make_unique<FreeSpace>(pool, table, separate_heads)) {}
+
+std::unique_ptr<FreeSpace> ListAllocator::reload() {
+  cpus_ = std::vector<Cpu>(cpus_.size());
+  const LockGuard lock(space_lock_);
+  return std::exchange(space_, std::make_unique<FreeSpace>(pool_, table_, separate_heads_));
+}
 
 ListAllocator::Cpu& ListAllocator::this_cpu() { return cpus_[current_cpu() % cpus_.size()]; }
 
@@ -47,7 +54,7 @@ Allocation ListAllocator::take_pages(const Placement& placement, std::uint64_t w
     });
   }
   const LockGuard lock(space_lock_);
-  const Allocation pages = space_.take_pages(placement, wanted);
+  const Allocation pages = space_->take_pages(placement, wanted);
   if (pages.count == 0) throw OutOfSpace{};
   return pages;
 }
@@ -64,8 +71,8 @@ Allocation ListAllocator::pop_pages(Cpu& cpu, const Placement& placement, std::u
   Allocation& run = cpu.pages[index_of(is_large ? Head::kLarge : placement.head)];
   if (run.count == 0 || (is_large && cpu.large_file != placement.large_file)) {
     const LockGuard lock(space_lock_);
-    if (run.count != 0) space_.give_pages(run.offset, std::exchange(run.count, 0));
-    run = space_.take_pages(placement, wanted, kRefillPages);
+    if (run.count != 0) space_->give_pages(run.offset, std::exchange(run.count, 0));
+    run = space_->take_pages(placement, wanted, kRefillPages);
     if (is_large) cpu.large_file = placement.large_file;
   }
   const Allocation taken{run.offset,
@@ -96,7 +103,7 @@ void ListAllocator::refill_slots(Cpu& cpu, PageKind kind) {
   {
     const LockGuard lock(space_lock_);
     while (list.size() < kRefillSlots) {
-      const std::optional<FreeSlots> slots = space_.take_slots(kind);
+      const std::optional<FreeSlots> slots = space_->take_slots(kind);
       if (!slots) break;
       add(*slots);
     }
@@ -111,7 +118,7 @@ void ListAllocator::refill_slots(Cpu& cpu, PageKind kind) {
   if (list.empty()) {
     // Looking for pages has read every map, and may have found slots.
     const LockGuard lock(space_lock_);
-    if (const std::optional<FreeSlots> slots = space_.take_slots(kind)) add(*slots);
+    if (const std::optional<FreeSlots> slots = space_->take_slots(kind)) add(*slots);
   }
   std::reverse(list.begin(), list.end());  // Hand them out in rising order.
 }
@@ -134,7 +141,7 @@ void ListAllocator::free(std::span<const Allocation> objects) {
   if (!has_pages) return;
   const LockGuard space_lock(space_lock_);
   for (const Allocation& allocation : objects) {
-    if (allocation.kind == PageKind::kData) space_.give_pages(allocation.offset, allocation.count);
+    if (allocation.kind == PageKind::kData) space_->give_pages(allocation.offset, allocation.count);
   }
 }
 
@@ -148,7 +155,7 @@ void ListAllocator::spill_slots(Cpu& cpu, PageKind kind, std::size_t keep) {
     FreeSlots slots{*slot / kPageBytes * kPageBytes, 0};
     for (; slot != end && *slot - slots.page < kPageBytes; ++slot)
       slots.bits |= slot_bit(kind, *slot);
-    space_.give_slots(kind, slots);
+    space_->give_slots(kind, slots);
   }
   list.erase(list.begin(), end);
 }
@@ -160,7 +167,7 @@ void ListAllocator::empty_free_lists() {
     const LockGuard space_lock(space_lock_);
     for (std::size_t head = 0; head < kHeadCount; ++head) {
       const Allocation run = std::exchange(cpu.pages[head], {});
-      if (run.count != 0) space_.give_pages(run.offset, run.count, static_cast<Head>(head));
+      if (run.count != 0) space_->give_pages(run.offset, run.count, static_cast<Head>(head));
     }
   }
 }
@@ -175,14 +182,14 @@ void ListAllocator::complete_space() {
 void ListAllocator::load_map(std::uint32_t extent) {
   if (state_of(extent) == FreeSpace::State::kReady) return;
   const LockGuard lock(space_lock_);
-  space_.load(extent);
-  if (space_.state(extent) != FreeSpace::State::kReady)
+  space_->load(extent);
+  if (space_->state(extent) != FreeSpace::State::kReady)
     throw Damage{extent * kExtentBytes, "pointer into a free extent"};
 }
 
 bool ListAllocator::load_next_map() {
   const LockGuard lock(space_lock_);
-  return space_.load_next();
+  return space_->load_next();
 }
 
 bool ListAllocator::claim(std::span<const std::uint32_t> extents) {
@@ -215,13 +222,13 @@ SpaceManager::Usage ListAllocator::usage() {
   }
   complete_space();
   const LockGuard lock(space_lock_);
-  return {space_.free_pages(), space_.inodes_when_loaded() + inodes};
+  return {space_->free_pages(), space_->inodes_when_loaded() + inodes};
 }
 
 Occupancy ListAllocator::occupancy() {
   complete_space();
   const LockGuard lock(space_lock_);
-  return space_.occupancy();
+  return space_->occupancy();
 }
 
 std::optional<std::uint32_t> ListAllocator::isolate_victim(VictimPolicy policy,
@@ -230,7 +237,7 @@ std::optional<std::uint32_t> ListAllocator::isolate_victim(VictimPolicy policy,
   std::optional<std::uint32_t> victim;
   {
     const LockGuard lock(space_lock_);
-    victim = space_.isolate_victim(policy, skipped);
+    victim = space_->isolate_victim(policy, skipped);
   }
   // A CPU may have taken pages of the victim since the free lists were emptied.
   if (victim) empty_free_lists();
@@ -239,19 +246,19 @@ std::optional<std::uint32_t> ListAllocator::isolate_victim(VictimPolicy policy,
 
 void ListAllocator::end_isolation() {
   const LockGuard lock(space_lock_);
-  space_.end_isolation();
+  space_->end_isolation();
 }
 
 std::vector<std::uint32_t> ListAllocator::give_up_free_extents() {
   complete_space();
   const LockGuard lock(space_lock_);
-  return space_.give_up_clean();
+  return space_->give_up_clean();
 }
 
 std::uint64_t ListAllocator::spare_pages() {
   complete_space();
   const LockGuard lock(space_lock_);
-  return space_.clean_pages();
+  return space_->clean_pages();
 }
 
 }  // namespace pmfuse

@@ -6,6 +6,7 @@
 // Lock order: one CPU's lock, then the space lock, then the extent table's.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "base/locks.h"
@@ -17,6 +18,10 @@ namespace pmfuse {
 class ListAllocator final : public Allocator, public SpaceManager {
  public:
   ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus, bool separate_heads);
+
+  // Starts afresh from the maps, after another allocator has changed them. Nothing may be taken and
+  // not yet marked. Returns the old books, which may take a while to destroy.
+  std::unique_ptr<FreeSpace> reload();
 
   Allocation take_pages(const Placement& placement, std::uint64_t wanted) override;
   Allocation take_slot(PageKind kind) override;
@@ -56,12 +61,13 @@ class ListAllocator final : public Allocator, public SpaceManager {
   void complete_space() ABSL_LOCKS_EXCLUDED(space_lock_);
   // An extent's state is atomic, and needs no lock.
   FreeSpace::State state_of(std::uint32_t extent) const ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return space_.state(extent);
+    return space_->state(extent);
   }
   void set_claimed(std::uint32_t extent) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    space_.set_claimed(extent);
+    space_->set_claimed(extent);
   }
 
+  const Pool& pool_;
   Medium& medium_;
   ExtentTable& table_;
   const CofferId coffer_;
@@ -70,7 +76,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   Lock claim_lock_;  // Lets one thread at a time claim extents.
 
   alignas(kLineBytes) Lock space_lock_;
-  FreeSpace space_ ABSL_GUARDED_BY(space_lock_);
+  std::unique_ptr<FreeSpace> space_ ABSL_GUARDED_BY(space_lock_);
 };
 
 }  // namespace pmfuse

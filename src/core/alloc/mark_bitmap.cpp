@@ -40,17 +40,20 @@ MarkBitmap::Word* MarkBitmap::wanted_extents() const {
   return wanted() + extent_count_ * kInodeWords;
 }
 
-MarkBitmap::MarkBitmap(std::uint64_t extent_count)
-    : extent_count_(extent_count), is_in_shared_memory_(false), active_(own_active_) {}
+MarkBitmap::MarkBitmap(std::uint64_t extent_count) : extent_count_(extent_count) {}
 
-MarkBitmap::MarkBitmap(std::uint64_t extent_count, std::atomic<bool>& active, std::byte* memory)
-    : extent_count_(extent_count),
-      is_in_shared_memory_(true),
-      active_(active),
-      memory_(reinterpret_cast<Word*>(memory)) {}
+void MarkBitmap::share(std::atomic<bool>& active, std::byte* memory) {
+  unshare();
+  active_ = &active;
+  memory_ = reinterpret_cast<Word*>(memory);
+}
 
-MarkBitmap::~MarkBitmap() {
-  if (!is_in_shared_memory_ && memory_ != nullptr) ::munmap(memory_, bytes_for(extent_count_));
+void MarkBitmap::unshare() {
+  if (!is_shared() && memory_ != nullptr) ::munmap(memory_, bytes_for(extent_count_));
+  own_active_ = false;
+  active_ = &own_active_;
+  memory_ = nullptr;
+  to_walk_.clear();
 }
 
 void MarkBitmap::begin() {
@@ -64,18 +67,18 @@ void MarkBitmap::begin() {
       throw std::bad_alloc();
     }
   }
-  active_ = true;
+  *active_ = true;
 }
 
 void MarkBitmap::end() {
-  active_ = false;
+  *active_ = false;
   forget_all();
 }
 
 // Gives the pages back, after which they read as zeros.
 void MarkBitmap::forget_all() {
   const std::uint64_t bytes = bytes_for(extent_count_);
-  if (::madvise(memory_, bytes, is_in_shared_memory_ ? MADV_REMOVE : MADV_DONTNEED) != 0) {
+  if (::madvise(memory_, bytes, is_shared() ? MADV_REMOVE : MADV_DONTNEED) != 0) {
     for (std::uint64_t i = 0; i < bytes / sizeof(Word); ++i) memory_[i] = 0;
   }
   to_walk_ = decltype(to_walk_)();

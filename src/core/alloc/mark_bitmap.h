@@ -22,16 +22,19 @@ class MarkBitmap {
 
   // The bitmaps get memory of their own, but only once marking begins.
   explicit MarkBitmap(std::uint64_t extent_count);
-  // The bitmaps lie in `memory`, which is whole pages of a shared mapping.
-  MarkBitmap(std::uint64_t extent_count, std::atomic<bool>& active, std::byte* memory);
-  ~MarkBitmap();
+  ~MarkBitmap() { unshare(); }
   MarkBitmap(const MarkBitmap&) = delete;
   MarkBitmap& operator=(const MarkBitmap&) = delete;
+
+  // These forget all marks, and need the bitmaps to be out of use. They move them to `memory`,
+  // which is whole pages of a shared mapping, and back.
+  void share(std::atomic<bool>& active, std::byte* memory);
+  void unshare();
 
   // No report to an earlier round of marking may still be under way.
   void begin();
   void end();
-  bool is_active() const { return active_.load(); }
+  bool is_active() const { return active_->load(); }
 
   // Until marking begins, a report costs one load.
   void report_freed(const Allocation& object);
@@ -52,6 +55,7 @@ class MarkBitmap {
 
   void discover(Offset inode);
   void forget_all();
+  bool is_shared() const { return active_ != &own_active_; }
   // A bit for each line; two for each place where an inode could be; one for each extent.
   Word* marks() const { return memory_; }
   Word* destroyed() const;
@@ -59,9 +63,8 @@ class MarkBitmap {
   Word* wanted_extents() const;
 
   const std::uint64_t extent_count_;
-  const bool is_in_shared_memory_;
   std::atomic<bool> own_active_{false};
-  std::atomic<bool>& active_;
+  std::atomic<bool>* active_ = &own_active_;
   Word* memory_ = nullptr;
   std::vector<Offset> to_walk_;
 };

@@ -31,9 +31,8 @@ bool is_touch(const AttributeChange& wanted) {
 
 // All but the size.
 void apply(Transaction& transaction, CachedInode& inode, const AttributeChange& wanted) {
-  PmAttributes& attributes =
-      (wanted.size_bytes ? transaction.edit_modified(inode) : transaction.edit_changed(inode))
-          .attributes;
+  PmAttributes& attributes = transaction.edit_changed(inode).attributes;
+  if (wanted.size_bytes) transaction.edit_modified(inode);
   transaction.make_atomic(inode);
   if (inode.is_directory() && (wanted.mode || wanted.uid || wanted.gid))
     transaction.void_paths_through(inode);
@@ -73,7 +72,6 @@ Result<Stat> Engine::set_attributes(Ino ino, const AttributeChange& wanted) {
       const WriteLock lock(call, *inode);
       PMFUSE_TRY(is_touch(wanted) ? check_mutable(inode->flags())
                                   : check_unprotected(inode->flags()));
-      if (wanted.size_bytes) PMFUSE_TRY(call.coordination.check_content_access(*inode));
       apply(transaction, *inode, wanted);
       if (wanted.size_bytes) edit_content(transaction, *inode).resize(*wanted.size_bytes);
       transaction.publish();

@@ -77,7 +77,6 @@ Stat Call::stat_of(const CachedInode& locked) const {
       .change_time = unpack_time(attributes.change_time),
       .birth_time = unpack_time(locked.birth_time),
       .has_xattrs = hint_of(attributes) || !Xattrs(locked.offset).is_empty(fs.view(), locked.state),
-      .is_multi_process = !coordination.is_single_process,
       .may_lose_sectors = fs.pool.superblock().has(Feature::kProvisional) &&
                           attributes.page_count != 0 && fs.marks.is_active(),
       .is_mount_point = locked.is_mount_point()};
@@ -98,8 +97,8 @@ tl::unexpected<int> Call::fail() {
   } catch (const Damage& damage) {
     fs.health.report(damage);
     return fail_with(EIO);
-  } catch (const CallAborted&) {
-    return refuse(ENOTCONN);
+  } catch (const CallAborted& aborted) {
+    return refuse(aborted.error);
   } catch (const std::bad_alloc&) {
     return refuse(ENOMEM);
   }

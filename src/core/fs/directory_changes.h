@@ -20,6 +20,9 @@ class DirectoryChanges {
     ring_[number % kRingSize].store(stamp(number) | ino, std::memory_order_release);
   }
 
+  // Any directory may have changed.
+  void report_all() { count_.fetch_add(kRingSize + 1, std::memory_order_acq_rel); }
+
   // Visits the inode numbers of changes [begin, end). Returns false if one is not known, because
   // the ring has come round or its reporter is halfway: any directory may then have changed.
   template <class Visit>

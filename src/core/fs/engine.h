@@ -41,6 +41,7 @@ class Engine {
   // Names.
 
   virtual Result<Stat> lookup(Ino directory, std::string_view name);  // +1. Knows "." and "..".
+  Result<Stat> hold(Ino ino);  // +1. For an inode that somebody holds already.
   virtual void forget(Ino ino, std::uint64_t references = 1);
 
   // +1. `mode` has the type: anything but a symlink.

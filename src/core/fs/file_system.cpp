@@ -27,7 +27,7 @@ Persister::Options persister_options(const FileSystem& fs) {
 
 FileSystem::FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as,
                        const Surroundings& surroundings, SpaceManager& own_space,
-                       MarkBitmap& own_marks, std::atomic<bool>& stopped, Coordination& background)
+                       Coordination& background)
     : options(surroundings.options),
       extensions(surroundings.extensions),
       directory_changes(surroundings.directory_changes),
@@ -36,11 +36,11 @@ FileSystem::FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as,
       id(pool.coffer()),
       opened(opened_as),
       mode(opened.mode),
-      space(own_space),
-      marks(own_marks),
-      health(pool, options.read_only || opened.was_damaged, stopped),
+      space(&own_space),
+      marks(pool.extent_count()),
+      health(pool, options.read_only || opened.was_damaged),
       persister(pool.medium(), health, background, persister_options(*this)),
-      inodes(persister, ranges),
+      inodes(persister, ranges, surroundings.cached_inodes),
       counters_(cpus_of(options)) {
   if (opened.was_damaged)
     health.report({coffer_at(id), "an earlier mount found damage that has not been repaired"});
@@ -64,7 +64,7 @@ Result<> FileSystem::sync() {
 }
 
 Space FileSystem::count_space() {
-  SpaceManager::Usage usage = space.usage();
+  SpaceManager::Usage usage = space->usage();
   const ExtentTable::Balance balance = host.balance();
   usage.free_pages += balance.obtainable_pages + host.spare_pages();
   const std::uint64_t pool_pages =

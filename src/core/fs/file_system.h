@@ -32,8 +32,6 @@ class Host {
   // A mount point has the flags of the root directory behind it, which each coffer reports.
   virtual unsigned root_flags_of(CofferId /*coffer*/) const { return 0; }
   virtual void note_root_flags(unsigned /*flags*/) {}
-  // A directory here has moved, gone, or changed who may search it.
-  virtual void paths_have_changed() {}
 
   // Comes before each use of a feature that the pool lacked when it was mounted.
   virtual Result<> enable_feature(Call& call, Feature feature);
@@ -48,14 +46,14 @@ struct Surroundings {
   const Extensions& extensions;
   DirectoryChanges& directory_changes;
   Host& host;
+  InodeBits cached_inodes;  // See InodeCache.
 };
 
 class FileSystem {
  public:
-  // `stopped` is for Health, and `background` for the persister's threads.
+  // `background` is for the persister's threads.
   FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as, const Surroundings& surroundings,
-             SpaceManager& own_space, MarkBitmap& own_marks, std::atomic<bool>& stopped,
-             Coordination& background);
+             SpaceManager& own_space, Coordination& background);
   // Persists everything. Marks the coffer clean, unless `has_leaks` or reclaim is unfinished.
   Result<> close(bool has_leaks);
   // Persists all that is pending, on this thread.
@@ -66,7 +64,7 @@ class FileSystem {
   // The latest view. In sync mode that is the durable view.
   View view() const { return {pool, is_sync() ? kNoEpoch : opened.epoch}; }
   bool is_sync() const {
-    return mode != CofferMode::kAsync || options.sync || opened.epoch == kNoEpoch;
+    return mode != CofferMode::kAsync || options.sync || is_shared || opened.epoch == kNoEpoch;
   }
   Offset root() const { return root_inode_at(id); }
   Offset parent_of(Offset directory) const {
@@ -101,9 +99,11 @@ class FileSystem {
   const Pool pool;
   const CofferId id;
   const OpenedCoffer opened;
-  CofferMode mode;  // Changes only while no call is running.
-  SpaceManager& space;
-  MarkBitmap& marks;
+  // These three change only while no call is running, and no record is pending.
+  CofferMode mode;
+  bool is_shared = false;  // With other processes, to which records mean nothing.
+  SpaceManager* space;
+  MarkBitmap marks;
   Health health;
   Persister persister;
   RangeLocks ranges;

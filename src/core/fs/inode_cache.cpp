@@ -17,7 +17,10 @@ InodeCache::~InodeCache() {
       if (!idle->is_hashed) delete idle;
     }
     for (CachedInode* inode : shard.buckets) {
-      while (inode != nullptr) delete std::exchange(inode, inode->next_in_bucket);
+      while (inode != nullptr) {
+        cached_.set(inode->offset, false);
+        delete std::exchange(inode, inode->next_in_bucket);
+      }
     }
   }
 }
@@ -90,6 +93,7 @@ CachedInode* InodeCache::acquire(Offset offset, absl::FunctionRef<bool(CachedIno
     if (!load(shard.blank_spare())) return nullptr;
     if (inode != nullptr) shard.unhash(inode);
     inode = shard.hash_spare();
+    cached_.set(offset, true);
   }
   if (!inode->is_live.load(std::memory_order_acquire)) return nullptr;
   ++inode->references;
@@ -115,6 +119,7 @@ CachedInode* InodeCache::insert(Offset offset) {
   CachedInode& inode = shard.blank_spare();
   inode.offset = offset;
   inode.references = 1;
+  cached_.set(offset, true);
   return shard.hash_spare();
 }
 
@@ -141,7 +146,10 @@ bool InodeCache::release(CachedInode& inode, std::uint64_t references,
 
 void InodeCache::evict(Shard& shard, CachedInode* inode) const {
   ranges_.revoke(*inode);
-  if (inode->is_hashed) shard.unhash(inode);
+  if (inode->is_hashed) {
+    shard.unhash(inode);
+    cached_.set(inode->offset, false);
+  }
   std::unique_ptr<CachedInode> spare(inode);
   if (shard.spares.size() < kSparesMax) shard.spares.push_back(std::move(spare));
 }
@@ -160,6 +168,13 @@ void InodeCache::evict_idle(Shard& shard) const {
     } else if (inode->references == 0) {
       evict(shard, inode);
     }
+  }
+}
+
+void InodeCache::trim() {
+  for (Shard& shard : shards_) {
+    const LockGuard lock(shard.lock);
+    evict_idle(shard);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "core/fs/inode_bits.h"
 #include "core/fs/range_locks.h"
 #include "core/persist/persister.h"
 
@@ -20,8 +21,9 @@ struct HeldInode {
 
 class InodeCache {
  public:
-  InodeCache(const Persister& persister, RangeLocks& ranges)
-      : persister_(persister), ranges_(ranges) {}
+  // Other processes can see in `cached` which inodes are here.
+  InodeCache(const Persister& persister, RangeLocks& ranges, InodeBits cached)
+      : persister_(persister), ranges_(ranges), cached_(cached) {}
   ~InodeCache();
 
   // The callbacks run with the inode's shard locked.
@@ -44,6 +46,8 @@ class InodeCache {
 
   // Retires every inode with no name, whatever its references. No other call may overlap.
   std::vector<CachedInode*> take_orphans();
+  // Evicts the inodes that have no reference, as far as their records are known to be durable.
+  void trim();
   std::vector<HeldInode> held() const;
   std::uint64_t size() const;
 
@@ -76,6 +80,7 @@ class InodeCache {
 
   const Persister& persister_;
   RangeLocks& ranges_;
+  const InodeBits cached_;
   std::array<Shard, 1 << kShardBits> shards_;
 };
 

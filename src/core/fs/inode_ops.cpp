@@ -39,6 +39,7 @@ bool is_access_due(const FileSystem& fs, const CachedInode& inode) {
 void record_access(Call& call, CachedInode& inode) {
   try {
     const WriteLock lock(call, inode);
+    if (!call.coordination.may_change(inode, Change::kOther)) return;
     Transaction transaction(call);
     transaction.edit(inode).attributes.access_time = transaction.now();
     transaction.publish();
@@ -158,7 +159,8 @@ ContentEditor edit_content(Transaction& transaction, CachedInode& file) {
 
 ReadLock lock_for_access(Call& call, CachedInode& inode, bool keep_times) {
   call.lock(inode, LockMode::kRead);
-  if (!keep_times && is_access_due(call.fs, inode)) {
+  if (!keep_times && is_access_due(call.fs, inode) &&
+      call.coordination.may_change(inode, Change::kOther)) {
     call.unlock(inode, LockMode::kRead);
     record_access(call, inode);
     call.lock(inode, LockMode::kRead);

@@ -52,6 +52,16 @@ Result<Stat> Engine::lookup(Ino directory, std::string_view name) {
   }
 }
 
+Result<Stat> Engine::hold(Ino ino) {
+  Call call = PMFUSE_TRY(begin_call(ino, Operation::kLookup));
+  try {
+    Pin inode = PMFUSE_TRY(call.pin(ino));
+    return call.hand_over(inode);
+  } catch (...) {
+    return call.fail();
+  }
+}
+
 void Engine::forget(Ino ino, std::uint64_t references) {
   if (Result<Call> call = enter(ino)) call->forget(call->fs.pool.offset_of(ino), references);
 }

@@ -41,7 +41,7 @@ Result<std::size_t> Engine::read(Ino ino, FilePosition offset, std::span<std::by
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const ReadLock lock = lock_for_access(call, *file, keep_times || buffer.empty());
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
+    if (!call.coordination.may_read_content(*file)) return refuse(kCachedElsewhere);
     return copy_out(call.fs, *file, offset, buffer);
   } catch (...) {
     return call.fail();
@@ -55,7 +55,7 @@ Result<> Engine::read_in_place(Ino ino, FilePosition offset, std::size_t bytes,
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const ReadLock lock = lock_for_access(call, *file, keep_times);
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
+    if (!call.coordination.may_read_content(*file)) return refuse(kCachedElsewhere);
     absl::InlinedVector<iovec, 8> pieces;
     for_each_piece(
         call.fs.view(), file->offset, file->attributes(), offset, end_of_read(*file, offset, bytes),
@@ -102,7 +102,7 @@ Result<FilePosition> Engine::seek(Ino ino, FilePosition offset, int whence, bool
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const ReadLock lock(call, *file);
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
+    if (!call.coordination.may_read_content(*file)) return refuse(kCachedElsewhere);
     const std::uint64_t size = file->attributes().size_bytes;
     if (offset >= size) return refuse(ENXIO);
     // Inline data counts as the first page. The tree is empty, so the scan finds the rest a hole.

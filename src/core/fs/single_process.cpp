@@ -14,8 +14,7 @@ SingleProcess::SingleProcess(const Pool& pool, const OpenedCoffer& opened,
       generations_(generations),
       allocator_(pool_, extents, cpus_of(surroundings.options),
                  surroundings.options.separate_heads),
-      marks_(pool_.extent_count()),
-      fs_(pool_, opened, surroundings, allocator_, marks_, is_stopped_, *this) {
+      fs_(pool_, opened, surroundings, allocator_, *this) {
   begin_call().hold_root();
 }
 
@@ -55,7 +54,7 @@ bool SingleProcess::load(Offset offset, CachedInode& inode) {
   inode.state = state_of(image.twin);
   inode.may_have_capability = !Xattrs(offset).is_empty(fs_.view(), inode.state);
   inode.is_live.store(true, std::memory_order_relaxed);
-  marks_.report_inode(offset);
+  fs_.marks.report_inode(offset);
   return true;
 }
 

@@ -13,6 +13,7 @@ class SingleProcess final : public Coordination {
   SingleProcess(const Pool& pool, const OpenedCoffer& opened, const Surroundings& surroundings,
                 ExtentTable& extents, Generations& generations);
   FileSystem& file_system() { return fs_; }
+  ListAllocator& lists() { return allocator_; }
   Call begin_call(std::shared_lock<Lock> guard = {}) { return {fs_, *this, std::move(guard)}; }
   // Destroys the inodes that have no name, and closes the file system. No call may overlap it.
   Result<> close();
@@ -30,7 +31,6 @@ class SingleProcess final : public Coordination {
     inode.is_live.store(true, std::memory_order_release);
   }
   void announce(CachedInode& /*inode*/, InodeUpdate& /*update*/) override {}
-  Result<> check_content_access(const CachedInode& /*file*/) override { return {}; }
   Intent take_intent_slot() override;
 
   void end_call() override {}
@@ -45,8 +45,6 @@ class SingleProcess final : public Coordination {
   const Pool pool_;
   Generations& generations_;
   ListAllocator allocator_;
-  MarkBitmap marks_;
-  std::atomic<bool> is_stopped_{false};
   std::array<IntentSlot, kIntentSlotCount> intent_slots_;
   FileSystem fs_;  // Last, so that its threads end before anything else does.
 };

@@ -44,12 +44,14 @@ void start_again_if_lost(const Medium& medium, std::span<const Copy> copies) {
 
 }  // namespace
 
-InodeUpdate& Transaction::update_of(CachedInode& inode) {
+InodeUpdate& Transaction::update_of(CachedInode& inode, Change change) {
   for (std::size_t i = 0; i < record_.inodes.size(); ++i) {
     if (inodes_[i] == &inode) return record_.inodes[i];
   }
   PMFUSE_CHECK(inode.is_write_locked || !inode.is_live.load(std::memory_order_relaxed));
   PMFUSE_CHECK(record_.inodes.size() < Record::kInodesMax);
+  if (!call.coordination.is_single_process && !call.coordination.may_change(inode, change))
+    throw CallAborted{kCachedElsewhere};
   fs_.ranges.revoke(inode);
   inodes_[record_.inodes.size()] = &inode;
   return record_.inodes.emplace_back(
@@ -63,8 +65,8 @@ InodeState& Transaction::edit_changed(CachedInode& inode) {
 }
 
 InodeState& Transaction::edit_modified(CachedInode& inode) {
-  InodeState& state = edit_changed(inode);
-  state.attributes.modify_time = now();
+  InodeState& state = update_of(inode, Change::kContent).state;
+  state.attributes.modify_time = state.attributes.change_time = now();
   return state;
 }
 
@@ -92,7 +94,6 @@ void Transaction::void_paths_through(const CachedInode& directory) {
   const Offset inode =
       directory.is_mount_point() ? root_inode_at(directory.attributes().device) : directory.offset;
   fs_.directory_changes.report(fs_.pool.ino_of(inode));
-  voids_paths_ = true;
 }
 
 void Transaction::publish() {
@@ -119,7 +120,6 @@ void Transaction::publish() {
 
   const RecordId id = fs_.is_sync() ? hand_to_persister(record_, {}) : queue_record();
   if (shrunk != nullptr) shrunk->shrink_record = id;
-  if (voids_paths_) fs_.host.paths_have_changed();
   if (!large_frees.empty()) free_in_pieces(large_frees, id);
 }
 

@@ -24,7 +24,8 @@ class Transaction {
   std::uint64_t now() { return now_ ? *now_ : now_.emplace(fs_.now()); }
 
   // The state that a write-locked inode will have. Editing an inode orders this transaction after
-  // the inode's earlier ones, and before its later ones.
+  // the inode's earlier ones, and before its later ones. The first edit of an inode throws
+  // CallAborted unless Coordination::may_change() agrees.
   InodeState& edit(CachedInode& inode) { return update_of(inode).state; }
   // The same, with the change time set, or the modification time too.
   InodeState& edit_changed(CachedInode& inode);
@@ -50,7 +51,7 @@ class Transaction {
   Call& call;
 
  private:
-  InodeUpdate& update_of(CachedInode& inode);
+  InodeUpdate& update_of(CachedInode& inode, Change change = Change::kOther);
   void copy_data();
   void report_to_reclaim();
   RecordId hand_to_persister(Record& record, const Predecessors& predecessors);
@@ -63,7 +64,6 @@ class Transaction {
   std::optional<std::uint64_t> now_;
   std::array<CachedInode*, Record::kInodesMax> inodes_;  // Those of record_.inodes.
   bool is_directory_rename_ = false;
-  bool voids_paths_ = false;
   bool may_stream_ = false;
 };
 

@@ -62,6 +62,10 @@ bool try_read_locked_overwrite(Call& call, CachedInode& file, FilePosition offse
                                std::span<const std::byte> data, bool keep_times) {
   const ReadLock lock(call, file);
   if (!is_plain_overwrite(call.fs, file, offset + data.size(), keep_times)) return false;
+  if (!call.coordination.is_single_process) {
+    return call.coordination.try_lock_range(file, {offset, offset + data.size()}) &&
+           overwrite_pages(call, file, offset, data);
+  }
   RangeLocks::Guard range(call.fs.ranges, file.offset, offset, data.size());
   range.grant(file);
   return overwrite_pages(call, file, offset, data);
@@ -134,21 +138,13 @@ Result<std::size_t> Engine::write(Ino ino, FilePosition offset, std::span<const 
     const bool may_be_plain = !data.empty() && data.size() <= kPlainBytesMax &&
                               offset < kFileBytesMax && !call.fs.pool.medium().is_paged() &&
                               call.fs.health.is_writable();
-    // Range locks are a process's own, so with several processes a writer locks the whole file.
-    const bool may_lock_range = may_be_plain && call.coordination.is_single_process;
-    if (may_lock_range &&
+    if (may_be_plain && call.coordination.is_single_process &&
         try_granted_overwrite(call, call.fs.pool.offset_of(ino), offset, data, keep_times))
       return data.size();
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
-    if (may_lock_range && try_read_locked_overwrite(call, *file, offset, data, keep_times))
+    if (may_be_plain && try_read_locked_overwrite(call, *file, offset, data, keep_times))
       return data.size();
     const WriteLock lock(call, *file);
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
-    if (may_be_plain && !may_lock_range &&
-        is_plain_overwrite(call.fs, *file, offset + data.size(), keep_times) &&
-        overwrite_pages(call, *file, offset, data)) {
-      return data.size();
-    }
     return write_in_steps(call, *file, offset, data, keep_times);
   } catch (...) {
     return call.fail();
@@ -160,7 +156,6 @@ Result<Appended> Engine::append(Ino ino, std::span<const std::byte> data) {
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const WriteLock lock(call, *file);
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
     const FilePosition offset = file->attributes().size_bytes;
     return Appended{offset, PMFUSE_TRY(write_in_steps(call, *file, offset, data, false))};
   } catch (...) {
@@ -203,7 +198,6 @@ Result<> Engine::allocate(Ino ino, int mode, FilePosition offset, std::uint64_t 
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const WriteLock lock(call, *file);
-    PMFUSE_TRY(call.coordination.check_content_access(*file));
     PMFUSE_TRY(check_may_allocate(file->flags(), mode));
     if (!is_punch) return reserve_in_steps(call, *file, mode, begin, end);
     return with_transaction(call, [&](Transaction& transaction) -> Result<> {

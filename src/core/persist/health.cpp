@@ -18,7 +18,7 @@ void Health::report(const Damage& damage) {
     log(LogLevel::kError, "damage at offset {:#x}: {}", damage.offset,
         is_lost ? "media error" : damage.what);
   }
-  if (stopped_.exchange(true)) return;
+  if (stopped_->exchange(true)) return;
   log(LogLevel::kError,
       "{} is read-only from here on; run 'pmfusectl coffer check --repair' on it, or unmount and "
       "run fsck.pmfuse",

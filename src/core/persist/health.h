@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "base/locks.h"
 #include "format/pool.h"
@@ -16,16 +17,20 @@ namespace pmfuse {
 
 class Health {
  public:
-  // All the processes that use a coffer have the same `stopped`.
-  Health(const Pool& pool, bool read_only, std::atomic<bool>& stopped)
+  Health(const Pool& pool, bool read_only)
       : medium_(pool.medium()),
         coffer_(pool.coffer()),
         is_root_(pool.coffer() == pool.root_coffer()),
-        read_only_(read_only),
-        stopped_(stopped) {}
+        read_only_(read_only) {}
+
+  // All the processes that use a coffer must have the same `stopped`. No call may be running.
+  void share(std::atomic<bool>& stopped) {
+    if (*std::exchange(stopped_, &stopped)) stopped = true;
+  }
+  void unshare() { share(own_stopped_); }
 
   bool is_stopped() const {
-    return stopped_.load(std::memory_order_relaxed) || medium_.has_failed();
+    return stopped_->load(std::memory_order_relaxed) || medium_.has_failed();
   }
   bool is_read_only() const { return read_only_; }
   bool is_writable() const { return !read_only_ && !is_stopped(); }
@@ -62,7 +67,8 @@ class Health {
   const CofferId coffer_;
   const bool is_root_;
   const bool read_only_;
-  std::atomic<bool>& stopped_;
+  std::atomic<bool> own_stopped_{false};
+  std::atomic<bool>* stopped_ = &own_stopped_;
   std::atomic<Offset> last_logged_{~Offset{0}};
   std::atomic<bool> failed_{false};
 

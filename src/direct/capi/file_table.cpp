@@ -16,7 +16,7 @@ FileTable::~FileTable() {
   for (std::atomic<Chunk*>& chunk : chunks_) delete chunk.load();
 }
 
-int FileTable::Reservation::fill(std::unique_ptr<OpenFile> file) {
+int FileTable::Reservation::fill(File file) {
   const std::scoped_lock lock(slot_->lock);
   std::exchange(slot_, nullptr)->file = std::move(file);
   return number_;
@@ -43,11 +43,11 @@ Result<FileTable::Reservation> FileTable::reserve() {
   }
 }
 
-std::unique_ptr<OpenFile> FileTable::take(int number) {
+FileTable::File FileTable::take(int number) {
   Slot* const slot = find(number);
-  if (slot == nullptr) return nullptr;
+  if (slot == nullptr) return {};
   const std::scoped_lock lock(slot->lock);
-  if (!slot->file) return nullptr;
+  if (!slot->file) return {};
   slot->is_reserved.store(false, std::memory_order_release);
   likely_slot = number;
   return std::move(slot->file);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 
+#include "base/descriptor.h"
 #include "base/locks.h"
 #include "direct/vfs/open_file.h"
 
@@ -13,10 +14,18 @@ namespace pmfuse::client {
 
 class FileTable {
  public:
+  // One or the other, or neither.
+  struct File {
+    explicit operator bool() const { return direct || mounted; }
+
+    std::unique_ptr<OpenFile> direct;
+    Descriptor mounted{-1};  // In a context that has only the mount.
+  };
+
   struct alignas(64) Slot {
     std::atomic<bool> is_reserved{false};
     Lock lock;  // Exclusive to use the offset or to change `file`, and otherwise shared.
-    std::unique_ptr<OpenFile> file;
+    File file;
   };
 
   // An empty slot, which is free again at the end of the scope unless it has been filled.
@@ -28,7 +37,7 @@ class FileTable {
     ~Reservation() {
       if (slot_ != nullptr) slot_->is_reserved.store(false, std::memory_order_release);
     }
-    int fill(std::unique_ptr<OpenFile> file);  // Returns the number.
+    int fill(File file);  // Returns the number.
 
    private:
     Slot* slot_;
@@ -41,9 +50,9 @@ class FileTable {
   FileTable& operator=(const FileTable&) = delete;
 
   Result<Reservation> reserve();
-  // Waits for the calls on the file to end, frees its number and returns the file. Null if the
+  // Waits for the calls on the file to end, frees its number and returns the file. Empty if the
   // number was not open.
-  std::unique_ptr<OpenFile> take(int number);
+  File take(int number);
 
   // Null if there never was such a number.
   Slot* find(int number) {

@@ -13,14 +13,8 @@ namespace {
 
 enum class UsesOffset { kNo, kYes };
 
-// For a call that the engine never sends to the mount.
-long no_system_call(int /*fd*/) {
-  errno = EIO;
-  return -1;
-}
-
-// Locks the file's slot and runs `body` on the file. If the kernel may have cached pages of the
-// file, runs `system_call` through the mount instead.
+// Locks the file's slot and runs `body` on the file. If the file is the kernel's, runs `system_call`
+// through the mount instead.
 template <class T, UsesOffset kUsesOffset, class Body, class SystemCall>
 T with_file(pmfuse_fs* fs, int number, const Body& body, const SystemCall& system_call) {
   using Guard = std::conditional_t<kUsesOffset == UsesOffset::kYes, std::unique_lock<Lock>,
@@ -31,11 +25,13 @@ T with_file(pmfuse_fs* fs, int number, const Body& body, const SystemCall& syste
     FileTable::Slot* const slot = PMFUSE_TRY(context.slot_of(number));
     const Guard guard(slot->lock);
     if (!slot->file) return refuse(EBADF);
+    if (!slot->file.direct) return result_of_system_call(system_call(slot->file.mounted.get()));
 
-    const auto result = context.call([&] { return body(*slot->file); });
+    OpenFile& file = *slot->file.direct;
+    const auto result = context.call([&] { return body(file); });
     if (!result) {
       if (result.error() != kUseTheMount) return refuse(result.error());
-      return through_mount(*context.attachment(), *slot->file, kUsesOffset == UsesOffset::kYes,
+      return through_mount(*context.attachment(), file, kUsesOffset == UsesOffset::kYes,
                            [&](int fd) -> long { return system_call(fd); });
     } else if constexpr (std::is_void_v<typename decltype(result)::value_type>) {
       return 0;
@@ -59,6 +55,26 @@ void fill_entry(dirent& to, const DirectoryEntry& entry) {
   to.d_name[entry.name.copy(to.d_name, sizeof to.d_name - 1)] = '\0';
 }
 
+// The directory's offset is put back to just after the last entry that there was room for.
+long list_through_mount(int fd, dirent* entries, std::size_t count) {
+  if (count == 0 || entries == nullptr) {
+    errno = count == 0 ? EINVAL : EFAULT;
+    return -1;
+  }
+  alignas(dirent64) std::array<char, 4096> buffer;
+  const ssize_t bytes = getdents64(fd, buffer.data(), buffer.size());
+  if (bytes <= 0) return bytes < 0 && errno != ENOENT ? -1 : 0;
+  std::size_t filled = 0;
+  for (ssize_t at = 0; at < bytes && filled < count; ++filled) {
+    const auto& entry = *reinterpret_cast<const dirent64*>(&buffer[at]);
+    fill_entry(entries[filled], {entry.d_name, entry.d_ino, static_cast<std::uint32_t>(DTTOIF(entry.d_type)),
+                                 static_cast<std::uint64_t>(entry.d_off)});
+    at += entry.d_reclen;
+  }
+  lseek(fd, entries[filled - 1].d_off, SEEK_SET);
+  return static_cast<long>(filled);
+}
+
 }  // namespace
 }  // namespace pmfuse::client
 
@@ -70,7 +86,7 @@ int pmfuse_close(pmfuse_fs* fs, int file) {
     if (fs == nullptr) return refuse(EBADF);
     FsContext& context = *FsContext::of(fs);
     if (context.is_disowned()) return refuse(ENOTCONN);
-    std::unique_ptr<OpenFile> closed = context.files().take(file);
+    FileTable::File closed = context.files().take(file);
     if (!closed) return refuse(EBADF);
     return context.close_file(std::move(closed));
   });
@@ -160,5 +176,6 @@ ssize_t pmfuse_readdir(pmfuse_fs* fs, int file, struct dirent* entries, size_t c
     if (!listed && filled == 0 && listed.error() != ENOENT) return refuse(listed.error());
     return filled;
   };
-  return with_file<ssize_t, UsesOffset::kYes>(fs, file, list, no_system_call);
+  return with_file<ssize_t, UsesOffset::kYes>(fs, file, list,
+                                              [&](int fd) { return list_through_mount(fd, entries, count); });
 }

@@ -9,6 +9,7 @@
 #include "direct/client/job_control.h"
 #include "format/provision.h"
 #include "media/device/pool_file.h"
+#include "media/device/system_files.h"
 
 namespace pmfuse::client {
 namespace {
@@ -47,25 +48,38 @@ Outcome<std::unique_ptr<FsContext>> FsContext::open_pool(const std::string& path
 
 Outcome<std::unique_ptr<FsContext>> FsContext::attach(const std::string& path, unsigned flags) {
   std::unique_ptr<FsContext> context(new FsContext);
-  context->attachment_ = PMFUSE_TRY(Attachment::attach(path));
+  context->is_read_only_ = (flags & PMFUSE_READ_ONLY) != 0;
+  // A file's call through the mount costs a thread and an open.
+  const Ownership::Policy policy{.refusal_cost = std::chrono::microseconds(200)};
+  Outcome<std::unique_ptr<Attachment>> attached =
+      Attachment::attach(path, {.ownership = policy, .guest_socket = &context->guest_socket_});
+  if (context->is_guest()) {
+    struct stat root {};
+    if (stat(path.c_str(), &root) != 0) return tl::unexpected(attached.error());
+    context->mounted_root_ = {real_path(path), root.st_dev, root.st_ino};
+    return context;
+  }
+  context->attachment_ = PMFUSE_TRY(std::move(attached));
   Attachment& attachment = *context->attachment_;
+  context->mounted_root_ = {attachment.root_path(), attachment.device(), attachment.root()};
   job_control::catch_stop_signals();
   const Settings settings = {.root = attachment.root(),
                              .is_subtree = true,
                              .device = attachment.device(),
-                             .mount_flags = attachment.mount_flags()};
+                             .kernel = &attachment};
   const Attachment::Call call(attachment);
   if (!call) return problem(ENOTCONN, fmt::format("the daemon of {} has gone", path));
   context->vfs_.emplace(attachment.engine(), settings_for(flags, settings));
   return context;
 }
 
-Result<> FsContext::close_file(std::unique_ptr<OpenFile> file) {
+Result<> FsContext::close_file(FileTable::File file) {
+  if (!file.direct) return {};
   Result<> closed = call([&]() -> Result<> {
-    file.reset();
+    file.direct.reset();
     return {};
   });
-  if (!closed) file->abandon();
+  if (!closed) file.direct->abandon();
   return closed;
 }
 
@@ -74,8 +88,8 @@ Result<> FsContext::close() {
   for (int number = 0; FileTable::Slot* const slot = files_.find(number); ++number) {
     if (slot->file) std::ignore = close_file(std::move(slot->file));
   }
-  // If the daemon has gone, the references are abandoned. No data is lost, since every call in a
-  // direct coffer was durable when it returned.
+  // If the daemon has gone, the references are abandoned. No data is lost, since every call of a
+  // client was durable when it returned.
   const auto destroy_vfs = [&]() -> Result<> {
     vfs_.reset();
     return {};
@@ -92,12 +106,14 @@ Result<> FsContext::close() {
 
 const char* FsContext::lack_of_protection() const {
   if (attachment_) return attachment_->lack_of_protection().c_str();
-  return "protection keys guard only direct coffers, and this is a whole pool";
+  if (is_guest()) return "";  // The pool is not mapped at all.
+  return "protection keys guard only attached coffers, and this is a whole pool";
 }
 
 void FsContext::disown() {
   if (std::exchange(is_disowned_, true)) return;
   if (attachment_) attachment_->disown();
+  guest_socket_ = Descriptor();
   // The child's copy of the descriptor would keep the pool locked until the child exits.
   if (medium_) ::close(medium_->file().fd());
 }

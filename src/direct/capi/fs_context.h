@@ -1,5 +1,6 @@
 // FsContext is what a pmfuse_fs points to: a Vfs and its open files, over either a pool that this
-// process has to itself or a direct coffer that it has attached to.
+// process has to itself or a coffer that it has attached to. If the coffer had no room for another
+// client, the context is a guest: it has no Vfs, and makes every call through the mount.
 #pragma once
 
 #include <memory>
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "direct/capi/file_table.h"
+#include "direct/capi/kernel_fallback.h"
 #include "direct/client/attachment.h"
 #include "direct/vfs/vfs.h"
 #include "media/device/mapped_medium.h"
@@ -36,11 +38,14 @@ class FsContext {
     if (slot == nullptr) return refuse(EBADF);
     return slot;
   }
-  Attachment* attachment() { return attachment_.get(); }  // Null for a pool.
+  Attachment* attachment() { return attachment_.get(); }  // Null for a pool or a guest.
+  bool is_guest() const { return static_cast<bool>(guest_socket_); }
+  bool is_read_only() const { return is_read_only_; }
+  const MountedRoot& mounted_root() const { return mounted_root_; }  // Not for a pool.
   const char* lack_of_protection() const;
 
-  // Runs `body`, which may use the engine, within an Attachment::Call if the context has a direct
-  // coffer. Gives ENOTCONN if the daemon has gone, or in the child of a fork.
+  // Runs `body`, which may use the engine, within an Attachment::Call if the context has one.
+  // Gives ENOTCONN if the daemon has gone, or in the child of a fork.
   template <class Body>
   auto call(const Body& body) -> decltype(body()) {
     if (is_disowned_) return refuse(ENOTCONN);
@@ -48,7 +53,7 @@ class FsContext {
     if (attachment_ && !in_coffer.emplace(*attachment_)) return refuse(ENOTCONN);
     return body();
   }
-  Result<> close_file(std::unique_ptr<OpenFile> file);
+  Result<> close_file(FileTable::File file);
 
   // For the child of a fork. The pool still belongs to the parent, and the parent's other threads
   // may have held locks at the fork. So from here on the context must be neither used nor
@@ -60,6 +65,9 @@ class FsContext {
   FsContext() = default;
 
   bool is_disowned_ = false;
+  bool is_read_only_ = false;
+  MountedRoot mounted_root_;
+  Descriptor guest_socket_;
   std::unique_ptr<Attachment> attachment_;
   std::unique_ptr<MappedMedium> medium_;
   std::unique_ptr<Volume> engine_;

@@ -26,7 +26,7 @@ std::vector<FsContext*>& open_contexts() {
 }
 
 Result<> sync_context(FsContext& context) {
-  return context.call([&] { return context.vfs().engine().sync(); });
+  return context.call([&] { return context.is_guest() ? Result<>() : context.vfs().engine().sync(); });
 }
 
 // A program that exits without pmfuse_release() expects its files to be there, as after write(2).
@@ -79,8 +79,8 @@ pmfuse_fs* pmfuse_open_pool(const char* pool, unsigned flags) {
   return at_boundary<pmfuse_fs*>([&] { return open_context(pool, flags, FsContext::open_pool); });
 }
 
-pmfuse_fs* pmfuse_attach(const char* coffer, unsigned flags) {
-  return at_boundary<pmfuse_fs*>([&] { return open_context(coffer, flags, FsContext::attach); });
+pmfuse_fs* pmfuse_attach(const char* directory, unsigned flags) {
+  return at_boundary<pmfuse_fs*>([&] { return open_context(directory, flags, FsContext::attach); });
 }
 
 int pmfuse_release(pmfuse_fs* fs) {

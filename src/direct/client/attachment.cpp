@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include "control/client.h"
 #include "direct/client/client_engine.h"
 #include "direct/client/connection.h"
+#include "direct/client/mount_watch.h"
 #include "direct/client/protection_key.h"
 #include "media/device/pool_file.h"
 #include "media/device/system_files.h"
@@ -24,14 +24,8 @@ namespace {
 
 // The attachment whose protection key this thread has open. A key's state is itself per thread.
 thread_local const Attachment* called = nullptr;
-
-bool is_on_idmapped_mount(const std::string& path) {
-  struct statx status {};
-  if (::statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_MNT_ID, &status) != 0) return false;
-  return std::ranges::any_of(read_mounts("/proc/self/mountinfo"), [&](const MountEntry& mount) {
-    return mount.is_idmapped() && std::cmp_equal(mount.id, status.stx_mnt_id);
-  });
-}
+// The running call has looked for changes to the mounts, which it need do only once.
+thread_local bool has_seen_mounts = false;
 
 }  // namespace
 
@@ -39,7 +33,7 @@ struct Attachment::Parts {
   // Maps an extent of the coffer when it is first met. The caller has the key open.
   bool discover(std::uint32_t extent) {
     const std::scoped_lock lock(mapping_lock);
-    if ((hints[extent] & SharedBlock::kOwned) == 0) return false;
+    if (!block->is_owned(extent)) return false;
     const bool is_mapped = owners.get()[extent] != 0;
     if (!is_mapped && (identity_of(medium->file().fd()) != pool_identity ||
                        !medium->map_extent(extent, key.number()))) {
@@ -52,114 +46,130 @@ struct Attachment::Parts {
 
   // Makes a pointer into an extent that has gone back to the pool damage again. The extent stays
   // mapped, since a thread that has just freed its last page may still read its map.
-  void forget_returned_extents() {
-    const SharedBlock& block = engine->member().block;
-    const std::uint32_t count = block.header().return_count;
-    if (count == seen_return_count.load(std::memory_order_acquire)) [[likely]]
+  void follow_daemon() {
+    const std::uint32_t count = block->header().change_count;
+    if (count == seen_change_count.load(std::memory_order_acquire)) [[likely]]
       return;
     const std::scoped_lock lock(mapping_lock);
-    for (const std::uint32_t extent : block.listed_extents()) {
-      if (owners.get()[extent] == coffer && !block.is_owned(extent))
+    for (const std::uint32_t extent : block->listed_extents()) {
+      if (owners.get()[extent] == coffer && !block->is_owned(extent))
         owners.get()[extent] = kFreeExtent;
     }
-    seen_return_count.store(count, std::memory_order_release);
+    engine->set_atime(block->header().atime);
+    seen_change_count.store(count, std::memory_order_release);
   }
 
-  Outcome<> start_engine(AttachResult attached);
-  SharedHeader& header() const { return engine->member().block.header(); }
-  InodeEntry& entry_of(Ino ino) const {
-    return engine->member().entry(engine->member().pool.offset_of(ino));
-  }
+  Outcome<SharedMemory> map_with_key(Descriptor file, std::uint64_t bytes) const;
+  Outcome<> start_engine(AttachResult attached, const Ownership::Policy& policy);
+  void hold_root();
+  const Membership& member() const { return engine->member(); }
 
   std::string root_path;
   struct stat root_status {};
-  struct statvfs mount_status {};
   CofferId coffer = 0;
   ClientConfig rules{};
 
   // In this order, so that the engine goes first and the key last.
   ProtectionKey key;
   Descriptor socket;
+  MountWatch mounts;
   std::optional<DaemonLiveness> liveness;
   std::unique_ptr<MappedMedium> medium;
   std::pair<dev_t, ino_t> pool_identity;
   Lock mapping_lock;
-  std::atomic<std::uint32_t> seen_return_count{0};
+  std::atomic<std::uint32_t> seen_change_count{0};
   // By extent: the coffer, kFreeExtent if it has gone back, or 0 if it is not mapped. From calloc,
   // so that only the entries in use take memory.
   std::unique_ptr<std::atomic<CofferId>, decltype(&std::free)> owners{nullptr, &std::free};
-  const std::atomic<std::uint16_t>* hints = nullptr;
+  std::optional<SharedBlock> block;
   std::optional<RemoteDaemonService> daemon;
   std::optional<ClientEngine> engine;
+  std::optional<Ownership> ownership;
   Lock token_lock;  // A client has one ReopenToken.
 };
 
-Outcome<> Attachment::Parts::start_engine(AttachResult attached) {
-  const PmSuperblock& superblock = attached.reply.superblock;
-  socket = std::move(attached.socket);
-  Result<DaemonLiveness> watched = DaemonLiveness::watch(attached.files[1]);
-  if (!watched) return cannot_attach(root_path, watched.error(), error_text(watched.error()));
-  liveness = *std::move(watched);
-  Result<SharedBlock> block = SharedBlock::map(std::move(attached.files[0]), superblock.size_bytes);
-  if (!block) return cannot_attach(root_path, block.error(), error_text(block.error()));
-  block->close_file();  // The mapping alone keeps it open, and so tells the daemon that we live.
-  hints = block->hints();
-  owners.reset(static_cast<std::atomic<CofferId>*>(
-      std::calloc(superblock.size_bytes / kExtentBytes, sizeof(CofferId))));
-  if (!owners ||
-      (key.number() >= 0 && ::pkey_mprotect(block->bytes().data(), block->bytes().size(),
-                                            PROT_READ | PROT_WRITE, key.number()) != 0)) {
+Outcome<SharedMemory> Attachment::Parts::map_with_key(Descriptor file, std::uint64_t bytes) const {
+  Result<SharedMemory> memory = SharedMemory::map(std::move(file), bytes);
+  if (!memory) return cannot_attach(root_path, memory.error(), error_text(memory.error()));
+  memory->close_file();  // The mapping alone keeps it open, and so tells the daemon that we live.
+  if (key.number() >= 0 &&
+      ::pkey_mprotect(memory->bytes().data(), bytes, PROT_READ | PROT_WRITE, key.number()) != 0) {
     return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
   }
+  return *std::move(memory);
+}
+
+// The root can be found by its number, since the caller has it open through the mount.
+void Attachment::Parts::hold_root() {
+  const Result<Stat> root = engine->hold(root_status.st_ino);
+  if (!root) throw CallAborted{root.error()};
+}
+
+Outcome<> Attachment::Parts::start_engine(AttachResult attached, const Ownership::Policy& policy) {
+  const PmSuperblock& superblock = attached.reply.superblock;
+  const std::uint64_t pool_bytes = superblock.size_bytes;
+  auto& [block_file, mount_file, liveness_file] = attached.files;
+  socket = std::move(attached.socket);
+  Result<DaemonLiveness> watched = DaemonLiveness::watch(liveness_file);
+  if (!watched) return cannot_attach(root_path, watched.error(), error_text(watched.error()));
+  liveness = *std::move(watched);
+  block.emplace(PMFUSE_TRY(map_with_key(std::move(block_file), SharedBlock::bytes_for(pool_bytes))),
+                pool_bytes);
+  MountBlock mount(PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(pool_bytes))));
+  owners.reset(
+      static_cast<std::atomic<CofferId>*>(std::calloc(pool_bytes / kExtentBytes, sizeof(CofferId))));
+  if (!owners) return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
 
   const Pool pool(*medium, superblock, coffer, owners.get(),
                   [this](std::uint32_t extent) { return discover(extent); });
   daemon.emplace(socket, *liveness);
-  Outcome<> started;
+  int error = 0;
+  const job_control::RunningCall running;
   key.open();
   try {
-    engine.emplace(Membership{pool, *std::move(block), attached.reply.number, *daemon},
+    seen_change_count = block->header().change_count.load();
+    engine.emplace(Membership{pool, block->alias(), std::move(mount), attached.reply.number, *daemon},
                    MountOptions{.commit = rules.commit,
-                                .atime = rules.atime,
+                                .atime = block->header().atime,
                                 .separate_heads = rules.separate_heads,
                                 .hot_extensions = rules.hot_extensions.data(),
                                 .cold_extensions = rules.cold_extensions.data()});
+    hold_root();
+    ownership.emplace(member(), *daemon, policy);
   } catch (const Damage&) {
-    started = cannot_attach(root_path, EIO, "it is damaged; run 'pmfusectl coffer check --repair'");
-  } catch (const CallAborted&) {
-    started = cannot_attach(root_path, ENOMEM, "it cannot be mapped; use the mount");
+    error = EIO;
+  } catch (const CallAborted& aborted) {
+    error = aborted.error;
   }
   key.close();
-  return started;
+  if (error == 0) return {};
+  if (error == EIO)
+    return cannot_attach(root_path, EIO, "it is damaged; run 'pmfusectl coffer check --repair'");
+  return cannot_attach(root_path, ENOMEM, "it cannot be mapped; use the mount");
 }
 
-Outcome<std::vector<std::string>> find_direct_coffers(const std::string& mount_point) {
+Outcome<std::vector<std::string>> find_coffers_below(const std::string& directory) {
   std::vector<std::string> paths =
-      split(PMFUSE_TRY(ask_daemon(mount_point, {kDirectCoffersCommand})), '\0');
-  const std::string prefix = mount_point == "/" ? "" : mount_point;
-  for (std::string& path : paths) {
-    if (path == "/" && !prefix.empty()) path.clear();
-    path.insert(0, prefix);
-  }
+      split(PMFUSE_TRY(ask_daemon(directory, {kDirectCoffersCommand})), '\0');
+  for (std::string& path : paths) path.insert(0, directory == "/" ? "" : directory);
   return paths;
 }
 
-Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path) {
+Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path,
+                                                        const AttachOptions& options) {
   const Endpoint endpoint = PMFUSE_TRY(ask_endpoint(path));
   auto parts = std::make_unique<Parts>();
   parts->root_path = real_path(path);
   parts->coffer = endpoint.coffer;
-  if (::stat(parts->root_path.c_str(), &parts->root_status) != 0 ||
-      ::statvfs(parts->root_path.c_str(), &parts->mount_status) != 0) {
+  const Descriptor root(::open(parts->root_path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!root || ::fstat(root.get(), &parts->root_status) != 0)
     return cannot_attach(path, errno, error_text(errno));
-  }
-  // A client sees the pool's own ids, which are not those that such a mount shows.
-  if (is_on_idmapped_mount(parts->root_path))
-    return cannot_attach(path, EOPNOTSUPP, "its mount is idmapped; use the mount");
+  PMFUSE_TRY(parts->mounts.start(parts->root_path, parts->root_status.st_dev));
 
   // Its lock comes before the daemon's word, so no later daemon can overlook this process.
-  OpenOptions options{.as_client = true};
-  Outcome<PoolFile> file = PoolFile::open(endpoint.pool, options);
+  job_control::watch_calls();
+  OpenOptions opening{.as_client = true};
+  Outcome<PoolFile> file = PoolFile::open(endpoint.pool, opening);
   if (!file) return cannot_attach(path, file.error().error, file.error().message);
   if (file->alignment_bytes() > kExtentBytes) {
     return cannot_attach(path, EOPNOTSUPP,
@@ -167,26 +177,33 @@ Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path)
   }
   if (Descriptor high = copy_high(file->fd())) file->replace_descriptor(std::move(high));
   parts->pool_identity = identity_of(file->fd());
-  AttachResult attached = PMFUSE_TRY(ask_to_join(path, endpoint, file->fd()));
+  AttachResult attached = PMFUSE_TRY(ask_to_join(path, endpoint, file->fd(), options.may_wait));
+  if (attached.reply.error == EUSERS) {
+    if (options.guest_socket != nullptr) *options.guest_socket = std::move(attached.socket);
+    return cannot_attach(path, EUSERS,
+                         fmt::format("it has {} clients already; use the mount", kClientsMax - 1));
+  }
   if (attached.reply.device != parts->root_status.st_dev)
     return cannot_attach(path, ESTALE, "another mount's daemon has answered; use the mount");
 
   file->expect_size(attached.reply.superblock.size_bytes);
-  parts->rules = attached.reply.rules;
-  options.flush = parts->rules.flush;
-  options.write_split = parts->rules.write_split;
-  parts->medium = PMFUSE_TRY(MappedMedium::map(*std::move(file), options));
-  PMFUSE_TRY(parts->start_engine(std::move(attached)));
+  const ClientConfig& rules = parts->rules = attached.reply.rules;
+  if (rules.bad_block_count > rules.bad_blocks.size())
+    return cannot_attach(path, EIO, "its device has too many bad blocks; use the mount");
+  opening.flush = rules.flush;
+  opening.write_split = rules.write_split;
+  opening.bad_blocks.assign(rules.bad_blocks.data(), rules.bad_blocks.data() + rules.bad_block_count);
+  parts->medium = PMFUSE_TRY(MappedMedium::map(*std::move(file), opening));
+  PMFUSE_TRY(parts->start_engine(std::move(attached), options.ownership));
   return std::unique_ptr<Attachment>(new Attachment(std::move(parts)));
 }
 
-Attachment::Attachment(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {
-  job_control::watch_calls();
-}
+Attachment::Attachment(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Attachment::~Attachment() {
   if (!parts_) return;
   parts_->engine.reset();
+  parts_->block.reset();
   parts_->medium.reset();
   ClientReply none{};
   if (parts_->liveness->is_alive() &&
@@ -198,8 +215,9 @@ Attachment::Call::Call(Attachment& attachment) : attachment_(attachment) {
   if (called == &attachment) return;
   running_.emplace();
   called = &attachment;
+  has_seen_mounts = false;
   attachment.parts_->key.open();
-  attachment.parts_->forget_returned_extents();
+  attachment.parts_->follow_daemon();
 }
 
 Attachment::Call::~Call() {
@@ -208,23 +226,45 @@ Attachment::Call::~Call() {
   called = nullptr;
 }
 
-Attachment::Call::operator bool() const { return attachment_.parts_->liveness->is_alive(); }
+Attachment::Call::operator bool() const {
+  const Parts& parts = *attachment_.parts_;
+  return parts.liveness->is_alive() && !parts.member().record().is_cut_off;
+}
 
 Engine& Attachment::engine() { return *parts_->engine; }
 Ino Attachment::root() const { return parts_->root_status.st_ino; }
 const std::string& Attachment::root_path() const { return parts_->root_path; }
 dev_t Attachment::device() const { return parts_->root_status.st_dev; }
-unsigned long Attachment::mount_flags() const { return parts_->mount_status.f_flag; }
 const std::string& Attachment::lack_of_protection() const { return parts_->key.lack(); }
 
-std::uint64_t Attachment::ancestor_path_version() const {
-  return parts_->header().ancestor_path_version;
+bool Attachment::holds(Ino ino) const {
+  return parts_->member().is_kernels(parts_->member().pool.offset_of(ino));
 }
 
-// The daemon pins what the kernel has looked up.
-bool Attachment::is_known_to_kernel(Ino ino) const { return parts_->entry_of(ino).is_pinned_by(0); }
+bool Attachment::may_change_content(Ino ino) const { return parts_->ownership->is_ours(ino); }
 
-bool Attachment::is_open_on_mount(Ino ino) const { return parts_->entry_of(ino).cached_opens != 0; }
+bool Attachment::may_have_dirty_pages(Ino file) const {
+  return parts_->member().may_have_dirty_pages(parts_->member().pool.offset_of(file));
+}
+
+bool Attachment::claim(Ino directory, Ino file, bool has_own_open) {
+  return parts_->ownership->claim(directory, file, has_own_open);
+}
+
+MountWatch& Attachment::current_mounts() {
+  if (!std::exchange(has_seen_mounts, true)) parts_->mounts.refresh();
+  return parts_->mounts;
+}
+
+unsigned long Attachment::mount_flags() { return current_mounts().flags(); }
+
+bool Attachment::meets_mount_point(std::string_view path) {
+  return current_mounts().meets_mount_point(path);
+}
+
+std::uint64_t Attachment::mount_change_count() { return current_mounts().change_count(); }
+
+void Attachment::count_writers(int change) { parts_->member().record().writers += change; }
 
 Result<> Attachment::with_client_name(Ino ino, absl::FunctionRef<void(const ClientName&)> look_up) {
   ClientName name{ino};
@@ -234,7 +274,7 @@ Result<> Attachment::with_client_name(Ino ino, absl::FunctionRef<void(const Clie
   const auto uid = static_cast<std::uint32_t>(::syscall(SYS_setfsuid, -1));
   const auto set_token = [&](std::uint64_t value) {
     parts_->key.open();
-    ReopenToken& token = parts_->header().reopen_tokens[parts_->engine->member().client];
+    ReopenToken& token = parts_->member().record().reopen_token;
     token.ino = ino;
     token.uid = uid;
     token.value = value;
@@ -247,16 +287,18 @@ Result<> Attachment::with_client_name(Ino ino, absl::FunctionRef<void(const Clie
   return {};
 }
 
-std::array<int, 2> Attachment::descriptors() const {
-  return {parts_->socket.get(), parts_->medium->file().fd()};
+std::array<int, 3> Attachment::descriptors() const {
+  return {parts_->socket.get(), parts_->medium->file().fd(), parts_->mounts.table.get()};
 }
 
 Result<> Attachment::renumber(int descriptor) {
-  const std::scoped_lock lock(parts_->daemon->socket_lock, parts_->mapping_lock);
+  const std::scoped_lock lock(parts_->daemon->socket_lock, parts_->mapping_lock, parts_->mounts.lock);
   Descriptor copy = copy_high(descriptor);
   if (!copy) return refuse(errno);
   if (descriptor == parts_->socket.get()) {
     parts_->socket = std::move(copy);
+  } else if (descriptor == parts_->mounts.table.get()) {
+    parts_->mounts.table = std::move(copy);
   } else {
     parts_->medium->file().replace_descriptor(std::move(copy));
   }
@@ -270,6 +312,7 @@ void Attachment::disown() {
   if (parts == nullptr) return;
   job_control::forget_all();
   parts->socket = Descriptor();
+  parts->mounts.table = Descriptor();
   parts->medium->file().replace_descriptor(Descriptor());
   parts->key.free();
 }

@@ -5,21 +5,23 @@
 
 #include "core/fs/engine.h"
 #include "direct/shared/multi_process.h"
-#include "volume/lost_data.h"
 
 namespace pmfuse {
 
 class ClientEngine final : public Engine, private Host {
  public:
   // Throws Damage or CallAborted.
-  ClientEngine(Membership joined, const MountOptions& options)
-      : options_(options),
-        shared_(std::move(joined), {.epoch = kNoEpoch, .mode = CofferMode::kDirect}, options_,
-                extensions_, *this) {}
+  ClientEngine(Membership joined, const MountOptions& options);
 
   const Membership& member() const { return shared_.member; }
-  const DirectoryChanges& directory_changes() const override {
-    return shared_.fs.directory_changes;
+  const DirectoryChanges& directory_changes() const override { return fs_.directory_changes; }
+  // As through the mount, a gate is listed with the number of the root directory behind it.
+  Result<> read_directory(Ino directory, std::uint64_t position,
+                          absl::FunctionRef<bool(const DirectoryEntry&)> emit,
+                          bool keep_times = false) override;
+  // After a remount, before the next call.
+  void set_atime(AtimeMode atime) {
+    if (options_.atime != atime) options_.atime = atime;
   }
 
  private:
@@ -31,22 +33,12 @@ class ClientEngine final : public Engine, private Host {
   Result<> enable_feature(Call& /*call*/, Feature /*feature*/) override {
     return refuse(kUseTheMount);
   }
-  int report_lost_data(Call& call, const LostData& lost) override {
-    // The daemon should meet the page too, since it keeps the log and frees most pages.
-    try {
-      const Pin inode = call.try_pin(lost.inode, PinSource::kPin);
-      if (inode && inode->type == S_IFREG) return kUseTheMount;
-    } catch (const Damage&) {
-      return Host::report_lost_data(call, lost);
-    } catch (const CallAborted&) {
-      return ENOTCONN;
-    }
-    return log_path_of_lost_data(call, lost, [] { return std::string("..."); });
-  }
+  int report_lost_data(Call& call, const LostData& lost) override;
 
-  const MountOptions options_;
+  MountOptions options_;
   const Extensions extensions_{options_.hot_extensions, options_.cold_extensions};
-  SharedFileSystem shared_;
+  SharedAccess shared_;
+  FileSystem fs_;
 };
 
 }  // namespace pmfuse

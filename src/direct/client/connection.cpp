@@ -40,7 +40,7 @@ tl::unexpected<Problem> cannot_attach(const std::string& path, int error, std::s
 }
 
 Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint,
-                                  int pool_file) {
+                                  int pool_file, bool may_wait) {
   const Descriptor low(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   AttachResult attached{low ? copy_high(low.get()) : Descriptor()};
   const int socket = attached.socket.get();
@@ -68,17 +68,20 @@ Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpo
     return cannot_attach(path, errno, "the pool cannot be locked; use the mount");
 
   AttachReply& reply = attached.reply;
-  for (int tries = 0; tries == 0 || (reply.error == EAGAIN && tries < 200); ++tries) {
-    if (tries != 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  reply.error = EINPROGRESS;
+  for (int tries = 0;
+       tries < 200 && (reply.error == EINPROGRESS || (reply.error == EAGAIN && may_wait)); ++tries) {
+    if (reply.error == EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     if (!send_message(socket, ClientRequest{ClientRequest::kJoin, endpoint.coffer}) ||
         !receive_message(socket, reply, attached.files)) {
       return cannot_attach(path, ENOTCONN, "its daemon has gone; mount the pool again");
     }
   }
-  if (reply.error == 0) return attached;
-  if (reply.error == EUSERS) {
-    return cannot_attach(path, EUSERS,
-                         fmt::format("it has {} clients already; use the mount", kClientsMax - 1));
+  if (reply.error == 0 || reply.error == EUSERS) return attached;
+  if (reply.error == EOPNOTSUPP) {
+    return cannot_attach(path, EOPNOTSUPP,
+                         "its pool needs msync, so the mount is quicker; use the mount, or "
+                         "'pmfusectl coffer create --direct'");
   }
   return cannot_attach(
       path, reply.error,
@@ -99,14 +102,19 @@ std::pair<dev_t, ino_t> identity_of(int descriptor) {
   return {status.st_dev, status.st_ino};
 }
 
+bool RemoteDaemonService::send(const ClientRequest& request) const {
+  return identity_of(socket_.get()) == identity_ && send_message(socket_.get(), request);
+}
+
+bool RemoteDaemonService::tell(const ClientRequest& request) {
+  const std::scoped_lock lock(socket_lock);
+  return send(request);
+}
+
 ClientReply RemoteDaemonService::ask(ClientRequest::Kind kind) {
   const std::scoped_lock lock(socket_lock);
   ClientReply result{};
-  if (identity_of(socket_.get()) != identity_ ||
-      !send_message(socket_.get(), ClientRequest{kind}) ||
-      !receive_message(socket_.get(), result)) {
-    throw CallAborted{};
-  }
+  if (!send({kind}) || !receive_message(socket_.get(), result)) throw CallAborted{};
   return result;
 }
 

@@ -8,7 +8,7 @@
 
 namespace pmfuse {
 
-// What the mount says of a direct coffer.
+// What the mount says of a directory.
 struct Endpoint {
   std::uint64_t address;
   CofferId coffer;
@@ -20,11 +20,13 @@ Outcome<Endpoint> ask_endpoint(const std::string& path);
 struct AttachResult {
   Descriptor socket;
   AttachReply reply;
-  std::array<Descriptor, 2> files{Descriptor(), Descriptor()};  // The block and the liveness.
+  AttachFiles files{Descriptor(), Descriptor(), Descriptor()};
 };
 
-// `path` is for messages.
-Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint, int pool_file);
+// `path` is for messages. A coffer that is being checked gives EAGAIN, after a while if `may_wait`.
+// One that has no room gives a reply of EUSERS, and a socket that makes this process a Guest.
+Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint, int pool_file,
+                                  bool may_wait = true);
 
 tl::unexpected<Problem> cannot_attach(const std::string& path, int error, std::string_view why);
 
@@ -52,9 +54,13 @@ class RemoteDaemonService final : public DaemonService {
   }
   bool is_alive() const override { return liveness_.is_alive(); }
 
+  // For a request that has no reply.
+  [[nodiscard]] bool tell(const ClientRequest& request);
+
   Lock socket_lock;
 
  private:
+  bool send(const ClientRequest& request) const;
   ClientReply ask(ClientRequest::Kind kind);
 
   const Descriptor& socket_;

@@ -11,6 +11,7 @@
 
 #include "base/cpu.h"
 #include "base/locks.h"
+#include "media/device/call_counts.h"
 
 namespace pmfuse::job_control {
 namespace {
@@ -30,14 +31,6 @@ constinit std::atomic<unsigned> pending_stop{0};
 // them, or never return, so they wait only so long.
 constinit std::atomic<pid_t> handling_thread{0};
 constexpr int kNapsForHandler = 200;
-
-// How many calls are running, by CPU. A call looks for a pending stop after it has counted itself
-// in, and after it has counted itself out. So either the handler sees the call, or the call sees
-// the stop.
-struct alignas(64) CallCount {
-  std::atomic<int> value{0};
-};
-constinit std::array<CallCount, 32> running_calls{};
 
 // Held only with all signals blocked. It guards the two that follow.
 constinit Lock stop_lock;
@@ -93,8 +86,13 @@ bool is_handler_on_other_thread() {
   return thread != 0 && thread != ::gettid();
 }
 
-bool is_any_call_running() {
-  return std::ranges::any_of(running_calls, [](const CallCount& count) { return count.value > 0; });
+// A call looks for a pending stop after it has counted itself in, and after it has counted itself
+// out. So either the handler sees the call, or the call sees the stop.
+bool is_any_call_running() { return CallCounts::own().is_any_running(); }
+
+std::atomic<int>& count_of_this_cpu() {
+  auto& counts = CallCounts::own().by_cpu;
+  return counts[current_cpu() % counts.size()].value;
 }
 
 // As in the kernel, a SIGCONT cancels a stop that is still pending.
@@ -151,7 +149,7 @@ void await_stop() {
 
 }  // namespace
 
-RunningCall::RunningCall() : count_(running_calls[current_cpu() % running_calls.size()].value) {
+RunningCall::RunningCall() : count_(count_of_this_cpu()) {
   for (++count_; is_stop_pending() || is_handler_on_other_thread(); ++count_) {
     --count_;
     await_stop();
@@ -172,7 +170,7 @@ void watch_calls() {
 // Another thread of the parent may have been anywhere.
 void forget_all() {
   std::construct_at(&stop_lock);
-  for (CallCount& count : running_calls) count.value = 0;
+  CallCounts::start_afresh();
   pending_stop = 0;
   handling_thread = 0;
   if (std::exchange(watches_continue, false)) ::sigaction(SIGCONT, &displaced_continue, nullptr);

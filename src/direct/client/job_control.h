@@ -14,7 +14,7 @@ namespace pmfuse::job_control {
 
 inline constexpr std::array kStopSignals{SIGTSTP, SIGTTIN, SIGTTOU};
 
-// Call before this process's first RunningCall.
+// Call before this process first locks a pool as a client.
 void watch_calls();
 // In the child of a fork, which has no call running.
 void forget_all();

@@ -37,7 +37,7 @@ int reopening_flags(int flags) {
   return flags & ~(O_CREAT | O_EXCL | O_TRUNC | O_NOFOLLOW);
 }
 
-// The directories from one up to its coffer's root, held so that each can be listed.
+// The directories from one up to another, or to its coffer's root, held so that each can be listed.
 class Ancestry {
  public:
   struct Step {
@@ -55,13 +55,17 @@ class Ancestry {
   Ancestry& operator=(const Ancestry&) = delete;
 
   // ENOENT if a directory moves meanwhile.
-  Result<> climb_from(Ino directory) {
-    for (; directory != attachment_.root(); directory = steps_.back().parent) {
+  Result<> climb(Ino directory, Ino goal) {
+    for (top_ = directory; directory != goal; top_ = directory = steps_.back().parent) {
       if (steps_.size() == kDepthMax) return refuse(ELOOP);
       const Attachment::Call call(attachment_);
       if (!call) return refuse(ENOTCONN);
       Engine& engine = attachment_.engine();
       const Ino parent = PMFUSE_TRY(engine.lookup(directory, "..")).ino;
+      if (parent == directory) {
+        engine.forget(parent);
+        break;
+      }
       std::string& name = steps_.emplace_back(Step{parent}).name;
       const auto match = [&](const DirectoryEntry& entry) {
         if (entry.ino == directory && entry.name != "." && entry.name != "..") name = entry.name;
@@ -72,11 +76,13 @@ class Ancestry {
     }
     return {};
   }
-  const std::vector<Step>& steps() const { return steps_; }  // The last is in the root.
+  const std::vector<Step>& steps() const { return steps_; }  // The last is in top().
+  Ino top() const { return top_; }
 
  private:
   Attachment& attachment_;
   std::vector<Step> steps_;
+  Ino top_ = 0;
 };
 
 class Reopener {
@@ -97,9 +103,14 @@ class Reopener {
         if (created || created.error() != EROFS) opened = std::move(created);
       }
     }
-    // The size may have changed before the open was counted, and the kernel must know it.
-    if (opened) PMFUSE_TRY(raw_stat(opened->get(), "", AT_EMPTY_PATH));
     return opened;
+  }
+
+  Result<> link(int directory, const char* path) const {
+    return with_grant(kEntryToLink, [&](int grant) -> Result<> {
+      if (syscall(SYS_linkat, grant, kEntryToLink, directory, path, 0) != 0) return refuse(errno);
+      return {};
+    });
   }
 
  private:
@@ -144,7 +155,7 @@ class Reopener {
     return PMFUSE_TRY(raw_stat(AT_FDCWD, path + "/.")).st_dev == attachment_.device();
   }
 
-  // The coffer's root, unless that has moved or changed its mode.
+  // The attachment's root, unless that has moved or changed its mode.
   Result<std::string> entrance() const {
     for (std::string path = attachment_.root_path();; path.resize(path.rfind('/'))) {
       const Result<bool> found = is_entrance(path);
@@ -155,6 +166,17 @@ class Reopener {
   }
 
   Result<Descriptor> open_granted(const char* entry, int flags) const {
+    Descriptor opened;
+    const auto open = [&](int grant) -> Result<> {
+      opened = PMFUSE_TRY(raw_open(grant, entry, flags | O_NOFOLLOW));
+      return {};
+    };
+    PMFUSE_TRY(with_grant(entry, open));
+    return opened;
+  }
+
+  // `use` gets the directory that has the entry.
+  Result<> with_grant(const char* entry, absl::FunctionRef<Result<>(int)> use) const {
     std::string path = PMFUSE_TRY(entrance()) + '/';
     const auto find_grant = [&]() -> Result<Descriptor> {
       Result<Descriptor> found;
@@ -168,34 +190,36 @@ class Reopener {
     const struct stat status = PMFUSE_TRY(raw_stat(directory.get(), "", AT_EMPTY_PATH));
     if (status.st_dev != attachment_.device() || status.st_ino < kFirstGrantDirectory)
       return refuse(ESTALE);
-    Result<Descriptor> opened = raw_open(directory.get(), entry, flags | O_NOFOLLOW);
+    const Result<> used = use(directory.get());
     // The kernel would keep both names, and so the inode, until memory is short. Finding that they
     // are spent makes it drop them.
     std::ignore = raw_stat(directory.get(), entry, AT_SYMLINK_NOFOLLOW);
     std::ignore = raw_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW);
-    return opened;
+    return used;
   }
 
-  Result<Descriptor> find_root() const {
-    Result<Descriptor> root = find(attachment_.root_path(), attachment_.root());
-    if (root) return root;
+  Result<Descriptor> find_coffer(Ino root) const {
     std::string mount_point = PMFUSE_TRY(entrance());
     for (std::string path = mount_point; !path.empty();) {
       path.resize(path.rfind('/'));
       if (is_entrance(path) == true) mount_point = path;
     }
-    const Outcome<std::vector<std::string>> paths =
-        find_direct_coffers(mount_point.empty() ? "/" : mount_point);
-    for (const std::string& path : paths.value_or(std::vector<std::string>())) {
-      if ((root = find(path, attachment_.root()))) return root;
+    if (mount_point.empty()) mount_point = "/";
+    std::vector<std::string> paths = find_coffers_below(mount_point).value_or(std::vector<std::string>());
+    paths.push_back(mount_point);
+    for (const std::string& path : paths) {
+      if (Result<Descriptor> found = find(path, root)) return found;
     }
     return refuse(ESTALE);
   }
 
+  // From the attachment's root, unless that has moved, or the directory has left it.
   Result<Descriptor> walk_down() const {
+    Result<Descriptor> root = find(attachment_.root_path(), attachment_.root());
     Ancestry ancestry(attachment_);
-    PMFUSE_TRY(ancestry.climb_from(ino_));
-    Descriptor at = PMFUSE_TRY(find_root());
+    PMFUSE_TRY(ancestry.climb(ino_, root ? attachment_.root() : Ino{}));
+    if (!root || ancestry.top() != attachment_.root()) root = find_coffer(ancestry.top());
+    Descriptor at = PMFUSE_TRY(std::move(root));
     for (auto step = ancestry.steps().rbegin(); step != ancestry.steps().rend(); ++step) {
       at = PMFUSE_TRY(raw_open(at.get(), step->name, kFindFlags));
     }
@@ -223,10 +247,8 @@ Result<Descriptor> reopen_on_mount(Attachment& attachment, Ino ino, int open_fla
   return Reopener(attachment, ino).reopen(reopening_flags(open_flags), path_hint);
 }
 
-Result<> count_as_cached(int descriptor) {
-  if (syscall(SYS_ioctl, descriptor, kCountAsCachedIoctl, 0) != 0) return refuse(errno);
-  PMFUSE_TRY(raw_stat(descriptor, "", AT_EMPTY_PATH));
-  return {};
+Result<> link_on_mount(Attachment& attachment, Ino ino, int directory, const char* path) {
+  return Reopener(attachment, ino).link(directory, path);
 }
 
 }  // namespace pmfuse

@@ -19,15 +19,12 @@ class Attachment;
 // O_NOFOLLOW are ignored, and the offset starts at 0. The result has the lowest free number. Only
 // O_PATH descriptors are closed on the way, so no file lock is lost.
 //
-// While the descriptor is open, clients get kUseTheMount for the file's content. With
-// kLocksOnlyFlags they do not, until it is first read or written.
-//
 // ENOTCONN if the daemon has gone, and ESTALE if no path leads to the mount any more.
 Result<Descriptor> reopen_on_mount(Attachment& attachment, Ino ino, int open_flags,
                                    const std::string& path_hint);
 
-// Has a descriptor that was opened with kLocksOnlyFlags count as any other does, from now until it
-// is closed. Call it before mapping one, since it also tells the kernel the file's present size.
-Result<> count_as_cached(int descriptor);
+// Links a file that the client has made with no name, at `path` from a directory of the mount. The
+// kernel itself links only the unnamed files that it has made.
+Result<> link_on_mount(Attachment& attachment, Ino ino, int directory, const char* path);
 
 }  // namespace pmfuse

@@ -13,6 +13,7 @@
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 #include "volume/coffer_table.h"
+#include "volume/reclaim/reclaim_thread.h"
 
 namespace pmfuse {
 namespace {
@@ -24,6 +25,8 @@ constexpr std::chrono::milliseconds kRecoveryInterval = 100ms;
 // Lets several deaths share one walk.
 constexpr std::chrono::milliseconds kReclaimDelay = 20ms;
 constexpr std::chrono::milliseconds kReclaimAtUnmount = 1s;
+// A script starts one client after another, and each switch of a coffer costs its users a pause.
+constexpr std::chrono::milliseconds kRestBeforeUnsharing = 3s;
 // Anyone can connect, so those who have yet to prove themselves are few.
 constexpr std::ptrdiff_t kUnauthenticatedMax = 256;
 // SO_PASSRIGHTS, from Linux 6.16.
@@ -37,11 +40,15 @@ std::uint64_t random_word() {
 }
 
 ClientConfig rules_of(const MountOptions& options, const MappedMedium& medium) {
-  ClientConfig rules{medium.flush_mode(), medium.write_split(), options.atime,
-                     options.separate_heads, options.commit};
+  ClientConfig rules{medium.flush_mode(), medium.write_split(), options.separate_heads,
+                     options.commit};
   // They are hints, so a list that is too long can be cut short.
   options.hot_extensions.copy(rules.hot_extensions.data(), rules.hot_extensions.size() - 1);
   options.cold_extensions.copy(rules.cold_extensions.data(), rules.cold_extensions.size() - 1);
+  // With more bad blocks than fit, clients give up.
+  const std::vector<BadBlock> bad = medium.bad_blocks();
+  rules.bad_block_count = bad.size();
+  if (bad.size() <= rules.bad_blocks.size()) std::ranges::copy(bad, rules.bad_blocks.begin());
   return rules;
 }
 
@@ -74,7 +81,9 @@ ClientReply serve_request(DaemonService& daemon, ClientRequest::Kind kind) {
 // False if the connection is to be closed.
 bool answer(const Descriptor& socket, const Client& client, ClientRequest::Kind kind) {
   try {
-    return send_message(socket.get(), serve_request(client.coffer(), kind));
+    ClientReply reply{};
+    const auto serve = [&](ShareableCoffer& coffer) { reply = serve_request(coffer, kind); };
+    return client.sharing()->with_coffer(serve) && send_message(socket.get(), reply);
   } catch (const Damage& damage) {
     log(LogLevel::kError, "cannot serve a direct client: {}", damage.what);
     return false;
@@ -95,8 +104,8 @@ AttachServer::AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness 
       spare_(::eventfd(0, EFD_CLOEXEC)),
       reclaim_until_(std::chrono::steady_clock::time_point::max()) {}
 
-Outcome<std::unique_ptr<AttachServer>> AttachServer::open(
-    Volume& volume, MappedMedium& medium, std::function<void()> free_removed_files) {
+Outcome<std::unique_ptr<AttachServer>> AttachServer::open(Volume& volume, MappedMedium& medium,
+                                                          Hooks hooks) {
   const auto failed = [](int error) {
     return problem(error, fmt::format("cannot listen for direct clients: {}", error_text(error)));
   };
@@ -104,7 +113,7 @@ Outcome<std::unique_ptr<AttachServer>> AttachServer::open(
   if (!liveness) return failed(liveness.error());
   std::unique_ptr<AttachServer> made(new AttachServer(volume, medium, *std::move(liveness)));
   AttachServer& self = *made;
-  self.free_removed_files_ = std::move(free_removed_files);
+  self.hooks_ = std::move(hooks);
   const sockaddr_un address = socket_address_of(self.address_);
   // Whoever closes a descriptor can be made to wait, so the listener should be sent none.
   constexpr int kOff = 0;
@@ -115,25 +124,24 @@ Outcome<std::unique_ptr<AttachServer>> AttachServer::open(
           0 ||
       ::listen(self.socket_.get(), SOMAXCONN) != 0 ||
       !self.watch(EPOLL_CTL_ADD, self.socket_.get(), kEachConnection, &self.socket_) ||
-      !prove_write_access(self.pool_file_, daemon_nonce(::geteuid(), self.address_))) {
+      !self.renew_proof()) {
     return failed(errno);
   }
   const auto reclaim = [&self] {
-    self.reclaim();
+    if (self.tend_coffers(/*is_unmounting=*/false)) {
+      self.has_shared_coffers_ = true;
+      self.recovery_worker_->alert();
+    }
     return false;
   };
   const auto recover = [&self] {
     // A dying process closes its socket and its mappings at about the same time.
     const bool heard_hang_up = self.heard_hang_up_.exchange(false);
     if (self.recover_departed() && heard_hang_up) std::this_thread::sleep_for(1ms);
+    if (self.has_shared_coffers_.exchange(false)) self.reclaim_worker_->alert();
     return self.recover_departed();
   };
-  const auto serve_slow = [&self] {
-    self.serve_slow_requests();
-    return false;
-  };
   try {
-    self.slow_worker_.emplace(0ms, serve_slow, "pmfuse-space");
     self.reclaim_worker_.emplace(kReclaimDelay, reclaim, "pmfuse-reclaim");
     self.recovery_worker_.emplace(kRecoveryInterval, recover, "pmfuse-recover");
     self.listener_ = std::thread([&self] { self.listen(); });
@@ -147,13 +155,24 @@ AttachServer::~AttachServer() {
   if (!listener_.joinable()) return;
   ::eventfd_write(stop_.get(), 1);
   listener_.join();
-  slow_worker_.reset();
-  slow_requests_.clear();
+  helpers_.stop();
   reclaim_until_ = std::chrono::steady_clock::now() + kReclaimAtUnmount;
+  // Each worker alerts the other, so both stop before either goes.
+  recovery_worker_->stop();
+  reclaim_worker_->stop();
   recover_departed();
-  reclaim();
-  recovery_worker_.reset();
-  reclaim_worker_.reset();
+  tend_coffers(/*is_unmounting=*/true);
+}
+
+bool AttachServer::renew_proof() const {
+  return prove_write_access(pool_file_, daemon_nonce(::geteuid(), address_));
+}
+
+bool AttachServer::has_writers() {
+  recover_departed();
+  const std::scoped_lock lock(clients_mutex_);
+  return std::ranges::any_of(clients_,
+                             [](const auto& client) { return client->record().writers != 0; });
 }
 
 bool AttachServer::watch(int operation, int descriptor, std::uint32_t events, void* tag) const {
@@ -210,12 +229,12 @@ void AttachServer::refuse_connection(int error) {
 // The user with the most unauthenticated connections loses the oldest, so that no user can crowd
 // out another.
 void AttachServer::limit_unauthenticated() {
-  if (std::ranges::count(connections_, nullptr, &Connection::client) < kUnauthenticatedMax) return;
+  if (std::ranges::count(connections_, false, &Connection::is_admitted) < kUnauthenticatedMax) return;
   std::map<uid_t, int> counts;
   for (const Connection& connection : connections_)
-    counts[connection.user] += connection.client ? 0 : 1;
+    counts[connection.user] += connection.is_admitted() ? 0 : 1;
   hang_up(*std::ranges::max_element(connections_, {}, [&](const Connection& connection) {
-    return connection.client ? 0 : counts[connection.user];
+    return connection.is_admitted() ? 0 : counts[connection.user];
   }));
 }
 
@@ -241,25 +260,30 @@ bool AttachServer::serve(Connection& connection) {
     recover_departed();
     return false;
   }
+  if (request.kind == ClientRequest::kLease) {
+    hooks_.on_lease_request(
+        {request.wish, connection.client->sharing(), connection.client->number()});
+    return true;
+  }
   if (request.kind != ClientRequest::kMakeRoom && request.kind != ClientRequest::kUsage)
     return answer(*connection.socket, *connection.client, request.kind);
-  const std::scoped_lock lock(slow_mutex_);
-  slow_requests_.push_back({connection.socket, connection.client, request.kind});
-  slow_worker_->hurry();
+  answer_slowly(connection, [client = connection.client, request](const Descriptor& socket) {
+    return answer(socket, *client, request.kind);
+  });
   return true;
 }
 
-void AttachServer::serve_slow_requests() {
-  std::unique_lock lock(slow_mutex_);
-  std::vector<SlowRequest> requests = std::exchange(slow_requests_, {});
-  lock.unlock();
-  free_removed_files_();
-  for (SlowRequest& queued : requests) {
-    const SlowRequest request = std::move(queued);  // Its client need not wait for the rest.
+void AttachServer::answer_slowly(const Connection& connection,
+                                 std::function<bool(const Descriptor&)> answer) {
+  std::function<void()> work = [socket = connection.socket, answer = std::move(answer)]() mutable {
     // Only the listener may end a connection, and this tells it to.
-    if (!answer(*request.socket, *request.client, request.kind))
-      ::shutdown(request.socket->get(), SHUT_RDWR);
-  }
+    if (!answer(*socket)) ::shutdown(socket->get(), SHUT_RDWR);
+    // The work outlives its thread. A client that leaves waits for the socket to close, and must
+    // have been let go by then.
+    answer = nullptr;
+    socket.reset();
+  };
+  if (!helpers_.start(work).valid()) work();
 }
 
 bool AttachServer::admit(Connection& connection, CofferId coffer) {
@@ -267,12 +291,24 @@ bool AttachServer::admit(Connection& connection, CofferId coffer) {
     // It may ask again about a coffer that is frozen.
     return send_message(connection.socket->get(), AttachReply{error}) && error == EAGAIN;
   };
+  if (mount_device_ == 0) return turn_away(EAGAIN);  // There is no mount yet.
   if (!has_proved_write_access(pool_file_, client_nonce(connection.nonce)))
     return turn_away(EACCES);
-  const std::scoped_lock admitting(admission_mutex_);
-  if (is_closed_) return turn_away(EBUSY);
   recover_departed();
   Result<std::unique_ptr<Client>> client = Client::admit(volume_, coffer);
+  if (!client && client.error() == EINPROGRESS) {
+    answer_slowly(connection, [this, coffer](const Descriptor& socket) {
+      const Result<> shared = share_coffer(volume_, coffer);
+      reclaim_worker_->alert();
+      return send_message(socket.get(), AttachReply{shared ? EINPROGRESS : shared.error()});
+    });
+    return true;
+  }
+  if (!client && client.error() == EUSERS) {
+    connection.guest = Guest::admit(volume_, coffer);
+    return connection.guest ? send_message(connection.socket->get(), AttachReply{EUSERS})
+                            : turn_away(EAGAIN);
+  }
   if (!client) return turn_away(client.error());
   connection.client = *std::move(client);
 
@@ -287,13 +323,9 @@ bool AttachServer::admit(Connection& connection, CofferId coffer) {
   if (!block) return turn_away(error);
   const AttachReply reply{0, connection.client->number(), volume_.superblock(), rules_,
                           mount_device_};
-  return send_message(connection.socket->get(), reply, std::array{block.get(), liveness_.file()});
-}
-
-bool AttachServer::close_if_unused() {
-  const std::scoped_lock lock(admission_mutex_);
-  is_closed_ = !has_clients();
-  return is_closed_;
+  return send_message(
+      connection.socket->get(), reply,
+      std::array{block.get(), mount_block_of(volume_)->memory.file(), liveness_.file()});
 }
 
 bool AttachServer::recover_departed() {
@@ -303,21 +335,35 @@ bool AttachServer::recover_departed() {
     client->recover_client();
     return true;
   });
-  if (departed != 0) reclaim_worker_->alert();
+  if (departed != 0) {
+    reclaim_worker_->alert();
+    hooks_.on_departure();
+  }
   return !clients_.empty();
 }
 
-void AttachServer::reclaim() {
-  CofferTable& table = volume_.coffers();
-  for (const CofferId id : table.ids()) {
-    // The coffer is left after each step, so that it can be frozen.
-    while (table.entry_of(id)->is_multi_process &&
-           std::chrono::steady_clock::now() < reclaim_until_.load()) {
-      Result<Call> call = table.enter(id);
-      if (!call || !call->fs.health.is_writable() || !Coffer::of(*call).reclaim().step(*call))
-        break;
-    }
+// The coffer is left after each step, so that it can be frozen.
+void AttachServer::finish_in(CofferId id, bool (*step)(Call&)) {
+  while (std::chrono::steady_clock::now() < reclaim_until_.load()) {
+    Result<Call> call = volume_.coffers().enter(id);
+    if (!call || !call->fs.health.is_writable() || !step(*call)) break;
   }
+}
+
+bool AttachServer::tend_coffers(bool is_unmounting) {
+  bool is_any_shared = false;
+  for (const CofferId id : volume_.coffers().ids()) {
+    {
+      const Result<CofferGuard> guard = volume_.coffers().try_guard(id);
+      is_any_shared |= !guard && guard.error() == EAGAIN;
+      if (!guard || !(*guard)->fs().is_shared) continue;
+    }
+    finish_in(id, step_reclaim);
+    if (is_unmounting) continue;
+    is_any_shared |= !unshare_coffer(volume_, id, kRestBeforeUnsharing);
+    finish_in(id, load_one_map);
+  }
+  return is_any_shared;
 }
 
 }  // namespace pmfuse

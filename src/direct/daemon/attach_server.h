@@ -6,9 +6,10 @@
 // the mapping is what keeps open a file that holds a lock. A socket that hangs up is only a hint:
 // a program may close it, or a child may keep it.
 //
-// Four threads keep the work from waiting for itself. The listener serves the quick requests. One
-// serves the slow ones, which read whole coffers or wait for other coffers. One takes back what
-// dead clients held, and waits for nobody. One reclaims space.
+// Several threads keep the work from waiting for itself. The listener serves the quick requests.
+// Each slow one, which reads whole coffers or waits for others, gets a thread of its own. One takes
+// back what dead clients held, and waits for nobody. One reclaims space, and gives coffers back to
+// the asynchronous engine once their clients have left.
 #pragma once
 
 #include <list>
@@ -16,27 +17,43 @@
 #include <thread>
 
 #include "base/background_worker.h"
-#include "direct/daemon/direct_coffer.h"
+#include "base/helper_threads.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "direct/shared/daemon_liveness.h"
 #include "direct/shared/protocol.h"
 
 namespace pmfuse {
 
+// A LeaseWish, and who made it.
+struct LeaseRequest {
+  void answer() const { sharing->block.header().clients[client].answer_lease(); }
+
+  LeaseWish wish;
+  std::shared_ptr<Sharing> sharing;
+  unsigned client;
+};
+
 class AttachServer {
  public:
-  // It must not outlive the mount. `free_removed_files` has the kernel let go of the files that
-  // clients have removed, whose space they may need.
+  // What only the mount can do. Neither may wait.
+  struct Hooks {
+    std::function<void(LeaseRequest)> on_lease_request;
+    std::function<void()> on_departure;
+  };
+
+  // It must not outlive the mount, whose volume must have shareable coffers.
   static Outcome<std::unique_ptr<AttachServer>> open(Volume& volume, MappedMedium& medium,
-                                                     std::function<void()> free_removed_files);
+                                                     Hooks hooks);
   // The clients' new calls fail from here on.
   ~AttachServer();
 
   std::uint64_t address() const { return address_; }
   // Clients go on only if they came through the mount with this st_dev.
   void set_mount_device(dev_t device) { mount_device_ = device; }
-  bool has_clients() { return recover_departed(); }
-  // Admits nobody from here on. False, and no change, if a client is attached.
-  [[nodiscard]] bool close_if_unused();
+  // True if a client has a file open for writing.
+  bool has_writers();
+  // The daemon's proof goes with its locks when it opens the pool anew. False if it cannot write.
+  bool renew_proof() const;
 
  private:
   struct Connection {
@@ -44,13 +61,9 @@ class AttachServer {
     uid_t user;
     std::uint64_t nonce;
     std::shared_ptr<Client> client;  // Once admitted.
-  };
+    std::unique_ptr<Guest> guest;    // Instead of that.
 
-  // The client is released before the socket closes, since a client that leaves waits for that.
-  struct SlowRequest {
-    std::shared_ptr<Descriptor> socket;
-    std::shared_ptr<Client> client;
-    ClientRequest::Kind kind;
+    bool is_admitted() const { return client || guest; }
   };
 
   AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness liveness);
@@ -63,14 +76,16 @@ class AttachServer {
   void hang_up(const Connection& connection);
   // False if the connection is to be closed.
   bool serve(Connection& connection);
-  void serve_slow_requests();
+  void answer_slowly(const Connection& connection, std::function<bool(const Descriptor&)> answer);
   bool admit(Connection& connection, CofferId coffer);
   // Returns true if any client is left.
   bool recover_departed();
-  void reclaim();
+  // Returns true if some coffer is still to be unshared.
+  bool tend_coffers(bool is_unmounting);
+  void finish_in(CofferId id, bool (*step)(Call&));
 
   Volume& volume_;
-  std::function<void()> free_removed_files_;
+  Hooks hooks_;
   const int pool_file_;
   const ClientConfig rules_;
   DaemonLiveness liveness_;
@@ -85,19 +100,14 @@ class AttachServer {
   Descriptor spare_;  // Closed to make room for a connection that must be refused.
   bool has_logged_refusal_ = false;
 
-  std::mutex admission_mutex_;  // Held while admitting, and guards the flag. Before the next one.
-  bool is_closed_ = false;
-
   std::mutex clients_mutex_;
   std::vector<std::shared_ptr<Client>> clients_;
 
-  std::mutex slow_mutex_;
-  std::vector<SlowRequest> slow_requests_;
-  std::optional<BackgroundWorker> slow_worker_;
-
+  HelperThreads helpers_;
   std::atomic<std::chrono::steady_clock::time_point> reclaim_until_;
   std::optional<BackgroundWorker> reclaim_worker_;
   std::optional<BackgroundWorker> recovery_worker_;
+  std::atomic<bool> has_shared_coffers_{false};  // Which are to be unshared.
   std::atomic<bool> heard_hang_up_{false};
   std::thread listener_;
 };

@@ -1,4 +1,4 @@
-// Maps the counters of `pmfusectl run --stats` when the library loads.
+// Reads the settings of `pmfusectl run`, and maps its counters, when the library loads.
 
 #include "direct/preload/call_stats.h"
 
@@ -14,6 +14,7 @@ namespace pmfuse::preload {
 // user's. Messages name files, and must not go where another user could read them. So the segment's
 // size, creator and key are all checked.
 [[gnu::constructor]] static void map_call_stats() {
+  is_eager = ::secure_getenv(kEagerVariable) != nullptr;
   const char* const text = ::secure_getenv(kStatsVariable);
   if (text == nullptr) return;
   const int saved_errno = errno;

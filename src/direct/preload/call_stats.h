@@ -13,6 +13,9 @@ namespace pmfuse::preload {
 // The environment variable that holds the segment's id, a colon and CallStats::key.
 inline constexpr const char* kStatsVariable = "PMFUSE_PRELOAD_STATS";
 
+// If set, a process attaches at its first call, and asks for every inode that it needs.
+inline constexpr const char* kEagerVariable = "PMFUSE_PRELOAD_EAGER";
+
 // The kinds of call that go direct.
 enum class CallKind : std::uint8_t {
   kOpen,
@@ -33,20 +36,26 @@ inline constexpr std::array kKindNames{
 // Why a call went to the kernel.
 enum class FallbackReason : std::uint8_t {
   kOutside,
+  kTooFewCalls,
   kNotAttached,
   kDisabled,
   kLeavesCoffer,
   kSpecialFile,
-  kOpenOnMount,
+  kHeldByKernel,
   kReservedNumber,
   kConverted,
-  kLock,
   kNotServed,
 };
 inline constexpr std::array kFallbackNames{
-    "path not under a direct coffer", "coffer could not be attached", "process left direct access",
-    "path leads out of the coffer",   "FIFO, socket or device",       "file open through the mount",
-    "descriptor 0, 1, 2 or too high", "descriptor was converted",     "file lock",
+    "path not on a pmfuse mount",
+    "too few calls to attach for",
+    "coffer could not be attached",
+    "process left direct access",
+    "path leads out of the coffer",
+    "FIFO, socket or device",
+    "held by the kernel",
+    "descriptor 0, 1, 2 or too high",
+    "descriptor was converted",
     "only the kernel has the call",
 };
 
@@ -62,7 +71,8 @@ enum class ConversionCause : std::uint8_t {
   kAsynchronous,
   kPoll,
   kPath,
-  kOpenOnMount,
+  kHeldByKernel,
+  kLock,
   kWideStream,
   kRawCall,
   kProcessChange,
@@ -78,7 +88,8 @@ inline constexpr std::array kCauseNames{
     "asynchronous I/O",
     "poll or select",
     "used in a path, or by fchdir",
-    "file open through the mount",
+    "held by the kernel",
+    "file lock",
     "wide stream",
     "syscall()",
     "change of ids, limits or sandbox",
@@ -108,6 +119,7 @@ struct CallStats {
 
 // The rest is for the library. Without --stats the pointer is null, and nothing is counted.
 inline constinit CallStats* call_stats = nullptr;
+inline constinit bool is_eager = false;
 
 inline void count(CallKind kind) {
   if (call_stats != nullptr) ++call_stats->direct[static_cast<std::size_t>(kind)];

@@ -8,10 +8,8 @@
 
 #include <charconv>
 #include <cstring>
-#include <limits>
 #include <mutex>
 
-#include "control/client_names.h"
 #include "direct/client/reopen.h"
 #include "direct/preload/direct_coffer.h"
 #include "direct/preload/reentry.h"
@@ -30,13 +28,7 @@ void for_each_number(int fd, Description& description, const Visit& visit) {
 Result<Descriptor> reopen(Description& description, int flags) {
   Attachment& attachment = description.coffer->attachment();
   return reopen_on_mount(attachment, description.file->ino(), flags,
-                         attachment.root_path() + "/" + description.path);
-}
-
-// O_DIRECT is one of kLocksOnlyFlags, which tell the daemon that an open is only for locks. So the
-// open leaves O_DIRECT out, and copy_offset_and_flags() sets it afterwards.
-int flags_to_reopen(const Description& description) {
-  return description.file->flags() & ~O_DIRECT;
+                         attachment.root_path() + "/" + description.file->path);
 }
 
 // dup3 closes each placeholder, which releases no lock on the file. The caller then closes
@@ -79,38 +71,16 @@ Result<> convert_locked(int fd, Description& description, ConversionCause cause)
   {
     const std::scoped_lock lock(description.lock);
     const client::OpenFile& file = *description.file;
-    if (description.is_backed) {
-      PMFUSE_TRY(count_as_cached(fd));
-      copy_offset_and_flags(file, fd);
-    } else {
-      const Descriptor opened =
-          PMFUSE_TRY(reopen(description, flags_to_reopen(description) | O_CLOEXEC));
-      copy_offset_and_flags(file, opened.get());
-      replace_placeholders(fd, description, opened.get());
-    }
-    for_each_number(fd, description, [](int number) { set_slot(number, kConvertedSlot); });
+    const Descriptor opened = PMFUSE_TRY(reopen(description, file.flags() | O_CLOEXEC));
+    copy_offset_and_flags(file, opened.get());
+    replace_placeholders(fd, description, opened.get());
+    for_each_number(fd, description, [&](int number) {
+      forget_number_locked(number, /*is_private=*/description.numbers == 1 && keeps_private(cause));
+      set_slot(number, kConvertedSlot);
+    });
   }
   close_description(description);
   count(cause);
-  return {};
-}
-
-Result<int> open_backing(Description& description, bool closes_on_exec) {
-  const int flags =
-      flags_to_reopen(description) | kLocksOnlyFlags | (closes_on_exec ? O_CLOEXEC : 0);
-  Descriptor opened = PMFUSE_TRY(reopen(description, flags));
-  ::fcntl(opened.get(), F_SETFL, 0);
-  // The library keeps the file's offset. The kernel's is set to the maximum, so that a read or
-  // write which bypasses the wrappers fails rather than use a wrong offset.
-  ::lseek(opened.get(), std::numeric_limits<off_t>::max(), SEEK_SET);
-  description.is_backed = true;
-  return opened.release();
-}
-
-Result<> back_locked(int fd, Description& description) {
-  if (description.is_backed) return {};
-  const Descriptor opened(PMFUSE_TRY(open_backing(description, /*closes_on_exec=*/true)));
-  replace_placeholders(fd, description, opened.get());
   return {};
 }
 
@@ -125,10 +95,12 @@ bool convert_direct(int fd, ConversionCause cause) {
 }
 
 bool convert_all(ConversionCause cause) {
+  if (!keeps_private(cause)) share_descriptions(/*only_inherited=*/false);
   return succeeded(convert_each(cause, [](int /*fd*/) { return true; }));
 }
 
 bool convert_inheritable() {
+  share_descriptions(/*only_inherited=*/true);
   return succeeded(convert_each(ConversionCause::kExec,
                                 [](int fd) { return (::fcntl(fd, F_GETFD) & FD_CLOEXEC) == 0; }));
 }

@@ -1,11 +1,11 @@
 // Conversion: before a call that only the kernel can make, a direct descriptor becomes a kernel
 // descriptor on the mount, with the same number, offset and flags. All its duplicates are converted
-// with it, and none becomes direct again.
+// with it, and none becomes direct again, though it may get a shadow (shadows.h).
 #pragma once
 
 #include "base/result.h"
 #include "direct/preload/call_stats.h"
-#include "direct/preload/descriptor_table.h"
+#include "direct/preload/shadows.h"
 
 namespace pmfuse::preload {
 
@@ -17,7 +17,15 @@ bool convert_all(ConversionCause cause);
 // Converts the descriptors that survive an exec.
 bool convert_inheritable();
 
+// Whether the kernel's descriptor can still count as private (shadows.h) after such a call.
+constexpr bool keeps_private(ConversionCause cause) {
+  using enum ConversionCause;
+  return cause == kControl || cause == kPoll || cause == kPath || cause == kHeldByKernel ||
+         cause == kLock;
+}
+
 inline bool convert(int fd, ConversionCause cause) {
+  if (!keeps_private(cause)) share_description(fd);
   return !is_direct(slot_of(fd)) || convert_direct(fd, cause);
 }
 // Converts the descriptors that the kernel needs to follow a path: `directory`, or the N of
@@ -29,10 +37,5 @@ bool convert_for_address(const void* address, std::size_t bytes);
 // The rest needs a ReentryGuard and descriptor_table_lock. `fd` is one of the description's
 // numbers.
 Result<> convert_locked(int fd, Description& description, ConversionCause cause);
-// Backs the description: puts kernel descriptors at its numbers, but leaves its I/O direct. See
-// file_locks.h.
-Result<> back_locked(int fd, Description& description);
-// Opens a backing descriptor at the lowest free number. The caller closes it.
-Result<int> open_backing(Description& description, bool closes_on_exec);
 
 }  // namespace pmfuse::preload

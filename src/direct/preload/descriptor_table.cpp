@@ -10,7 +10,7 @@
 
 #include "base/descriptor.h"
 #include "direct/preload/direct_coffer.h"
-#include "direct/preload/file_locks.h"
+#include "direct/preload/shadows.h"
 
 namespace pmfuse::preload {
 
@@ -90,11 +90,11 @@ Description& make_description(DirectCoffer& coffer) {
                                  ? *std::exchange(first_spare, first_spare->next_spare)
                                  : *new Description;
   description.coffer = &coffer;
-  description.is_backed = false;
   return description;
 }
 
 void add_number(int fd, Description& description) {
+  forget_number_locked(fd);
   drop_number(fd);  // The number's last file may have been closed without passing a wrapper.
   ++description.numbers;
   set_slot(fd, &description);
@@ -105,7 +105,6 @@ void drop_number(int fd) {
   if (slot == nullptr) return;
   set_slot(fd, nullptr);
   if (!is_direct(slot)) return;
-  if (slot->is_backed) expect_no_locks(*slot);
   if (--slot->numbers == 0) close_description(*slot);
 }
 

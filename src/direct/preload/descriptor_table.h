@@ -32,11 +32,9 @@ struct Description {
   Lock lock;  // Shared by calls; exclusive to move the offset, to convert and to close.
   DirectCoffer* coffer = nullptr;  // The description counts as one user of the coffer.
   std::unique_ptr<client::OpenFile> file;
-  std::string path;  // From the coffer's root, when it was opened. Only a hint.
 
   // Under descriptor_table_lock.
   int numbers = 0;
-  bool is_backed = false;  // Its numbers have kernel descriptors, for locks only: file_locks.h.
   Description* next_spare = nullptr;
 };
 

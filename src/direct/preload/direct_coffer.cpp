@@ -1,4 +1,4 @@
-// Attaching to a direct coffer, detaching from it, and checking that its path still leads there.
+// Attaching to a coffer, detaching from it, and checking that its path still leads there.
 
 #include "direct/preload/direct_coffer.h"
 
@@ -6,14 +6,14 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <ctime>
 #include <mutex>
 
+#include "base/coarse_clock.h"
 #include "base/descriptor.h"
+#include "core/fs/directory_changes.h"
 #include "direct/preload/call_stats.h"
 #include "direct/preload/descriptor_table.h"
 #include "direct/preload/file_locks.h"
-#include "direct/preload/late_libraries.h"
 #include "direct/preload/reentry.h"
 
 namespace pmfuse::preload {
@@ -22,17 +22,11 @@ constinit Lock attachments_lock;
 
 namespace {
 
-// The daemon reports at once a change to a directory between the mount point and the coffer.
-// Nothing reports a change above the mount point, so a check of the root path expires.
-constexpr std::int64_t kVerifiedForMs = 100;
+// A change to a directory of the mount is reported at once, and so is one to the mounts. Nothing
+// reports a change above the mount point, so a check of the root path expires.
+constexpr std::chrono::milliseconds kVerifiedFor{100};
 
 constinit DirectCoffer* first_attached = nullptr;
-
-std::int64_t coarse_now_ms() {
-  timespec now{};
-  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
 
 // Whether the process is in a user namespace. The kernel then translates owners and limits
 // capabilities, which Vfs does not imitate.
@@ -49,32 +43,34 @@ Outcome<std::unique_ptr<Attachment>> attach_if_fit(const std::string& root_path)
     return problem(EFBIG, "only the kernel can enforce a limit on file size (ulimit -f)");
   }
   if (has_own_user_ids()) return problem(EPERM, "the process is in a user namespace");
-  if (!has_pmem2()) return problem(ELIBACC, "libpmem2.so.1 cannot be loaded");
   if (!prepare_placeholders()) return problem(EMFILE, "there is no descriptor to spare");
-  return Attachment::attach(root_path);
+  return Attachment::attach(root_path, {.ownership = {.is_eager = is_eager}, .may_wait = is_eager});
 }
 
 }  // namespace
 
-bool DirectCoffer::attach(const std::string& root_path) {
+Result<> DirectCoffer::attach(const std::string& root_path) {
   Outcome<std::unique_ptr<Attachment>> attached = attach_if_fit(root_path);
   if (!attached) {
     record_message(&CallStats::not_attached, attached.error().message);
-    return false;
+    return refuse(attached.error().error);
   }
   attachment_ = *std::move(attached);
   record_message(&CallStats::not_protected, attachment_->lack_of_protection());
   if (const Attachment::Call call(*attachment_); call) {
+    seen_directory_changes_ = attachment_->engine().directory_changes().count();
+    seen_mount_changes_ = attachment_->mount_change_count();
     vfs_ = std::make_unique<client::Vfs>(
         attachment_->engine(), client::Settings{.root = attachment_->root(),
                                                 .is_subtree = true,
                                                 .device = attachment_->device(),
-                                                .mount_flags = attachment_->mount_flags()});
+                                                .kernel = attachment_.get()});
   }
   if (vfs_ == nullptr) {
     attachment_.reset();
-    return false;
+    return refuse(ENOTCONN);
   }
+  directories_on_path_ = find_directories_on_path();
   start_deferring_signals();
   expect_locks_on_open_files(attachment_->device());
 
@@ -82,7 +78,7 @@ bool DirectCoffer::attach(const std::string& root_path) {
   for (const int fd : attachment_->descriptors()) set_slot(fd, kInternalSlot);
   next_attached_ = std::exchange(first_attached, this);
   users_.store(1, std::memory_order_release);
-  return true;
+  return {};
 }
 
 bool DirectCoffer::try_use() {
@@ -109,24 +105,48 @@ void DirectCoffer::detach() {
   attachment_.reset();
 }
 
-bool DirectCoffer::is_root_path_verified() const {
-  return attachment_->ancestor_path_version() ==
-             verified_version_.load(std::memory_order_relaxed) &&
-         coarse_now_ms() < verified_until_ms_.load(std::memory_order_relaxed);
+// A change is reported before it is made, and the kernel's caches follow later still. So for a while
+// after one, no check is good for more than its own call.
+bool DirectCoffer::is_root_path_verified() {
+  const DirectoryChanges& changes = attachment_->engine().directory_changes();
+  const std::uint64_t seen = seen_directory_changes_;
+  const std::uint64_t count = changes.count();
+  const std::uint64_t mount_changes = attachment_->mount_change_count();
+  const std::chrono::nanoseconds now = coarse_now();
+  if (count != seen || mount_changes != seen_mount_changes_) [[unlikely]] {
+    bool is_on_path = mount_changes != seen_mount_changes_;
+    const auto visit = [&](Ino ino) { is_on_path |= std::ranges::count(directories_on_path_, ino) != 0; };
+    if (!changes.for_each(seen, count, visit) || is_on_path) unsettled_until_ = now + kVerifiedFor;
+    if (now < unsettled_until_.load()) verified_until_ = now;
+    seen_directory_changes_ = count;
+    seen_mount_changes_ = mount_changes;
+  }
+  return now >= unsettled_until_.load() && now < verified_until_.load(std::memory_order_relaxed);
 }
 
-bool DirectCoffer::verify_root_path(std::uint64_t version) {
-  // Only the kernel's walk matters, so the daemon need not be asked for fresh attributes.
-  struct statx found {};
-  const bool leads_here =
-      ::statx(AT_FDCWD, attachment_->root_path().c_str(), AT_STATX_DONT_SYNC, STATX_INO, &found) ==
-          0 &&
-      found.stx_ino == attachment_->root() &&
-      makedev(found.stx_dev_major, found.stx_dev_minor) == attachment_->device();
-  if (!leads_here) return false;
-  verified_version_.store(version, std::memory_order_relaxed);
-  verified_until_ms_.store(coarse_now_ms() + kVerifiedForMs, std::memory_order_relaxed);
+bool DirectCoffer::verify_root_path() {
+  const std::chrono::nanoseconds now = coarse_now();
+  if (find_directories_on_path() != directories_on_path_ || directories_on_path_.empty() ||
+      directories_on_path_.front() != attachment_->root()) {
+    return false;
+  }
+  if (now >= unsettled_until_.load()) verified_until_ = now + kVerifiedFor;
   return true;
+}
+
+// From the root upwards. Only the kernel's walk matters, so the daemon need not be asked for fresh
+// attributes.
+std::vector<Ino> DirectCoffer::find_directories_on_path() const {
+  std::vector<Ino> directories;
+  for (std::string path = attachment_->root_path(); !path.empty(); path.resize(path.rfind('/'))) {
+    struct statx found {};
+    if (::statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_INO, &found) != 0 ||
+        makedev(found.stx_dev_major, found.stx_dev_minor) != attachment_->device()) {
+      break;
+    }
+    directories.push_back(found.stx_ino);
+  }
+  return directories;
 }
 
 Result<> DirectCoffer::renumber(int fd) {

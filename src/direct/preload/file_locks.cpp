@@ -20,12 +20,11 @@ namespace {
 
 using FileId = std::pair<dev_t, Ino>;
 
-// descriptor_table_lock guards both sets. A file may stay in locked_files after its locks have
-// gone, which only slows its opens.
+// descriptor_table_lock guards both sets. A file stays in locked_files after its locks have
+// gone, which only slows its opens while the kernel holds it.
 constinit std::set<FileId>* locked_files = nullptr;
 constinit std::set<dev_t>* coffer_devices = nullptr;
 constinit std::atomic<bool> has_ever_attached{false};
-constinit std::atomic<int> running_lock_calls{0};
 
 FileId id_of(const Description& description) {
   return {description.coffer->attachment().device(), description.file->ino()};
@@ -33,8 +32,7 @@ FileId id_of(const Description& description) {
 
 Result<> make_lockable(int fd, Description& description) {
   if ((description.file->flags() & O_PATH) != 0) return {};  // The kernel will refuse the lock.
-  if (description.file->type() == S_IFREG) return back_locked(fd, description);
-  return convert_locked(fd, description, ConversionCause::kControl);
+  return convert_locked(fd, description, ConversionCause::kLock);
 }
 
 Result<> expect_locks(FileId file) {
@@ -49,34 +47,28 @@ Result<> expect_locks(FileId file) {
 
 Result<> expect_locks_through(int fd) {
   if (Description* const slot = slot_of(fd); is_direct(slot)) return expect_locks(id_of(*slot));
+  // A database locks and unlocks all the time, and a shadow knows its file.
+  if (has_shadow(fd)) return expect_locks(id_of(*shadow_slots[fd].shadow));
   struct statx file {};
   if (::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &file) != 0) return {};
   return expect_locks({makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino});
 }
 
-Result<> prepare_lock(int fd, LockCall::Owner owner) {
+Result<> prepare_lock(int fd, LockOwner owner) {
   const ReentryGuard guard;
   const std::scoped_lock lock(descriptor_table_lock);
-  if (owner == LockCall::kProcess) PMFUSE_TRY(expect_locks_through(fd));
+  if (owner == LockOwner::kProcess) PMFUSE_TRY(expect_locks_through(fd));
   Description* const slot = slot_of(fd);
-  if (!is_direct(slot)) return {};
-  count(FallbackReason::kLock);
-  return make_lockable(fd, *slot);
+  return is_direct(slot) ? make_lockable(fd, *slot) : Result<>();
 }
 
 }  // namespace
 
-LockCall::LockCall(int fd, Owner owner) {
-  if (!has_ever_attached || !is_in_program()) return;
-  ++running_lock_calls;
-  is_counted_ = true;
+bool ready_to_lock(int fd, LockOwner owner) {
+  if (!has_ever_attached || !is_in_program()) return true;
   const Result<> prepared = prepare_lock(fd, owner);
-  is_ready_ = prepared.has_value();
-  if (!is_ready_) errno = prepared.error() == EMFILE ? ENOLCK : prepared.error();
-}
-
-LockCall::~LockCall() {
-  if (is_counted_) --running_lock_calls;
+  if (!prepared) errno = prepared.error() == EMFILE ? ENOLCK : prepared.error();
+  return prepared.has_value();
 }
 
 void expect_locks_on_open_files(dev_t device) {
@@ -99,20 +91,19 @@ void expect_locks_on_open_files(dev_t device) {
   }
 }
 
+// A lock needs an open descriptor, so there is none on a file that the kernel has forgotten.
 bool may_hold_locks(const Description& description) {
-  return !locked_files->empty() && (description.file->flags() & O_PATH) == 0 &&
-         locked_files->contains(id_of(description));
-}
-
-void expect_no_locks(const Description& description) {
-  // Thread A waits in F_SETLKW, thread B closes another descriptor of the file, and A then gets its
-  // lock. So the file stays in the set while any lock call is running.
-  if (running_lock_calls == 0) locked_files->erase(id_of(description));
+  if ((description.file->flags() & O_PATH) != 0 || !locked_files->contains(id_of(description)))
+    return false;
+  Attachment& attachment = description.coffer->attachment();
+  const Attachment::Call call(attachment);
+  if (attachment.holds(description.file->ino())) return true;
+  locked_files->erase(id_of(description));
+  return false;
 }
 
 void forget_locks() {
   if (locked_files != nullptr) locked_files->clear();
-  running_lock_calls = 0;
 }
 
 }  // namespace pmfuse::preload

@@ -1,12 +1,14 @@
-// The mount table: which paths lead into a direct coffer. The table is filled as late as possible.
-// The mounts are read at the first call with a path, a mount's coffers are listed at the first path
-// under that mount, and a coffer is attached at the first path into it. After that, matching a path
-// takes no lock and no system call.
+// The mount table: which paths lead into a coffer. The table is filled as late as possible, since a
+// process that makes few calls is quicker without it. The mounts are read after some calls with a
+// path. After some more under one mount, its coffers are listed and the one in use is attached. From
+// then on, matching a path takes no lock.
 //
-// Paths are matched as text. A path that reaches a coffer by a symlink or by ".." goes to the
-// kernel.
+// Paths are matched as text. A path that reaches a mount by a symlink or by ".." goes to the kernel.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <climits>
 #include <optional>
 #include <string_view>
 
@@ -31,6 +33,19 @@ struct Target {
 // Call outside any ReentryGuard. Returns nothing if the kernel must make the call, and counts the
 // reason.
 std::optional<Target> locate(int directory, const char* path);
+
+// Where a descriptor of the kernel's leads.
+struct FoundPlace {
+  DirectCoffer* coffer = nullptr;
+  std::array<char, PATH_MAX> buffer;
+  std::string_view path;  // From the coffer's root, in the buffer.
+  bool may_be_later = false;  // With no coffer: it is too early to attach.
+};
+void locate_descriptor(int fd, bool is_worth_attaching, FoundPlace& place);
+// Opens that place, if it is the inode that the kernel has described, and otherwise returns null.
+// Needs a ReentryGuard and descriptor_table_lock.
+Description* open_in_coffer(DirectCoffer& coffer, std::string_view path, const struct statx& status,
+                            int flags);
 
 // The functions below take their own guard where they need one, so call them from program code too.
 

@@ -50,7 +50,8 @@ class TargetGuard {
   // Null if another thread closed the directory or detached the coffer first.
   DirectCoffer* coffer() const { return coffer_; }
   At at(std::string_view path) const {
-    return {start_ != nullptr ? start_->file->ino() : coffer_->vfs().root(), path};
+    if (start_ == nullptr) return {coffer_->vfs().root(), path};
+    return {start_->file->ino(), path, start_->file->directory()};
   }
 
  private:
@@ -63,26 +64,25 @@ class TargetGuard {
 // since, so the root path is then verified first.
 DirectResult enter(DirectCoffer& coffer, bool is_by_name, absl::FunctionRef<DirectResult()> call) {
   for (bool is_checked = !is_by_name;; is_checked = true) {
-    std::uint64_t version = 0;
     {
       const Attachment::Call in_coffer(coffer.attachment());
       if (!in_coffer) return refuse(kCofferHasGone);
       if (is_checked || coffer.is_root_path_verified()) return or_out_of_memory(call);
-      version = coffer.attachment().ancestor_path_version();
     }
-    if (!coffer.verify_root_path(version)) return refuse(kCofferHasGone);
+    if (!coffer.verify_root_path()) return refuse(kCofferHasGone);
   }
 }
 
-DirectResult run_on_file(int fd, LockMode lock_mode, FileCall call) {
+DirectResult run_on_file(const std::atomic<Description*>& slot, LockMode lock_mode, FileCall call) {
   const ReentryGuard guard;
-  for (Description* slot = slot_of(fd); is_direct(slot); slot = slot_of(fd)) {
-    std::unique_lock exclusive(slot->lock, std::defer_lock);
-    std::shared_lock shared(slot->lock, std::defer_lock);
+  const auto load = [&] { return slot.load(std::memory_order_acquire); };
+  for (Description* found = load(); is_direct(found); found = load()) {
+    std::unique_lock exclusive(found->lock, std::defer_lock);
+    std::shared_lock shared(found->lock, std::defer_lock);
     lock_mode == LockMode::kExclusive ? exclusive.lock() : shared.lock();
-    if (slot_of(fd) != slot) continue;
-    DirectCoffer& coffer = *slot->coffer;
-    return enter(coffer, /*is_by_name=*/false, [&] { return call(coffer.vfs(), *slot->file); });
+    if (load() != found) continue;
+    DirectCoffer& coffer = *found->coffer;
+    return enter(coffer, /*is_by_name=*/false, [&] { return call(coffer.vfs(), *found->file); });
   }
   return refuse(kStartHasGone);
 }
@@ -126,7 +126,7 @@ Answer to_answer(const DirectResult& result, CallKind kind) {
     case client::kSpecialFile:
       return fall_back(FallbackReason::kSpecialFile);
     case kUseTheMount:
-      return fall_back(FallbackReason::kOpenOnMount);
+      return fall_back(FallbackReason::kHeldByKernel);
     case kNotServed:
       return fall_back(FallbackReason::kNotServed);
     case kStartHasGone:
@@ -145,35 +145,41 @@ Answer leave_to_kernel(int directory, const char* path) {
 }
 
 Answer on_direct_file(int fd, CallKind kind, LockMode lock_mode, FileCall call) {
-  const DirectResult result = run_on_file(fd, lock_mode, call);
+  const DirectResult result = run_on_file(slots[fd], lock_mode, call);
   if (const Answer answer = to_answer(result, kind)) return answer;
   if (result.error() == kCofferHasGone) return fail(ENOTCONN);
   const ConversionCause cause =
-      result.error() == kUseTheMount ? ConversionCause::kOpenOnMount : ConversionCause::kControl;
+      result.error() == kUseTheMount ? ConversionCause::kHeldByKernel : ConversionCause::kControl;
   return convert(fd, cause) ? Answer() : Answer(-1);
+}
+
+Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call) {
+  if (!has_shadow(fd) || !is_in_program()) return {};
+  const DirectResult result = run_on_file(shadow_slots[fd].shadow, lock_mode, [&](Vfs& vfs, OpenFile& file) {
+    return file.type() == S_IFREG ? call(vfs, file) : refuse(kNotServed);
+  });
+  const Answer answer = to_answer(result, kind);
+  if (!answer) leave_lease(fd, /*drops_shadow=*/result.error() == kCofferHasGone);
+  return answer;
 }
 
 Answer on_inode(int fd, CallKind kind, PathCall call) {
   return on_file(fd, kind, LockMode::kShared, [&](Vfs& vfs, OpenFile& file) -> DirectResult {
     if ((file.flags() & O_PATH) != 0) return refuse(EBADF);
-    return call(vfs, {file.ino(), ""});
+    return call(vfs, {file.ino(), "", file.directory()});
   });
 }
 
 Answer on_path(int directory, const char* path, CallKind kind, PathCall call) {
-  return on_coffer_path(directory, path, kind,
-                        [&](DirectCoffer& coffer, At at) { return call(coffer.vfs(), at); });
-}
-
-Answer on_coffer_path(int directory, const char* path, CallKind kind,
-                      absl::FunctionRef<DirectResult(DirectCoffer&, At)> call) {
   if (!is_in_program()) return {};
   if (const std::optional<Target> target = locate(directory, path)) {
     const DirectResult result = [&] {
       const ReentryGuard guard;
-      return run_on_target(*target, call);
+      return run_on_target(*target,
+                           [&](DirectCoffer& coffer, At at) { return call(coffer.vfs(), at); });
     }();
     if (const Answer answer = to_answer(result, kind)) return answer;
+    if (result.error() == kCofferHasGone) leave_lease(directory, /*drops_shadow=*/true);
   }
   return leave_to_kernel(directory, path);
 }

@@ -13,6 +13,7 @@
 #include "direct/preload/interpose.h"
 #include "direct/preload/mount_table.h"
 #include "direct/preload/reentry.h"
+#include "direct/preload/shadows.h"
 #include "direct/vfs/vfs.h"
 
 namespace pmfuse::preload {
@@ -54,13 +55,14 @@ inline Answer on_file(int fd, CallKind kind, LockMode lock_mode, FileCall call) 
   return is_served(fd) ? on_direct_file(fd, kind, lock_mode, call) : Answer();
 }
 
+// The same for the shadow of a regular file, if `fd` has one.
+Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call);
+
 // For fchmod and its like, which take the inode as a path but refuse an O_PATH descriptor.
 using PathCall = absl::FunctionRef<DirectResult(Vfs&, At)>;
 Answer on_inode(int fd, CallKind kind, PathCall call);
 
 Answer on_path(int directory, const char* path, CallKind kind, PathCall call);
-Answer on_coffer_path(int directory, const char* path, CallKind kind,
-                      absl::FunctionRef<DirectResult(DirectCoffer&, At)> call);
 Answer on_paths(int from_directory, const char* from, int to_directory, const char* to,
                 absl::FunctionRef<DirectResult(Vfs&, At, At)> call);
 

@@ -1,66 +1,79 @@
 #include "direct/shared/block.h"
 
-#include <sys/mman.h>
-#include <sys/stat.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include <climits>
 
 #include "core/alloc/mark_bitmap.h"
 #include "format/objects.h"
 
 namespace pmfuse {
+namespace {
+
+std::uint64_t in_whole_pages(std::uint64_t bytes) { return pages_for(bytes) * kPageBytes; }
+
+}  // namespace
+
+void ClientRecord::await_lease_answer(std::uint32_t seen, std::chrono::microseconds patience) {
+  const int saved_errno = errno;
+  const timespec timeout{patience.count() / 1'000'000, patience.count() % 1'000'000 * 1000};
+  ::syscall(SYS_futex, &lease_answers, FUTEX_WAIT, seen, &timeout);
+  errno = saved_errno;
+}
+
+void ClientRecord::answer_lease() {
+  ++lease_answers;
+  ::syscall(SYS_futex, &lease_answers, FUTEX_WAKE, INT_MAX);
+}
 
 SharedBlock::Layout::Layout(std::uint64_t pool_bytes)
-    : list(pages_for(sizeof(SharedHeader)) * kPageBytes),
-      hints(list + pages_for(pool_bytes / kExtentBytes * sizeof(std::uint32_t)) * kPageBytes),
-      marks(hints + pages_for(pool_bytes / kExtentBytes * sizeof(std::uint16_t)) * kPageBytes),
-      entries(marks + MarkBitmap::bytes_for(pool_bytes / kExtentBytes)),
-      end(entries + pool_bytes / kInodeBytes * sizeof(InodeEntry)) {}
+    : entry_pages(pool_bytes / kInodeBytes / kEntriesPerPage),
+      list(in_whole_pages(sizeof(SharedHeader))),
+      hints(list + in_whole_pages(pool_bytes / kExtentBytes * sizeof(std::uint32_t))),
+      marks(hints + in_whole_pages(pool_bytes / kExtentBytes * sizeof(std::uint16_t))),
+      touchers(marks + MarkBitmap::bytes_for(pool_bytes / kExtentBytes)),
+      touched(touchers + in_whole_pages(entry_pages * sizeof(std::uint64_t))),
+      entries(touched + in_whole_pages(kClientsMax * entry_pages * sizeof(std::uint32_t))),
+      end(entries + entry_pages * kPageBytes) {}
 
 Result<SharedBlock> SharedBlock::create(std::uint64_t pool_bytes) {
-  Descriptor file(::memfd_create("pmfuse-coffer", MFD_CLOEXEC));
-  if (!file || ::ftruncate(file.get(), static_cast<off_t>(Layout(pool_bytes).end)) != 0)
-    return refuse(errno);
-  return map(std::move(file), pool_bytes);
-}
-
-Result<SharedBlock> SharedBlock::map(Descriptor file, std::uint64_t pool_bytes) {
-  const Layout layout(pool_bytes);
-  struct stat status {};
-  if (::fstat(file.get(), &status) != 0) return refuse(errno);
-  if (static_cast<std::uint64_t>(status.st_size) != layout.end) return refuse(EPROTO);
-  void* const base = ::mmap(nullptr, layout.end, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (base == MAP_FAILED) return refuse(errno);
-  ::madvise(base, layout.end, MADV_DONTFORK);
-  ::madvise(base, layout.end, MADV_DONTDUMP);
-  return SharedBlock(std::move(file), static_cast<std::byte*>(base), layout);
-}
-
-SharedBlock::SharedBlock(SharedBlock&& other) noexcept
-    : file_(std::move(other.file_)),
-      base_(other.base_),
-      layout_(other.layout_),
-      owns_mapping_(std::exchange(other.owns_mapping_, false)) {}
-
-SharedBlock::~SharedBlock() {
-  if (owns_mapping_) ::munmap(base_, layout_.end);
-}
-
-SharedBlock SharedBlock::alias() const {
-  SharedBlock same(Descriptor(), base_, layout_);
-  same.owns_mapping_ = false;
-  return same;
+  return SharedBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-coffer", bytes_for(pool_bytes))),
+                     pool_bytes);
 }
 
 // Reading a hole would fill it, so the kernel is asked where the data is.
-void SharedBlock::for_each_entry(absl::FunctionRef<void(Offset, InodeEntry&)> visit) const {
+void SharedBlock::for_each_entry(VisitEntry visit) const {
   auto end = static_cast<off_t>(layout_.entries);
-  for (off_t begin = 0; (begin = ::lseek(file(), end, SEEK_DATA)) >= 0;) {
-    end = ::lseek(file(), begin, SEEK_HOLE);
+  for (off_t begin = 0; (begin = ::lseek(memory.file(), end, SEEK_DATA)) >= 0;) {
+    end = ::lseek(memory.file(), begin, SEEK_HOLE);
     if (end < 0) end = static_cast<off_t>(layout_.end);
     for (off_t at = begin; at < end; at += sizeof(InodeEntry)) {
       const Offset inode = (at - layout_.entries) / sizeof(InodeEntry) * kInodeBytes;
       visit(inode, entry(inode));
     }
   }
+}
+
+// The bit comes last, so a page whose bit is set is in the list. Two threads may both list a page,
+// so the list can overflow, and then stands for every page.
+void SharedBlock::list_touched_page(unsigned client, std::uint64_t page) const {
+  const std::uint32_t index = header().clients[client].touched_pages++;
+  if (index < layout_.entry_pages) touched_by(client)[index] = static_cast<std::uint32_t>(page);
+  touchers()[page] |= 1ULL << client;
+}
+
+void SharedBlock::take_touched(unsigned client, VisitEntry visit) const {
+  const std::uint64_t count = header().clients[client].touched_pages.exchange(0);
+  const bool has_overflowed = count > layout_.entry_pages;
+  for (std::uint64_t index = 0; index < std::min(count, layout_.entry_pages); ++index) {
+    const std::uint64_t page = has_overflowed ? index : touched_by(client)[index].load();
+    if (page >= layout_.entry_pages) continue;
+    touchers()[page] &= ~(1ULL << client);
+    for (std::uint64_t at = page * kEntriesPerPage; at < (page + 1) * kEntriesPerPage; ++at)
+      visit(at * kInodeBytes, entry(at * kInodeBytes));
+  }
+  visit(0, entry(0));
 }
 
 }  // namespace pmfuse

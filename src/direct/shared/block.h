@@ -1,20 +1,18 @@
-// The memory that a direct coffer's processes share. It is a sparse file in RAM, starts as zeros,
-// holds no pointer, and is of no use after the daemon has gone: all that matters is in the pool.
+// The memory that a shared coffer's processes have in common. It holds no pointer, and is of no use
+// after the daemon has gone: all that matters is in the pool.
 //
-//   +--------+-------------+--------------+--------+---------------+
-//   | header | extent list | extent hints | marks  | inode entries |
-//   +--------+-------------+--------------+--------+---------------+
+//   +--------+-------------+--------------+-------+---------------+---------------+
+//   | header | extent list | extent hints | marks | touched pages | inode entries |
+//   +--------+-------------+--------------+-------+---------------+---------------+
 #pragma once
 
-#include <span>
+#include <chrono>
 
 #include <absl/functional/function_ref.h>
 
-#include "base/descriptor.h"
 #include "base/error_counts.h"
-#include "base/result.h"
-#include "core/fs/directory_changes.h"
 #include "direct/shared/inode_entry.h"
+#include "direct/shared/shared_memory.h"
 #include "format/layout.h"
 
 namespace pmfuse {
@@ -32,6 +30,10 @@ struct alignas(kLineBytes) CallSlot {
   std::array<Offset, kSpaceClassCount> cursors;
   // The extent in whose map the holder is looking for room, or 0. It must stay the coffer's.
   std::atomic<std::uint32_t> swept_extent;
+  // The file that the holder is overwriting under a read lock, or 0. It is set after the range.
+  std::atomic<Offset> overwritten_file;
+  std::atomic<std::uint64_t> overwritten_begin;
+  std::atomic<std::uint64_t> overwritten_end;
 };
 
 // A client's word that the next lookup of one ClientName (control/client_names.h) is its own. Only
@@ -43,83 +45,102 @@ struct ReopenToken {
   std::atomic<std::uint32_t> uid;
 };
 
+struct alignas(kLineBytes) ClientRecord {
+  // For the client: returns once `lease_answers` is no longer `seen`, or after `patience`.
+  void await_lease_answer(std::uint32_t seen, std::chrono::microseconds patience);
+  void answer_lease();
+
+  ReopenToken reopen_token;
+  std::atomic<std::uint32_t> lease_answers;
+  std::atomic<std::uint32_t> writers;        // Its files that are open for writing.
+  std::atomic<std::uint32_t> touched_pages;  // See SharedBlock::note_touch().
+  std::atomic<bool> is_cut_off;              // A repair has removed an inode that it holds.
+};
+
 struct SharedHeader {
   // Rises with each change to anything in this folder that another build could misread.
-  static constexpr std::uint32_t kVersion = 6;
+  static constexpr std::uint32_t kVersion = 7;
 
-  std::atomic<std::uint64_t> ancestor_path_version;
   std::atomic<std::uint32_t> extent_count;  // In the list.
-  std::atomic<std::uint32_t> return_count;  // Rises once extents have lost kOwned.
-  std::atomic<bool> is_halted;              // Clients may start no call.
-  std::atomic<bool> is_stopped;             // See Health.
+  // Rises once extents have lost kOwned, or `atime` has changed.
+  std::atomic<std::uint32_t> change_count;
+  std::atomic<AtimeMode> atime;
+  std::atomic<bool> is_halted;   // Clients may start no call.
+  std::atomic<bool> is_stopped;  // See Health. For clients, a read-only mount counts as stopped.
   std::atomic<bool> is_marking;
   // A bit for each class of which some extent's hints may speak.
   alignas(kLineBytes) std::atomic<std::uint32_t> hinted_classes;
   std::array<CallSlot, kIntentSlotCount> call_slots;
-  DirectoryChanges directory_changes;
-  std::array<ReopenToken, kClientsMax> reopen_tokens;  // By client.
+  std::array<ClientRecord, kClientsMax> clients;
   ErrorCounter client_errors;
-  // The first rises whenever the daemon may have come to hold an inode with no name. The second is
-  // its value when the daemon last found that it held none.
-  alignas(kLineBytes) std::atomic<std::uint64_t> orphan_notices;
-  std::atomic<std::uint64_t> settled_orphan_notices;
 };
 
 class SharedBlock {
  public:
+  using VisitEntry = absl::FunctionRef<void(Offset, InodeEntry&)>;
+
+  static std::uint64_t bytes_for(std::uint64_t pool_bytes) { return Layout(pool_bytes).end; }
   static Result<SharedBlock> create(std::uint64_t pool_bytes);
-  // A child of a fork does not inherit the mapping.
-  static Result<SharedBlock> map(Descriptor file, std::uint64_t pool_bytes);
-  SharedBlock(SharedBlock&& other) noexcept;
-  SharedBlock& operator=(SharedBlock&&) = delete;
-  ~SharedBlock();
+  SharedBlock(SharedMemory mapped, std::uint64_t pool_bytes)
+      : SharedBlock(std::move(mapped), Layout(pool_bytes)) {}
+  SharedBlock alias() const { return {memory.alias(), layout_}; }
 
-  // The same memory at the same address, for as long as this lives.
-  SharedBlock alias() const;
-
-  int file() const { return file_.get(); }
-  void close_file() { file_ = Descriptor(); }
-  std::span<std::byte> bytes() const { return {base_, layout_.end}; }
-
-  SharedHeader& header() const { return *reinterpret_cast<SharedHeader*>(base_); }
-  // Every extent that the coffer has had in this mount. The daemon appends, and nobody removes, so
-  // reading the list takes no lock.
+  SharedHeader& header() const { return *memory.at<SharedHeader>(0); }
+  // Every extent that the coffer has had since it was shared. The daemon appends, and nobody
+  // removes, so reading the list takes no lock.
   std::atomic<std::uint32_t>* extent_list() const { return at<std::uint32_t>(layout_.list); }
   std::span<const std::atomic<std::uint32_t>> listed_extents() const {
     return {extent_list(), header().extent_count.load()};
   }
-  // By extent: these three, and a bit for each class that may find room there.
+  // By extent: these four, and a bit for each class that may find room there.
   static constexpr std::uint16_t kListed = 1U << 15;
   static constexpr std::uint16_t kOwned = 1U << 14;
-  static constexpr std::uint16_t kClosed = 1U << 13;  // No sweep may begin.
+  static constexpr std::uint16_t kClosed = 1U << 13;   // No sweep may begin.
+  static constexpr std::uint16_t kChanged = 1U << 12;  // Since the daemon last counted its map.
   std::atomic<std::uint16_t>* hints() const { return at<std::uint16_t>(layout_.hints); }
   bool is_owned(std::uint32_t extent) const { return (hints()[extent] & kOwned) != 0; }
-  std::byte* marks() const { return base_ + layout_.marks; }
+  std::byte* marks() const { return memory.at<std::byte>(layout_.marks); }
   // Offset 0, where no inode is, has the rename lock.
   InodeEntry& entry(Offset inode) const {
-    return reinterpret_cast<InodeEntry*>(base_ + layout_.entries)[inode / kInodeBytes];
+    return memory.at<InodeEntry>(layout_.entries)[inode / kInodeBytes];
   }
   // Visits at least the entries that have ever been touched. It needs the file.
-  void for_each_entry(absl::FunctionRef<void(Offset, InodeEntry&)> visit) const;
+  void for_each_entry(VisitEntry visit) const;
+
+  // A client lists each page of entries before it first pins one there. So clearing up after it
+  // takes a time that depends on what it did, and not on how many files there are.
+  void note_touch(unsigned client, Offset inode) const {
+    const std::uint64_t page = inode / kInodeBytes / kEntriesPerPage;
+    if ((touchers()[page].load() >> client & 1) == 0) list_touched_page(client, page);
+  }
+  // Visits at least the entries that a departed client may hold, and empties its list.
+  void take_touched(unsigned client, VisitEntry visit) const;
+
+  SharedMemory memory;
 
  private:
+  static constexpr std::uint64_t kEntriesPerPage = kPageBytes / sizeof(InodeEntry);
+
   struct Layout {
     explicit Layout(std::uint64_t pool_bytes);
-    std::uint64_t list, hints, marks, entries, end;
+    std::uint64_t entry_pages, list, hints, marks, touchers, touched, entries, end;
   };
 
-  SharedBlock(Descriptor file, std::byte* base, const Layout& layout)
-      : file_(std::move(file)), base_(base), layout_(layout) {}
+  SharedBlock(SharedMemory mapped, const Layout& layout)
+      : memory(std::move(mapped)), layout_(layout) {}
 
   template <class T>
   std::atomic<T>* at(std::uint64_t offset) const {
-    return reinterpret_cast<std::atomic<T>*>(base_ + offset);
+    return memory.at<std::atomic<T>>(offset);
   }
+  // By page of entries: a bit for each client that has it in its list.
+  std::atomic<std::uint64_t>* touchers() const { return at<std::uint64_t>(layout_.touchers); }
+  std::atomic<std::uint32_t>* touched_by(unsigned client) const {
+    return at<std::uint32_t>(layout_.touched) + client * layout_.entry_pages;
+  }
+  void list_touched_page(unsigned client, std::uint64_t page) const;
 
-  Descriptor file_;
-  std::byte* base_;
   Layout layout_;
-  bool owns_mapping_ = true;
 };
 
 }  // namespace pmfuse

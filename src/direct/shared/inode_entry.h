@@ -1,4 +1,4 @@
-// What the processes in a direct coffer share about one inode: who has it locked, who has it
+// What the processes in a shared coffer know about one inode: who has it locked, who has it
 // pinned, and whether their copies of its attributes are current.
 //
 // Every hold is a bit that names its holder, and is taken and given up in one instruction. So
@@ -31,6 +31,8 @@ class alignas(32) InodeEntry {
     }
     return false;
   }
+  // A bit for each call slot that is reading.
+  std::uint32_t readers() const { return static_cast<std::uint32_t>(lock_.load()); }
   // Returns when another try is worth it, and after a few milliseconds in any case.
   void await(bool as_writer);
   void unlock() {
@@ -54,6 +56,7 @@ class alignas(32) InodeEntry {
   void suspect_orphan(bool is_suspect);
   bool is_held() const;
   bool is_pinned_by(unsigned client) const { return (pins_.load() >> client & 1) != 0; }
+  bool is_pinned_by_a_client() const { return (pins_.load() & ~(kOrphan | kGone | 1)) != 0; }
   bool may_be_orphan() const { return (pins_.load() & kOrphan) != 0; }
   bool is_stray_orphan() const { return pins_.load() == kOrphan; }
 
@@ -69,9 +72,9 @@ class alignas(32) InodeEntry {
   // For an inode with a name, whose creator may have died just short of set_born().
   void revive();
 
-  // Both are guarded by the lock.
-  std::atomic<std::uint32_t> version;       // Rises before each change to the attributes.
-  std::atomic<std::uint32_t> cached_opens;  // Through the mount, with the kernel's page cache.
+  std::atomic<std::uint32_t> version;  // Rises, under the lock, before the attributes change.
+  // The kernel holds the inode but caches nothing of it, so clients may change its content.
+  std::atomic<bool> is_leased;
 
  private:
   static constexpr int kWriterShift = 32;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <shared_mutex>
 
 #include <absl/cleanup/cleanup.h>
 
@@ -15,11 +14,15 @@ namespace {
 constexpr std::uint16_t kSlotClasses = (1U << kSlotKindCount) - 1;
 constexpr std::uint16_t kPageClasses = ((1U << kHeadCount) - 1) << kSlotKindCount;
 static_assert(kSlotKindCount + kHeadCount <= kSpaceClassCount);
-static_assert(1U << kSpaceClassCount <= SharedBlock::kClosed);
+static_assert(1U << kSpaceClassCount <= SharedBlock::kChanged);
+
+// Fewer free pages than this are not worth mapping an extent for, until the pool is full.
+constexpr std::uint64_t kHintedPagesMin = 8;
 
 // Reads before it writes, since most frees find the hint there already.
-void add_hints(const SharedBlock& block, std::uint32_t extent, std::uint16_t classes) {
-  if ((block.hints()[extent].load() & classes) != classes) block.hints()[extent].fetch_or(classes);
+void add_hints(const SharedBlock& block, std::uint32_t extent, std::uint16_t hints) {
+  if ((block.hints()[extent].load() & hints) != hints) block.hints()[extent].fetch_or(hints);
+  const std::uint16_t classes = hints & (kSlotClasses | kPageClasses);
   std::atomic<std::uint32_t>& hinted = block.header().hinted_classes;
   if ((hinted.load() & classes) != classes) hinted.fetch_or(classes);
 }
@@ -36,7 +39,7 @@ void list_extent(const SharedBlock& block, std::uint32_t extent) {
 
 void hint_everywhere(const SharedBlock& block) {
   for (const std::uint32_t extent : block.listed_extents())
-    add_hints(block, extent, kSlotClasses | kPageClasses);
+    add_hints(block, extent, kSlotClasses | kPageClasses | SharedBlock::kChanged);
 }
 
 Allocation MapSpace::take_pages(CallSlot& call, const Placement& placement, std::uint64_t wanted) {
@@ -102,13 +105,14 @@ Allocation MapSpace::sweep(CallSlot& call, const Request& request) {
       break;
     }
   }
+  if (taken.count != 0) add_hints(block_, extent, SharedBlock::kChanged);
   return taken;
 }
 
 bool MapSpace::try_mark(Offset page, PageKind kind, Offset& taken) {
   // Asked before the map is read: what was free during marking cannot be an inode that reclaim has
   // yet to walk, so marking it does no harm even if another thread gets it.
-  const bool is_marking = marks_.is_active();
+  const bool is_marking = fs_.marks.is_active();
   const Offset at = map_word_at(page);
   std::uint64_t word = medium_.load(at);
   std::uint64_t marked = map_word(kind);
@@ -123,7 +127,7 @@ bool MapSpace::try_mark(Offset page, PageKind kind, Offset& taken) {
       return false;
     }
     // The sweep frees what the map has and the marks have not.
-    if (is_marking) marks_.mark({taken, 1, kind});
+    if (is_marking) fs_.marks.mark({taken, 1, kind});
   } while (!medium_.compare_and_store(at, word, marked));
   return true;
 }
@@ -148,15 +152,19 @@ void MapSpace::free(std::span<const Allocation> objects) {
       if (object.kind == PageKind::kInodes) member_.entry(object.offset).set_gone();
       mark_free(medium_, object);
     } catch (const Damage& damage) {
-      report_(damage);
+      fs_.health.report(damage);
       continue;
     }
+    const std::uint32_t extent = extent_of(object.offset);
     std::uint16_t classes = kPageClasses;
     if (has_slots(object.kind)) {
       const bool is_page_free = medium_.load(map_word_at(object.offset)) == 0;
       classes = is_page_free ? kSlotClasses : 1U << slot_kind_index(object.kind);
+    } else {
+      // Pages are unmarked by plain stores, which a mere load of the hints could overtake.
+      block_.hints()[extent] |= SharedBlock::kChanged;
     }
-    add_hints(block_, extent_of(object.offset), classes);
+    add_hints(block_, extent, classes | SharedBlock::kChanged);
   }
 }
 
@@ -175,7 +183,7 @@ void MapSpace::check_map(std::uint32_t extent) const {
   }
 }
 
-MapSpace::Tally MapSpace::tally_of(std::uint32_t extent) const {
+MapSpace::Tally MapSpace::count(std::uint32_t extent) const {
   check_map(extent);
   Tally tally{extent};
   for (std::uint64_t index = 1; index < kPagesPerExtent; ++index) {
@@ -192,7 +200,45 @@ MapSpace::Tally MapSpace::tally_of(std::uint32_t extent) const {
   return tally;
 }
 
-std::vector<MapSpace::Tally> MapSpace::tallies() const {
+const MapSpace::Tally& MapSpace::tally_of(std::uint32_t extent) {
+  const auto known = tallies_.find(extent);
+  const bool is_new = known == tallies_.end();
+  std::atomic<std::uint16_t>& hints = block_.hints()[extent];
+  const bool has_changed = (hints & SharedBlock::kChanged) != 0;
+  if (!is_new && !has_changed) return known->second;
+  // The bit goes before the map is read, and whoever changes the map sets it afterwards.
+  if (has_changed) hints &= static_cast<std::uint16_t>(~SharedBlock::kChanged);
+  Tally tally = count(extent);
+  tally.has_changed = has_changed;
+  if (is_new && !has_changed) {
+    if (tally.has_metadata || tally.live_pages == 0) add_hints(block_, extent, kSlotClasses);
+    if (!tally.has_metadata && tally.free_pages >= kHintedPagesMin)
+      add_hints(block_, extent, kPageClasses);
+  }
+  return tallies_[extent] = tally;
+}
+
+bool MapSpace::load_next_map() {
+  const std::scoped_lock lock(tally_lock_);
+  if (uncounted_ == 0) return false;
+  const std::uint32_t extent = block_.extent_list()[--uncounted_];
+  if (block_.is_owned(extent)) tally_of(extent);
+  return true;
+}
+
+bool MapSpace::persist_maps() {
+  const std::scoped_lock lock(tally_lock_);
+  for (const std::uint32_t extent : block_.listed_extents()) {
+    const auto known = tallies_.find(extent);
+    const bool has_changed = (block_.hints()[extent] & SharedBlock::kChanged) != 0 ||
+                             (known != tallies_.end() && known->second.has_changed);
+    if (has_changed && block_.is_owned(extent))
+      medium_.flush(FlushSite::kUnmarks, extent * kExtentBytes, kPageBytes);
+  }
+  return medium_.fence(FenceSite::kUnmarks);
+}
+
+std::vector<MapSpace::Tally> MapSpace::tallies() {
   std::vector<Tally> all;
   for (const std::uint32_t extent : block_.listed_extents()) {
     if (block_.is_owned(extent)) all.push_back(tally_of(extent));
@@ -206,7 +252,7 @@ SpaceManager::Usage MapSpace::usage() {
     if (const std::optional<Usage> counted = member_.daemon.usage()) return *counted;
     throw Damage{member_.pool.coffer() * kExtentBytes, "bad allocation map"};
   }
-  const std::shared_lock lock(tally_lock_);
+  const std::scoped_lock lock(tally_lock_);
   Usage usage{};
   for (const Tally& tally : tallies()) {
     usage.free_pages += tally.free_pages;
@@ -216,7 +262,7 @@ SpaceManager::Usage MapSpace::usage() {
 }
 
 Occupancy MapSpace::occupancy() {
-  const std::shared_lock lock(tally_lock_);
+  const std::scoped_lock lock(tally_lock_);
   Occupancy occupancy;
   for (const Tally& tally : tallies()) {
     occupancy.add_extent(tally.has_metadata ? Head::kMetadata : Head::kWarm, tally.live_pages,
@@ -229,7 +275,7 @@ Occupancy MapSpace::occupancy() {
 std::optional<std::uint32_t> MapSpace::isolate_victim(VictimPolicy policy,
                                                       std::span<const std::uint32_t> skipped) {
   if (policy != VictimPolicy::kGreedy) return std::nullopt;
-  const std::shared_lock lock(tally_lock_);
+  const std::scoped_lock lock(tally_lock_);
   std::optional<Tally> best;
   std::uint64_t holes = 0;
   for (const Tally& tally : tallies()) {
@@ -247,7 +293,7 @@ std::vector<std::uint32_t> MapSpace::give_up_free_extents() {
   for (const Tally& tally : tallies()) {
     if (tally.live_pages == 0 && try_give_up(tally.extent)) freed.push_back(tally.extent);
   }
-  if (!freed.empty()) ++block_.header().return_count;
+  if (!freed.empty()) ++block_.header().change_count;
   return freed;
 }
 
@@ -256,7 +302,8 @@ bool MapSpace::try_give_up(std::uint32_t extent) {
   state |= SharedBlock::kClosed;
   const auto is_sweeping = [&](const CallSlot& call) { return call.swept_extent == extent; };
   if (std::ranges::none_of(block_.header().call_slots, is_sweeping) &&
-      tally_of(extent).live_pages == 0) {
+      count(extent).live_pages == 0) {
+    tallies_.erase(extent);
     state = SharedBlock::kListed;
     return true;
   }
@@ -266,7 +313,7 @@ bool MapSpace::try_give_up(std::uint32_t extent) {
 }
 
 std::uint64_t MapSpace::spare_pages() {
-  const std::shared_lock lock(tally_lock_);
+  const std::scoped_lock lock(tally_lock_);
   std::uint64_t pages = 0;
   for (const Tally& tally : tallies()) pages += tally.live_pages == 0 ? tally.free_pages : 0;
   return pages;

@@ -1,9 +1,12 @@
-// The allocator of a direct coffer. Free lists would die with their process, so there are none: a
+// The allocator of a shared coffer. Free lists would die with their process, so there are none: a
 // thread takes an object by a compare-and-store in the map itself, which then is both views.
 //
 // Each call slot sweeps one extent at a time for each class of object, so call slots seldom meet.
 // Whoever frees something leaves a hint for its extent, and a sweep that ends goes on where there
 // is one. A mark that no commit follows is a leak, which reclaim finds. An unmark is never flushed.
+//
+// Only the daemon counts the maps, and it counts one again only once it has changed. The first count
+// leaves the hints for the room that an extent had before the coffer was shared.
 //
 // The daemon gives an empty extent back to the pool without waiting for any client. A sweep names
 // its extent in its call slot, and then checks that the extent is open. The daemon closes the
@@ -11,11 +14,9 @@
 // sees the other, as with hazard pointers (Michael, 2004).
 #pragma once
 
-#include <functional>
+#include <unordered_map>
 
-#include "base/locks.h"
-#include "core/alloc/allocator.h"
-#include "core/alloc/mark_bitmap.h"
+#include "core/fs/file_system.h"
 #include "direct/shared/membership.h"
 
 namespace pmfuse {
@@ -28,14 +29,12 @@ void hint_everywhere(const SharedBlock& block);
 // What all of a process's call slots share.
 class MapSpace final : public SpaceManager {
  public:
-  MapSpace(const Membership& member, MarkBitmap& marks, bool separate_heads,
-           std::function<void(const Damage&)> report)
+  MapSpace(const Membership& member, FileSystem& fs, bool separate_heads)
       : member_(member),
         block_(member.block),
         medium_(member.pool.medium()),
-        marks_(marks),
-        separate_heads_(separate_heads),
-        report_(std::move(report)) {}
+        fs_(fs),
+        separate_heads_(separate_heads) {}
 
   Allocation take_pages(CallSlot& call, const Placement& placement, std::uint64_t wanted);
   Allocation take_slot(CallSlot& call, PageKind kind);
@@ -43,11 +42,12 @@ class MapSpace final : public SpaceManager {
   void free(std::span<const Allocation> objects);
 
   void load_map(std::uint32_t /*extent*/) override {}
-  bool load_next_map() override { return false; }
   Usage usage() override;
 
   // The rest is for the daemon alone.
 
+  // Counts the map of the newest extent that has never been counted.
+  bool load_next_map() override;
   Occupancy occupancy() override;
   // Only while no client is attached, since clients know of no victim.
   std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
@@ -55,6 +55,8 @@ class MapSpace final : public SpaceManager {
   void end_isolation() override { victim_ = 0; }
   std::vector<std::uint32_t> give_up_free_extents() override;
   std::uint64_t spare_pages() override;
+  // Makes every unmark durable. No call may be running. False if the medium failed.
+  [[nodiscard]] bool persist_maps();
 
  private:
   struct Request {
@@ -69,6 +71,7 @@ class MapSpace final : public SpaceManager {
     std::uint64_t free_pages = 0;
     std::uint64_t inodes = 0;
     bool has_metadata = false;
+    bool has_changed = false;  // Since the coffer was shared.
   };
 
   Allocation take(CallSlot& call, const Request& request);
@@ -78,20 +81,22 @@ class MapSpace final : public SpaceManager {
   std::optional<std::uint32_t> take_hint(unsigned space_class);
   bool is_usable(Offset page) const;
   void check_map(std::uint32_t extent) const;
+  Tally count(std::uint32_t extent) const;
   // These need tally_lock_.
-  Tally tally_of(std::uint32_t extent) const;
-  std::vector<Tally> tallies() const;
+  const Tally& tally_of(std::uint32_t extent);
+  std::vector<Tally> tallies();
   bool try_give_up(std::uint32_t extent);
 
   const Membership& member_;
   const SharedBlock& block_;
   Medium& medium_;
-  MarkBitmap& marks_;
+  FileSystem& fs_;
   const bool separate_heads_;  // Of data; metadata keeps apart in any case.
-  const std::function<void(const Damage&)> report_;
 
-  // Held shared while the maps are counted, and exclusively while extents are given up.
-  mutable Lock tally_lock_;
+  // Held while maps are counted or extents are given up. It guards the next two.
+  Lock tally_lock_;
+  std::unordered_map<std::uint32_t, Tally> tallies_;
+  std::size_t uncounted_ = block_.listed_extents().size();  // At the start of the list.
   std::atomic<std::uint32_t> victim_{0};
 };
 

@@ -34,8 +34,9 @@ std::optional<unsigned> Membership::take_slot(IfTaken if_taken) const {
     if (!must_wait && state.compare_exchange_strong(vacant, vacant + client + 1)) {
       // Asked again with the slot taken: whoever halts either sees this call slot taken, or is seen
       // here.
-      if (is_daemon() || !header.is_halted) return slot;
+      if (is_daemon() || (!header.is_halted && !record().is_cut_off)) return slot;
       release_slot(slot);
+      if (record().is_cut_off) break;
     } else if (must_wait || tries % kIntentSlotCount == kIntentSlotCount - 1) {
       if (if_taken == IfTaken::kRefuse) break;
       if (++naps % kNapsPerQuestion == 0 && !daemon.keeps_waiting()) break;
@@ -85,6 +86,17 @@ std::uint32_t Membership::slots_of(unsigned holder) const {
     if ((block.header().call_slots[slot].state & kHolderMask) == holder + 1) slots |= 1U << slot;
   }
   return slots;
+}
+
+void Membership::await_overwrite(unsigned slot, Offset file) const {
+  const CallSlot& call = block.header().call_slots[slot];
+  const std::uint64_t state = call.state;
+  const bool is_a_clients = (state & kHolderMask) > 1;
+  for (unsigned naps = 1; is_a_clients && call.overwritten_file.load() == file && call.state == state;
+       ++naps) {
+    if (naps % kNapsPerQuestion == 0 && !daemon.keeps_waiting()) throw CallAborted{};
+    nap();
+  }
 }
 
 }  // namespace pmfuse

@@ -1,8 +1,12 @@
-// One process's part in a direct coffer, be it the daemon or a client.
+// One process's part in a shared coffer, be it the daemon or a client.
 //
 // The coffer is in sync mode, so its durable view is all its state, and is consistent whenever a
 // process dies. What the processes add is a SharedBlock, in which they exclude one another, and a
 // DaemonService, which hands out what only the daemon has.
+//
+// An inode is the kernel's or the clients', never both. A client may read any inode, but changes
+// one only while the kernel does not hold it, or has been made to cache nothing of it by a lease.
+// It checks with the inode locked. The daemon marks an inode as held before it first locks it.
 #pragma once
 
 #include <cerrno>
@@ -12,12 +16,12 @@
 #include "core/alloc/allocator.h"
 #include "core/alloc/extent_table.h"
 #include "direct/shared/block.h"
+#include "direct/shared/mount_block.h"
 
 namespace pmfuse {
 
-// What a client is told when it touches the content of a file that is open through the mount. The
-// kernel may have pages of that file, so the I/O must go through the mount too.
-inline constexpr int kUseTheMount = EREMOTE;
+// What a client is told when a call must go through the mount, since the inode is the kernel's.
+inline constexpr int kUseTheMount = kCachedElsewhere;
 
 // The daemon, as the coffer needs it. In a client these throw CallAborted once the daemon has gone.
 class DaemonService {
@@ -42,9 +46,18 @@ class DaemonService {
 struct Membership {
   bool is_daemon() const { return client == 0; }
   InodeEntry& entry(Offset inode) const { return block.entry(inode); }
+  ClientRecord& record() const { return block.header().clients[client]; }
 
-  // Empty if the daemon has gone, or if all call slots are taken and the thread may not wait or has
-  // given up.
+  bool is_kernels(Offset inode) const { return mount.held().has(inode); }
+  bool is_open_to(Change change, Offset inode) const {
+    return !is_kernels(inode) || (change == Change::kContent && entry(inode).is_leased);
+  }
+  bool may_have_dirty_pages(Offset inode) const {
+    return mount.writable().has(inode) && !entry(inode).is_leased;
+  }
+
+  // Empty if the daemon has gone or has cut this client off, or if all call slots are taken and the
+  // thread may not wait or has given up.
   enum class IfTaken { kWait, kRefuse };
   std::optional<unsigned> take_slot(IfTaken if_taken) const;
   void release_slot(unsigned slot) const;
@@ -52,6 +65,8 @@ struct Membership {
   void renew_slot(unsigned slot) const;
   // A bit for each call slot that the client holds.
   std::uint32_t slots_of(unsigned holder) const;
+  // Waits while a client's call in that slot is overwriting the file. Throws CallAborted.
+  void await_overwrite(unsigned slot, Offset file) const;
 
   using Calls = std::array<std::uint64_t, kIntentSlotCount>;
   Calls running_calls() const;
@@ -61,6 +76,7 @@ struct Membership {
 
   Pool pool;
   SharedBlock block;
+  MountBlock mount;
   unsigned client;
   DaemonService& daemon;
 };

@@ -1,46 +1,30 @@
 #include "direct/shared/multi_process.h"
 
+#include "base/bits.h"
 #include "core/alloc/maps.h"
 #include "core/fs/inode_ops.h"
 #include "core/structures/xattrs.h"
 
 namespace pmfuse {
 
-SharedFileSystem::SharedFileSystem(Membership joined, const OpenedCoffer& opened,
-                                   const MountOptions& options, const Extensions& extensions,
-                                   Host& host)
-    : member(std::move(joined)),
-      marks(member.pool.extent_count(), member.block.header().is_marking, member.block.marks()),
-      space(member, marks, options.separate_heads,
-            [this](const Damage& damage) { fs.health.report(damage); }),
-      slots(make_slots()),
-      // A sync file system has no backlog, so the persister never uses the slot that it is given.
-      fs(member.pool, opened, {options, extensions, member.block.header().directory_changes, host},
-         space, marks, member.block.header().is_stopped, slots.front()) {
-  Result<Call> call = begin_call();
-  if (!call) throw CallAborted{};
-  call->hold_root();
+SharedAccess::SharedAccess(FileSystem& file_system, Membership joined, bool separate_heads)
+    : fs(file_system), member(std::move(joined)), space(member, fs, separate_heads) {
+  for (unsigned slot = 0; slot < kIntentSlotCount; ++slot) slots.emplace_back(*this, slot);
 }
 
-std::deque<MultiProcess> SharedFileSystem::make_slots() {
-  std::deque<MultiProcess> made;
-  for (unsigned slot = 0; slot < kIntentSlotCount; ++slot) made.emplace_back(*this, slot);
-  return made;
-}
-
-Result<Call> SharedFileSystem::begin_call(std::shared_lock<Lock> guard,
+Result<Call> SharedAccess::begin_call(std::shared_lock<Lock> guard,
                                           Membership::IfTaken if_taken) {
   const std::optional<unsigned> slot = member.take_slot(if_taken);
   if (!slot) return refuse(ENOTCONN);
   return Result<Call>(tl::in_place, fs, slots[*slot], std::move(guard));
 }
 
-MultiProcess::MultiProcess(SharedFileSystem& owner, unsigned own_slot)
+MultiProcess::MultiProcess(SharedAccess& owner, unsigned own_slot)
     : Coordination(allocator_, /*is_single=*/false),
       member(owner.member),
       slot(own_slot),
       owner_(owner),
-      allocator_(owner.space, member.block.header().call_slots[slot]) {}
+      allocator_(owner.space, call_slot(slot)) {}
 
 void MultiProcess::lock(CachedInode& inode, LockMode mode) {
   while (!try_lock(inode, mode)) {
@@ -53,6 +37,7 @@ bool MultiProcess::try_lock(CachedInode& inode, LockMode mode) {
   InodeEntry& entry = member.entry(inode.offset);
   if (!(mode == LockMode::kWrite ? entry.try_lock(slot) : entry.try_lock_shared(slot)))
     return false;
+  adopt(inode);
   if (inode.version.load(std::memory_order_acquire) !=
       entry.version.load(std::memory_order_relaxed))
     refresh(inode, mode);
@@ -60,8 +45,61 @@ bool MultiProcess::try_lock(CachedInode& inode, LockMode mode) {
 }
 
 void MultiProcess::unlock(CachedInode& inode, LockMode mode) {
+  permitted_ = 0;
+  if (std::exchange(has_range_, false))
+    call_slot(slot).overwritten_file.store(0, std::memory_order_release);
   InodeEntry& entry = member.entry(inode.offset);
   mode == LockMode::kWrite ? entry.unlock() : entry.unlock_shared(slot);
+}
+
+// A writer shows its range in its call slot, and then looks at those of the file's other readers.
+// So of two that overlap at least one sees the other, and takes the write lock instead.
+bool MultiProcess::try_lock_range(const CachedInode& file, FileRange range) {
+  CallSlot& own = call_slot(slot);
+  own.overwritten_begin.store(range.begin, std::memory_order_relaxed);
+  own.overwritten_end.store(range.end, std::memory_order_relaxed);
+  own.overwritten_file = file.offset;
+  has_range_ = true;
+  bool overlaps = false;
+  for_each_bit(member.entry(file.offset).readers() & ~(1U << slot), [&](unsigned number) {
+    const CallSlot& other = call_slot(number);
+    overlaps |= other.overwritten_file.load() == file.offset && other.overwritten_begin < range.end &&
+                range.begin < other.overwritten_end;
+  });
+  return !overlaps && may_change(file, Change::kContent);
+}
+
+// A long write is many transactions, and must not be refused halfway. The daemon waits for the
+// lock, so the kernel caches nothing before the write has ended.
+bool MultiProcess::may_change(const CachedInode& inode, Change change) {
+  if (member.is_daemon() || !inode.is_live) return true;
+  if (change == Change::kContent && inode.offset == permitted_) return true;
+  if (!member.is_open_to(change, inode.offset) || inode.is_mount_point()) return false;
+  if (change == Change::kContent && inode.is_write_locked) permitted_ = inode.offset;
+  return true;
+}
+
+bool MultiProcess::may_read_content(const CachedInode& file) {
+  if (!member.is_daemon()) {
+    // A client cannot set the access time of a file that is the kernel's.
+    const bool needs_time = owner_.fs.options.atime == AtimeMode::kStrict;
+    return !member.may_have_dirty_pages(file.offset) &&
+           !(needs_time && member.is_kernels(file.offset));
+  }
+  // A client's overwrite may have begun before the file became the kernel's, and the read lock does
+  // not wait for it. The kernel would cache the old bytes for good.
+  for_each_bit(member.entry(file.offset).readers() & ~(1U << slot),
+               [&](unsigned number) { member.await_overwrite(number, file.offset); });
+  return true;
+}
+
+// The pin comes last, since other readers of the inode take it to mean that all this is done.
+void MultiProcess::adopt(CachedInode& inode) {
+  InodeEntry& entry = member.entry(inode.offset);
+  if (!member.is_daemon() || entry.is_pinned_by(0) || !inode.is_live) return;
+  inode.version = entry.version.load();
+  if (inode.attributes().link_count == 0) entry.suspect_orphan(true);
+  entry.pin(0, PinSource::kName);
 }
 
 void MultiProcess::refresh(CachedInode& inode, LockMode held) {
@@ -98,8 +136,8 @@ bool MultiProcess::load(Offset offset, PinSource source, CachedInode& inode) {
     return false;
   member.pool.check_readable(offset, kInodeBytes);
   InodeEntry& entry = member.entry(offset);
+  if (!member.is_daemon()) member.block.note_touch(member.client, offset);
   if (!entry.pin(member.client, source)) return false;
-  if (member.is_daemon() && entry.may_be_orphan()) ++member.block.header().orphan_notices;
   const Medium& medium = member.pool.medium();
   const std::uint64_t selector = medium.load(offset);
   inode.offset = offset;
@@ -108,14 +146,17 @@ bool MultiProcess::load(Offset offset, PinSource source, CachedInode& inode) {
   inode.type = medium.load(twin_at(offset, twin_of(selector) % 2)) & S_IFMT;
   inode.version.store(entry.version.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
   inode.is_live.store(true, std::memory_order_relaxed);
-  owner_.marks.report_inode(offset);
+  owner_.fs.marks.report_inode(offset);
   return true;
 }
 
 void MultiProcess::unpin(Call& call, CachedInode& inode, std::uint64_t references) {
   InodeEntry& entry = member.entry(inode.offset);
   // The entry refuses to lose its last pin while the inode may be an orphan.
-  const auto is_suspect = [&] { return !entry.unpin(member.client); };
+  const auto is_suspect = [&] {
+    adopt(inode);
+    return !entry.unpin(member.client);
+  };
   for (; call.fs.inodes.release(inode, references, is_suspect); references = 1) {
     try {
       // Whoever has the inode locked has pinned it since, so the next release will succeed.
@@ -138,7 +179,7 @@ void MultiProcess::unpin(Call& call, CachedInode& inode, std::uint64_t reference
 
 // While reclaim is marking, it could pin the inode by number in the middle of its removal.
 bool MultiProcess::retire_if_unused(CachedInode& inode) {
-  return !owner_.marks.is_active() && retire(inode);
+  return !owner_.fs.marks.is_active() && retire(inode);
 }
 
 bool MultiProcess::retire(CachedInode& inode) {
@@ -151,11 +192,12 @@ bool MultiProcess::retire(CachedInode& inode) {
 
 std::uint64_t MultiProcess::start_inode(Offset inode) {
   InodeEntry& entry = member.entry(inode);
+  if (!member.is_daemon()) member.block.note_touch(member.client, inode);
   entry.set_gone();
-  entry.cached_opens.store(0, std::memory_order_relaxed);
+  entry.is_leased.store(false, std::memory_order_relaxed);
 
   // The slot's counter moves on before the generation is used, so a kill can only waste one.
-  std::atomic<std::uint64_t>& next = member.block.header().call_slots[slot].next_generation;
+  std::atomic<std::uint64_t>& next = call_slot(slot).next_generation;
   std::uint64_t generation = next.load(std::memory_order_relaxed);
   if (generation % DaemonService::kGenerationsPerGrant == 0)
     generation = member.daemon.grant_generations();
@@ -179,15 +221,7 @@ void MultiProcess::announce(CachedInode& inode, InodeUpdate& update) {
   inode.version.store(version, std::memory_order_relaxed);
   const bool is_new = update.change == InodeChange::kNew;
   update.is_read_by_others = inode.attributes().link_count == 0 && (is_new || inode.is_live);
-  if (!update.is_read_by_others || is_new) return;
-  entry.suspect_orphan(true);
-  if (entry.is_pinned_by(0)) ++member.block.header().orphan_notices;
-}
-
-Result<> MultiProcess::check_content_access(const CachedInode& file) {
-  if (!member.is_daemon() && member.entry(file.offset).cached_opens != 0)
-    return refuse(kUseTheMount);
-  return {};
+  if (update.is_read_by_others && !is_new) entry.suspect_orphan(true);
 }
 
 }  // namespace pmfuse

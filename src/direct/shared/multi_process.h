@@ -4,6 +4,9 @@
 // cached inodes, and pins the entry while it has any. An inode with no name is destroyed by whoever
 // drops the last pin. A cached inode can go out of date, so whoever locks one first compares
 // versions, and if they differ reads the inode again: here the medium always has the latest state.
+//
+// The daemon may hold inodes from before the coffer was shared. It pins each when it first uses it.
+// Until then no client can have changed or removed it, since it is the kernel's.
 #pragma once
 
 #include <deque>
@@ -14,12 +17,12 @@
 
 namespace pmfuse {
 
-class SharedFileSystem;
+class SharedAccess;
 
 // There is one of these for each call slot, and a call uses the one whose slot it has taken.
 class MultiProcess final : public Coordination {
  public:
-  MultiProcess(SharedFileSystem& owner, unsigned own_slot);
+  MultiProcess(SharedAccess& owner, unsigned own_slot);
   // For a call whose coordination is not a single process's.
   static MultiProcess& of(const Call& call) {
     return static_cast<MultiProcess&>(call.coordination);
@@ -28,6 +31,10 @@ class MultiProcess final : public Coordination {
   void lock(CachedInode& inode, LockMode mode) override;
   bool try_lock(CachedInode& inode, LockMode mode) override;
   void unlock(CachedInode& inode, LockMode mode) override;
+  bool try_lock_range(const CachedInode& file, FileRange range) override;
+
+  bool may_change(const CachedInode& inode, Change change) override;
+  bool may_read_content(const CachedInode& file) override;
 
   CachedInode* pin(Offset offset, PinSource source) override;
   void unpin(Call& call, CachedInode& inode, std::uint64_t references) override;
@@ -36,7 +43,6 @@ class MultiProcess final : public Coordination {
   std::uint64_t start_inode(Offset inode) override;
   void finish_inode(CachedInode& inode) override;
   void announce(CachedInode& inode, InodeUpdate& update) override;
-  Result<> check_content_access(const CachedInode& file) override;
   Intent take_intent_slot() override { return {member.pool.medium(), member.pool.coffer(), slot}; }
 
   void end_call() override {
@@ -52,31 +58,33 @@ class MultiProcess final : public Coordination {
 
  private:
   bool load(Offset offset, PinSource source, CachedInode& inode);
+  void adopt(CachedInode& inode);
   void refresh(CachedInode& inode, LockMode held);
   bool retire(CachedInode& inode);
+  CallSlot& call_slot(unsigned number) const { return member.block.header().call_slots[number]; }
 
-  SharedFileSystem& owner_;
+  SharedAccess& owner_;
   MapAllocator allocator_;
-  int error_ = 0;  // The running call's.
+  // The running call's.
+  int error_ = 0;
+  bool has_range_ = false;
+  // The file that it has begun to change, and may go on with until it unlocks it.
+  Offset permitted_ = 0;
 };
 
-class SharedFileSystem {
+// All that one process needs to make calls in a shared coffer.
+class SharedAccess {
  public:
-  // Throws Damage if the coffer has no root directory, or CallAborted.
-  SharedFileSystem(Membership joined, const OpenedCoffer& opened, const MountOptions& options,
-                   const Extensions& extensions, Host& host);
+  // `file_system` need not have been constructed yet.
+  SharedAccess(FileSystem& file_system, Membership joined, bool separate_heads);
   // ENOTCONN if no call slot can be had.
   Result<Call> begin_call(std::shared_lock<Lock> guard = {},
                           Membership::IfTaken if_taken = Membership::IfTaken::kWait);
 
+  FileSystem& fs;
   const Membership member;
-  MarkBitmap marks;
   MapSpace space;
   std::deque<MultiProcess> slots;
-  FileSystem fs;
-
- private:
-  std::deque<MultiProcess> make_slots();
 };
 
 }  // namespace pmfuse

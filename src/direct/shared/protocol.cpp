@@ -10,7 +10,7 @@
 namespace pmfuse {
 namespace {
 
-using TwoDescriptors = std::array<int, 2>;
+using Numbers = std::array<int, kAttachFileCount>;
 
 struct Envelope {
   Envelope(void* bytes, std::size_t size, bool has_descriptors) : body{bytes, size} {
@@ -20,7 +20,7 @@ struct Envelope {
   }
 
   iovec body;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(TwoDescriptors))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Numbers))> control{};
   msghdr header{.msg_iov = &body, .msg_iovlen = 1};
 };
 
@@ -47,8 +47,8 @@ bool send_bytes(int socket, std::span<const std::byte> message, std::span<const 
   // iovec has no const form.
   Envelope envelope(const_cast<std::byte*>(message.data()), message.size(), !descriptors.empty());
   if (cmsghdr* const part = CMSG_FIRSTHDR(&envelope.header)) {
-    *part = {CMSG_LEN(sizeof(TwoDescriptors)), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(part), descriptors.data(), sizeof(TwoDescriptors));
+    *part = {CMSG_LEN(sizeof(Numbers)), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(part), descriptors.data(), sizeof(Numbers));
   }
   return TEMP_FAILURE_RETRY(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL)) ==
          static_cast<ssize_t>(message.size());
@@ -58,7 +58,8 @@ bool receive_bytes(int socket, std::span<std::byte> message, std::span<Descripto
   Envelope envelope(message.data(), message.size(), !descriptors.empty());
   const ssize_t bytes = TEMP_FAILURE_RETRY(::recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC));
   if (const cmsghdr* const part = bytes < 0 ? nullptr : CMSG_FIRSTHDR(&envelope.header)) {
-    TwoDescriptors numbers = {-1, -1};
+    Numbers numbers{};
+    numbers.fill(-1);
     std::memcpy(numbers.data(), CMSG_DATA(part),
                 std::min<std::size_t>(sizeof numbers, part->cmsg_len - CMSG_LEN(0)));
     for (std::size_t i = 0; i < numbers.size(); ++i) descriptors[i] = Descriptor(numbers[i]);

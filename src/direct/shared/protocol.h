@@ -1,5 +1,6 @@
 // The line between a direct client and the daemon: a local socket, which carries fixed messages
-// and descriptors. Calls on files do not use it, unless they need another extent or count space.
+// and descriptors. Calls on files do not use it, unless they need an extent or a lease, or
+// count space.
 //
 //   client                                        daemon
 //   asks the mount for the address (an ioctl)
@@ -7,10 +8,10 @@
 //                                           <--   a Challenge
 //   checks the proof of the socket's owner
 //   proves that it can write the pool; kJoin -->
-//                                           <--   an AttachReply, the shared block and the liveness
+//                                           <--   an AttachReply and its AttachFiles
 //   checks that the mount is that daemon's
 //   any other ClientRequest                 -->
-//                                           <--   a ClientReply
+//                                           <--   a ClientReply, except for kLease
 //
 // A proof is a write lock on a byte of the pool (media/device/pool_lock.h). Any user can see the
 // address, bind it in another network namespace or after the daemon, and serve a FUSE mount that
@@ -36,27 +37,52 @@ struct Challenge {
   std::uint64_t nonce;
 };
 
+// A client's wish to change what the kernel holds: a directory's entries, or the content of a file
+// in that directory. Either may be 0.
+struct LeaseWish {
+  Ino directory;
+  Ino file;
+  bool has_own_open;  // The client has the file open through the mount.
+  bool may_search;    // If not, it only wants the kernel to forget them, which is quick.
+  bool is_urgent;     // It does not matter that the kernel has lately used them.
+};
+
 struct ClientRequest {
-  enum Kind : std::uint32_t { kJoin, kExtent, kGenerations, kMakeRoom, kBalance, kUsage, kLeave };
+  enum Kind : std::uint32_t {
+    kJoin,
+    kExtent,
+    kGenerations,
+    kMakeRoom,
+    kBalance,
+    kUsage,
+    kLease,  // The answer comes by ClientRecord::answer_lease(), so the client can stop waiting.
+    kLeave
+  };
 
   Kind kind;
   CofferId coffer;  // For kJoin.
+  LeaseWish wish;   // For kLease.
 };
 
 // How the daemon runs the pool, so that its clients do the same.
 struct ClientConfig {
   FlushMode flush;
   WriteSplit write_split;
-  AtimeMode atime;
   bool separate_heads;
   CommitMode commit;
   // As in MountOptions, each ended by a NUL.
   std::array<char, 1024> hot_extensions;
   std::array<char, 1024> cold_extensions;
+  std::uint32_t bad_block_count;
+  std::array<BadBlock, 128> bad_blocks;
 };
 
+// The coffer's SharedBlock, the MountBlock and the DaemonLiveness.
+inline constexpr std::size_t kAttachFileCount = 3;
+using AttachFiles = std::array<Descriptor, kAttachFileCount>;
+
 struct AttachReply {
-  int error;
+  int error;  // After EINPROGRESS the coffer is ready, and after EAGAIN it may be soon.
   unsigned number;
   PmSuperblock superblock;
   ClientConfig rules;
@@ -81,7 +107,8 @@ inline std::uint64_t daemon_nonce(uid_t daemon, std::uint64_t address) {
 }
 inline std::uint64_t client_nonce(std::uint64_t challenge) { return challenge % (1ULL << 59); }
 
-// Each is false unless a whole message went through. There are two descriptors or none.
+// Each is false unless a whole message went through. There are kAttachFileCount descriptors or
+// none.
 bool send_bytes(int socket, std::span<const std::byte> message, std::span<const int> descriptors);
 bool receive_bytes(int socket, std::span<std::byte> message, std::span<Descriptor> descriptors);
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "core/coordination.h"
 #include "direct/vfs/path_walker.h"
 
 namespace pmfuse::client {
@@ -26,8 +27,15 @@ Result<> check_new_name(PathWalker& walker, const LastComponent& last, bool is_d
   if (other_error == 0 && !last.rights().may_change) other_error = EACCES;
   if (walker.is_read_only()) other_error = EROFS;
   if (last.wants_directory && !is_directory) other_error = ENOENT;
-  if (other_error == 0) return {};
-  return refuse(PMFUSE_TRY(look_up_if_there(walker, last)) ? EEXIST : other_error);
+  if (other_error == 0 && walker.may_change_entries(last.parent())) return {};
+  if (PMFUSE_TRY(look_up_if_there(walker, last))) return refuse(EEXIST);
+  return other_error == 0 ? walker.claim_entries(last.parent()) : refuse(other_error);
+}
+
+// A directory is not asked for in vain: for a name that is missing, or that is the kernel's anyway.
+Result<> claim_removal(PathWalker& walker, const LastComponent& last) {
+  if (walker.may_change_entries(last.parent())) return {};
+  return walker.claim_attributes(PMFUSE_TRY(walker.look_up(last)));
 }
 
 Result<> drop_reference(Engine& engine, const Result<Stat>& made) {
@@ -155,7 +163,11 @@ Result<> Vfs::link(At from, At to, int flags) {
   const int follow = (flags & AT_SYMLINK_FOLLOW) != 0 ? 0 : AT_SYMLINK_NOFOLLOW;
   const FoundInode source = PMFUSE_TRY(walker.find(from, (flags & AT_EMPTY_PATH) | follow));
   const LastComponent last = PMFUSE_TRY(walker.walk_to_parent(to));
-  PMFUSE_TRY(check_new_name(walker, last, false, may_link_to(walker, source.stat) ? 0 : EPERM));
+  const Result<> allowed =
+      check_new_name(walker, last, false, may_link_to(walker, source.stat) ? 0 : EPERM);
+  // The engine refuses such a directory too, but only after it has checked that the file may have
+  // another name, which the kernel cannot always know.
+  if (!allowed && allowed.error() != kCachedElsewhere) return allowed;
   return drop_reference(engine_, engine_.link(source.stat.ino, last.parent(), last.name));
 }
 
@@ -169,6 +181,7 @@ Result<> Vfs::unlink(At at) {
     if (last.wants_directory) return refuse(S_ISDIR(victim.stat.mode) ? EISDIR : ENOTDIR);
     PMFUSE_TRY(check_removal(walker, last, victim.stat));
   }
+  PMFUSE_TRY(claim_removal(walker, last));
   return engine_.unlink(last.parent(), last.name);
 }
 
@@ -182,6 +195,7 @@ Result<> Vfs::rmdir(At at) {
     const FoundInode victim = PMFUSE_TRY(walker.look_up(last));
     PMFUSE_TRY(check_removal(walker, last, victim.stat));
   }
+  PMFUSE_TRY(claim_removal(walker, last));
   return engine_.rmdir(last.parent(), last.name);
 }
 
@@ -201,6 +215,8 @@ Result<> Vfs::rename(At from_path, At to_path, unsigned flags) {
                          to.name.size() <= NAME_MAX &&
                          (from.parent() == to.parent() || walker.caller().can(CAP_DAC_OVERRIDE));
   if (!is_simple) PMFUSE_TRY(check_rename(walker, from, to, flags));
+  PMFUSE_TRY(claim_removal(walker, from));
+  PMFUSE_TRY(walker.claim_entries(to.parent()));
   return engine_.rename(from.parent(), from.name, to.parent(), to.name, flags, walker.creator());
 }
 

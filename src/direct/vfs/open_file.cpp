@@ -6,6 +6,7 @@
 
 #include <limits>
 
+#include "core/coordination.h"
 #include "direct/vfs/permissions.h"
 
 namespace pmfuse::client {
@@ -45,10 +46,23 @@ Result<> drop_set_id_bits(Engine& engine, Ino ino) {
 
 }  // namespace
 
-OpenFile::OpenFile(InodeRef inode, mode_t type, int flags)
+OpenFile::OpenFile(InodeRef inode, mode_t type, int flags, KernelView* kernel, Ino directory)
     : inode_(std::move(inode)),
+      kernel_(kernel),
+      directory_(directory),
       type_(type),
-      flags_((flags & kKeptFlags) | ((flags & O_PATH) != 0 ? 0 : kLargeFile)) {}
+      flags_((flags & kKeptFlags) | ((flags & O_PATH) != 0 ? 0 : kLargeFile)) {
+  if (kernel_ != nullptr && is_writable()) kernel_->count_writers(1);
+}
+
+OpenFile::~OpenFile() {
+  if (kernel_ != nullptr && is_writable()) kernel_->count_writers(-1);
+}
+
+Result<> OpenFile::claim() const {
+  if (kernel_ == nullptr || kernel_->claim(directory_, ino(), has_own_open_)) return {};
+  return refuse(kCachedElsewhere);
+}
 
 bool OpenFile::is_readable() const {
   const int use = flags() & (O_ACCMODE | O_PATH);
@@ -98,6 +112,7 @@ Result<Appended> OpenFile::put(std::span<const std::byte> data, off_t offset) co
   if (data.empty()) return written;
   data = data.first(std::min(data.size(), kTransferBytesMax));
 
+  PMFUSE_TRY(claim());
   PMFUSE_TRY(drop_set_id_bits(engine(), ino()));
   if ((flags() & O_APPEND) != 0) {
     written = PMFUSE_TRY(engine().append(ino(), data));
@@ -149,6 +164,9 @@ Result<> OpenFile::list(absl::FunctionRef<bool(const DirectoryEntry&)> emit) {
 Result<> OpenFile::truncate(off_t size) const {
   if (size < 0) return refuse(EINVAL);
   if (!is_writable()) return refuse((flags() & O_PATH) != 0 ? EBADF : EINVAL);
+  // A lease never lets a file shrink.
+  if (kernel_ != nullptr && kernel_->holds(ino())) return refuse(kCachedElsewhere);
+  PMFUSE_TRY(claim());
   const std::uint32_t bits = PMFUSE_TRY(set_id_bits_to_clear(engine(), ino()));
   PMFUSE_TRY(engine().set_attributes(ino(), {.size_bytes = size, .clear_mode_bits = bits}));
   return {};
@@ -158,6 +176,7 @@ Result<> OpenFile::allocate(int mode, off_t offset, off_t bytes) const {
   if ((flags() & O_PATH) != 0) return refuse(EBADF);
   if (offset < 0 || bytes <= 0) return refuse(EINVAL);
   if (!is_writable()) return refuse(EBADF);
+  PMFUSE_TRY(claim());
   PMFUSE_TRY(drop_set_id_bits(engine(), ino()));
   PMFUSE_TRY(engine().allocate(ino(), mode, offset, bytes));
   return (flags() & O_DSYNC) != 0 ? sync() : Result<>();
@@ -165,6 +184,7 @@ Result<> OpenFile::allocate(int mode, off_t offset, off_t bytes) const {
 
 Result<> OpenFile::sync() const {
   if ((flags() & O_PATH) != 0) return refuse(EBADF);
+  if (kernel_ != nullptr && kernel_->may_have_dirty_pages(ino())) return refuse(kCachedElsewhere);
   return engine().fsync(ino());
 }
 

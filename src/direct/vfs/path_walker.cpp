@@ -4,6 +4,8 @@
 
 #include <climits>
 
+#include "core/coordination.h"
+
 namespace pmfuse::client {
 namespace {
 
@@ -53,7 +55,16 @@ Result<FoundInode> PathWalker::look_up(const Directory& directory, std::string_v
     name = ".";
   }
   const Result<Stat> stat = engine_.lookup(parent, name);
-  if (stat) return FoundInode{InodeRef::adopt(engine_, stat->ino), *stat};
+  if (stat) {
+    FoundInode found{InodeRef::adopt(engine_, stat->ino), *stat,
+                     goes_up || name == "." ? Ino{} : parent};
+    // The kernel holds every mount point. Only at a coffer's root does ".." lead nowhere.
+    const bool leaves = kernel() != nullptr &&
+                        (stat->is_mount_point || (goes_up && stat->ino == parent) ||
+                         (kernel()->holds(stat->ino) && kernel()->meets_mount_point(name)));
+    if (leaves) return refuse(kLeavesTheTree);
+    return found;
+  }
   // A removed directory has no ".." in the engine. The kernel still remembers its parent, so on a
   // mount the kernel gets the call.
   const bool is_lost = goes_up && stat.error() == ENOENT && settings_.is_subtree;
@@ -66,7 +77,7 @@ Result<FoundInode> PathWalker::look_up(const LastComponent& last) {
 
 // Returns the symlink's target, and moves `directory` to the root if the target is absolute.
 Result<std::string_view> PathWalker::enter_link(Directory& directory, const FoundInode& link) {
-  if (++links_followed_ > kLinksFollowedMax || (settings_.mount_flags & kNoSymlinkFollow) != 0)
+  if (++links_followed_ > kLinksFollowedMax || (mount_flags() & kNoSymlinkFollow) != 0)
     return refuse(ELOOP);
   const std::string_view text =
       link_texts_.emplace_front(PMFUSE_TRY(engine_.read_link(link.stat.ino)));
@@ -114,6 +125,11 @@ Result<LastComponent> PathWalker::walk_to_parent(At at) {
     ++stage->counts.walks;
     stage->counts.from_pivots += component != nullptr ? 1 : 0;
   }
+  if (component != nullptr && component->end != 0 && kernel() != nullptr &&
+      kernel()->holds(component->first_below_start) &&
+      kernel()->meets_mount_point(path.substr(0, component->end))) {
+    return refuse(kLeavesTheTree);
+  }
   Directory directory = component != nullptr
                             ? Directory{InodeRef::borrow(engine_, component->directory.inode.ino()),
                                         component->directory.rights}
@@ -151,7 +167,7 @@ Result<FoundInode> PathWalker::find(At at, int flags) {
   if ((flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) != 0) return refuse(EINVAL);
   if (at.path.empty() && (flags & AT_EMPTY_PATH) != 0)
     return FoundInode{InodeRef::borrow(engine_, at.start),
-                      PMFUSE_TRY(engine_.get_attributes(at.start))};
+                      PMFUSE_TRY(engine_.get_attributes(at.start)), at.directory};
   LastComponent last = PMFUSE_TRY(walk_to_parent(at));
   while (true) {
     Result<FoundInode> found = look_up(last);
@@ -168,8 +184,21 @@ Result<FoundInode> PathWalker::find(At at, int flags) {
 
 Result<FoundInode> PathWalker::find_to_change(At at, int flags) {
   Result<FoundInode> found = find(at, flags);
-  if (found && is_read_only()) return refuse(EROFS);
+  if (!found) return found;
+  if (is_read_only()) return refuse(EROFS);
+  PMFUSE_TRY(claim_attributes(*found));
   return found;
+}
+
+Result<> PathWalker::claim_entries(Ino directory) const {
+  if (kernel() == nullptr || kernel()->claim(directory)) return {};
+  return refuse(kCachedElsewhere);
+}
+
+Result<> PathWalker::claim_attributes(const FoundInode& found) const {
+  if (kernel() != nullptr && (found.directory == 0 || kernel()->holds(found.stat.ino)))
+    return refuse(kCachedElsewhere);
+  return claim_entries(found.directory);
 }
 
 Result<> PathWalker::check_access(const Stat& inode, int wanted) const {

@@ -23,6 +23,7 @@ struct LastComponent {
 struct FoundInode {
   InodeRef inode;  // Borrowed only after AT_EMPTY_PATH.
   Stat stat;
+  Ino directory;  // Where its name is, or 0 if the path does not tell.
 };
 
 class PathWalker {
@@ -34,7 +35,20 @@ class PathWalker {
   Engine& engine() const { return engine_; }
   const Credentials& caller() const { return caller_; }
   Creator creator() const { return {caller_.uid, caller_.gid, caller_.umask}; }
-  bool is_read_only() const { return (settings_.mount_flags & ST_RDONLY) != 0; }
+  KernelView* kernel() const { return settings_.kernel; }
+  unsigned long mount_flags() const {
+    return settings_.mount_flags | (kernel() != nullptr ? kernel()->mount_flags() : 0);
+  }
+  bool is_read_only() const { return (mount_flags() & ST_RDONLY) != 0; }
+
+  // Whether the directory's entries may be changed as things stand.
+  bool may_change_entries(Ino directory) const {
+    return kernel() == nullptr || kernel()->may_change_content(directory);
+  }
+  // These give kCachedElsewhere if only the kernel may change the directory's entries, or the
+  // attributes of what was found. They may ask for the directory first.
+  Result<> claim_entries(Ino directory) const;
+  Result<> claim_attributes(const FoundInode& found) const;
 
   // Resolves all of the path but its last name.
   Result<LastComponent> walk_to_parent(At at);
@@ -45,7 +59,8 @@ class PathWalker {
   // Resolves a whole path with the three steps above. `flags` may have AT_SYMLINK_NOFOLLOW and
   // AT_EMPTY_PATH.
   Result<FoundInode> find(At at, int flags);
-  Result<FoundInode> find_to_change(At at, int flags);  // Also gives EROFS on a read-only mount.
+  // The same, for a change of attributes, which it claims. EROFS on a read-only mount.
+  Result<FoundInode> find_to_change(At at, int flags);
 
   // As check_access() in permissions.h, but a write that would reach a read-only pool gives EROFS.
   Result<> check_access(const Stat& inode, int wanted) const;

@@ -89,6 +89,8 @@ struct Pivot {
   struct Component {
     Directory directory;
     std::size_t end;  // How much of the path leads here, slashes included.
+    // The kernel holds none of the directories on the way unless it holds this one.
+    Ino first_below_start;
   };
 
   // Walks as far along `path` as plain names lead, and as the caller may search.

@@ -48,7 +48,7 @@ Result<> Vfs::access(At at, int wanted, int flags) {
   const auto check = [&](PathWalker&& walker) -> Result<> {
     const FoundInode found = PMFUSE_TRY(walker.find(at, flags & ~AT_EACCESS));
     if ((wanted & X_OK) != 0 && S_ISREG(found.stat.mode) &&
-        (settings_.mount_flags & ST_NOEXEC) != 0)
+        (walker.mount_flags() & ST_NOEXEC) != 0)
       return refuse(EACCES);
     return walker.check_access(found.stat, wanted);
   };
@@ -109,6 +109,7 @@ Result<> Vfs::set_times(At at, const timespec* times, int flags) {
     change.modify_time = PMFUSE_TRY(time_to_set(times[1]));
   }
   if (walker.is_read_only()) return refuse(EROFS);
+  PMFUSE_TRY(walker.claim_attributes(found));
   if (!acts_as_owner(walker.caller(), found.stat)) {
     // Whoever can write the file may touch it, but not choose its times.
     if (change.access_time != kNow || change.modify_time != kNow) return refuse(EPERM);
@@ -123,6 +124,7 @@ Result<> Vfs::truncate(At at, off_t size) {
   const FoundInode found = PMFUSE_TRY(walker.find(at, 0));
   if (!S_ISREG(found.stat.mode)) return refuse(S_ISDIR(found.stat.mode) ? EISDIR : EINVAL);
   PMFUSE_TRY(walker.check_access(found.stat, W_OK));
+  PMFUSE_TRY(walker.claim_attributes(found));
   return set_attributes(
       engine_, found,
       {.size_bytes = size, .clear_mode_bits = bits_lost_by_write(walker.caller(), found.stat)});
@@ -139,7 +141,7 @@ Result<struct statvfs> Vfs::statvfs(At at, int flags) {
   answer.f_bavail = space.available_pages;
   answer.f_files = space.used_inodes + space.free_inodes;
   answer.f_ffree = answer.f_favail = space.free_inodes;
-  answer.f_flag = settings_.mount_flags;
+  answer.f_flag = walker.mount_flags();
   answer.f_namemax = NAME_MAX;
   return answer;
 }

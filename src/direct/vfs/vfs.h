@@ -2,9 +2,9 @@
 // into calls on inodes, with the checks, the errors and the order of errors of the Linux call of
 // the same name. Both libpmfuse and the preload library are built on it.
 //
-// Every call is thread-safe, and acts for the calling thread's Credentials. On a direct coffer
-// every call, and construction and destruction too, must lie within an Attachment::Call. Once the
-// credentials are known, Vfs makes no system call of its own. The only exception thrown is
+// Every call is thread-safe, and acts for the calling thread's Credentials. In a client
+// every call, and construction and destruction too, must lie within an Attachment::Call. The
+// only exception thrown is
 // std::bad_alloc.
 #pragma once
 
@@ -24,17 +24,19 @@ namespace pmfuse::client {
 class StageSet;
 
 // Two error codes that the program never sees. Both mean that nothing has changed and that the
-// kernel must make the call. So does the engine's kUseTheMount, which open() with O_TRUNC and
-// truncate() pass on.
-inline constexpr int kLeavesTheTree = EBADR;  // By ".." at the root, or by an absolute symlink.
+// kernel must make the call. So does kCachedElsewhere, for an inode that is the kernel's.
+//
+// A path leaves the tree by ".." at the root, an absolute symlink, another coffer or another mount.
+inline constexpr int kLeavesTheTree = EBADR;
 inline constexpr int kSpecialFile = EBADRQC;  // Only the kernel can open a FIFO or a device.
 
 // A path, and the directory where a relative path starts. An absolute path starts at the root. The
 // caller keeps a reference to `start`, which is the root or an OpenFile's inode. With
-// AT_EMPTY_PATH, {inode, ""} means that inode.
+// AT_EMPTY_PATH, {inode, ""} means that inode, and `directory` is where it was opened, if known.
 struct At {
   Ino start;
   std::string_view path;
+  Ino directory = 0;
 };
 
 struct Settings {
@@ -43,7 +45,8 @@ struct Settings {
   // stay inside, as after chroot(2).
   bool is_subtree = false;
   dev_t device = 0;
-  unsigned long mount_flags = 0;  // As in statvfs(3).
+  KernelView* kernel = nullptr;   // Null unless the tree is mounted too.
+  unsigned long mount_flags = 0;  // As in statvfs(3), beside the kernel's.
   bool uses_pivots = true;        // Staged Lookup.
 };
 
@@ -69,6 +72,9 @@ class Vfs {
 
   // Supports O_PATH and O_TMPFILE too.
   Result<std::unique_ptr<OpenFile>> open(At at, int flags, mode_t mode = 0);
+  // For a file or directory that this thread has open through the mount with those flags. It checks
+  // nothing but that the path leads to `ino`, and otherwise gives ESTALE.
+  Result<std::unique_ptr<OpenFile>> open_again(At at, Ino ino, int flags);
 
   Result<> mkdir(At at, mode_t mode);
   Result<> mknod(At at, mode_t mode, dev_t device);

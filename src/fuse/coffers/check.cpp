@@ -35,8 +35,7 @@ Outcome<FsckReport> hold_and_check(Volume& engine, CofferId id, const FsckOption
     return may_change && (!report || report->modified);  // One that failed may have written.
   });
   if (held) return report;
-  if (held.error() != EBUSY || !may_change) return coffer_problem(held.error());
-  return problem(EBUSY, "it needs a repair, but direct clients are attached; stop them first");
+  return coffer_problem(held.error());
 }
 
 struct NamedInode {

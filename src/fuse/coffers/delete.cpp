@@ -46,7 +46,7 @@ bool has_entries(Volume& engine, Ino directory) {
 Result<> evict_and_delete(const ControlCall& call, CofferId id, bool force) {
   Volume& engine = call.request.engine();
   Session& session = call.request.session();
-  call.request.server().direct_names.drop_outside(id);
+  call.request.server().reopen_grants.drop_names(session);
   std::size_t held_before = 0;
   for (int round = 0, fruitless = 0; round < kDeleteRoundsMax; ++round) {
     // The name may have moved meanwhile, and another file's mounts must not be detached.

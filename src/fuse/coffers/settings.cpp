@@ -58,7 +58,7 @@ Outcome<CofferSettings> amended(CofferSettings settings, const ControlCall& call
 
 Outcome<> check_direct_is_served(const SessionOptions& options) {
   if (options.read_only) return coffer_problem(EROFS);
-  if (options.serves_direct_coffers()) return {};
+  if (options.serves_clients()) return {};
   return problem(EOPNOTSUPP,
                  fmt::format("direct coffers do not go with {0}; mount the pool again without {0}",
                              options.direct ? "cache=writeback" : "nodirect"));

@@ -19,8 +19,8 @@ struct SessionOptions {
   bool operator==(const SessionOptions&) const = default;
 
   // Under a writeback cache the kernel owns each file's size, which no client could then change.
-  bool may_serve_direct_coffers() const { return direct && cache != CacheMode::kWriteback; }
-  bool serves_direct_coffers() const { return may_serve_direct_coffers() && !read_only; }
+  bool may_serve_clients() const { return direct && cache != CacheMode::kWriteback; }
+  bool serves_clients() const { return may_serve_clients() && !read_only; }
   // The generic flags, as mount(2) takes them. They are all that a remount can change.
   unsigned long generic_flags() const;
   void set_generic_flags(unsigned long flags);

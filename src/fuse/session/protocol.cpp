@@ -23,6 +23,7 @@ constexpr std::uint64_t kAllowIdmap = 1ULL << 40;
 constexpr std::uint32_t kParallelDirectWrites = 1U << 6;
 constexpr std::uint32_t kStatxOpcode = 52;
 constexpr std::int32_t kNotifyPrune = 9;
+constexpr std::uint32_t kExpireOnly = 1;
 
 // The reply to STATX. The kernel's fuse_statx is laid out as struct statx is.
 struct StatxReply {
@@ -172,6 +173,19 @@ void reply_with_error(int device, int error) {
   const iovec reply{&answer, sizeof answer};
   if (request_observer != nullptr) request_observer->on_reply({&reply, 1});
   std::ignore = writev(device, &reply, 1);  // It fails only if nobody is waiting.
+}
+
+void notify_expire_entry(int device, std::uint64_t directory, std::string_view name) {
+  struct {
+    fuse_out_header header;
+    fuse_notify_inval_entry_out entry;
+  } head{{.error = FUSE_NOTIFY_INVAL_ENTRY},
+         {directory, static_cast<std::uint32_t>(name.size()), kExpireOnly}};
+  char end = '\0';
+  head.header.len = sizeof head + name.size() + sizeof end;
+  const iovec message[] = {
+      {&head, sizeof head}, {const_cast<char*>(name.data()), name.size()}, {&end, sizeof end}};
+  std::ignore = writev(device, message, std::size(message));  // It fails if there is no such entry.
 }
 
 void notify_prune(int device, std::span<const std::uint64_t> inodes) {

@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/signalfd.h>
 
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -153,15 +154,11 @@ void Session::add_own_handlers(fuse_lowlevel_ops& handlers) const {
   const auto never_ask_again = [](fuse_req_t request, fuse_ino_t, fuse_file_info*) {
     fuse_reply_err(request, ENOSYS);
   };
-  if (!options().strict_atime && !options().may_serve_direct_coffers()) {
-    handlers.opendir = never_ask_again;
-  }
+  if (!options().strict_atime) handlers.opendir = never_ask_again;
 }
 
 void Session::negotiate(fuse_conn_info& connection) const {
   unsigned wanted = FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_EXPORT_SUPPORT;
-  // Safe in direct coffers too: a symlink never changes, and the kernel's reference keeps its
-  // number.
   if (!options().strict_atime) wanted |= FUSE_CAP_CACHE_SYMLINKS;
   if (options().cache == CacheMode::kWriteback) wanted |= FUSE_CAP_WRITEBACK_CACHE;
   // O_TRUNC comes as a SETATTR, which says who may keep set-id bits. A new mtime is the mount's own
@@ -321,6 +318,17 @@ void Session::drop_name(fuse_ino_t directory, const std::string& name) {
   if (is_closing_) return;
   const std::shared_lock lock(kernel_waits_);
   if (!is_closing_) fuse_lowlevel_notify_inval_entry(session_, directory, name.data(), name.size());
+}
+
+void Session::expire_name(fuse_ino_t directory, const std::string& name) {
+  if (is_closing_) return;
+  const std::shared_lock lock(kernel_waits_);
+  if (!is_closing_) notify_expire_entry(fuse_session_fd(session_), directory, name);
+}
+
+// The kernel takes the directory's lock before it finds that no file can have such a name.
+void Session::await_directory(fuse_ino_t directory) {
+  expire_name(directory, std::string(NAME_MAX + 1, '.'));
 }
 
 }  // namespace pmfuse

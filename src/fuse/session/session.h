@@ -1,10 +1,9 @@
 // One mount's connection to the kernel: what is negotiated, what the kernel may cache, and the
 // threads that serve it. It knows nothing of the file system behind the handlers.
 //
-// A round trip costs more than almost any operation, so the aim is to make few. Outside direct
-// coffers every change comes through the kernel, which can therefore keep names, attributes,
-// symlinks, listings and pages for as long as it likes. A mount that can have no direct coffer
-// tells it to send no OPENDIR. That cannot be taken back.
+// A round trip costs more than almost any operation, so the aim is to make few. Every change to
+// what the kernel holds comes through the kernel, which can therefore keep names, attributes,
+// symlinks, listings and pages for as long as it likes, and need send no OPENDIR.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -75,12 +74,12 @@ class Session {
 
   void expire_attributes(fuse_ino_t ino) const;
   // No listing that began before the change may still be running. The kernel sees to that for a
-  // directory that it is moving, and drop_name() waits for them.
+  // directory that it is moving, and await_directory() waits for them.
   void expire_listing(fuse_ino_t directory) const;
   // Has the kernel let go of those inodes that nobody is using. Before Linux 6.18 it does nothing.
   void prune(std::span<const std::uint64_t> inodes) const;
 
-  // These five wait for locks that other requests hold, so the caller must hold nothing that a
+  // The rest wait for locks that other requests hold, so the caller must hold nothing that a
   // handler may need. Use them sparingly: the wait cannot be interrupted (see abort_guard.h).
 
   // Writes back and drops the pages from `offset`; with 0 `bytes`, all that follow. Not for a
@@ -96,6 +95,10 @@ class Session {
   // Drops the entry and all unused ones below it, and detaches whatever is mounted there. It takes
   // the directory's lock, so it is not for a request that the kernel sends with that held.
   void drop_name(fuse_ino_t directory, const std::string& name);
+  // The same for a name that is missing.
+  void expire_name(fuse_ino_t directory, const std::string& name);
+  // Waits for the kernel's lookups and listings in the directory.
+  void await_directory(fuse_ino_t directory);
 
  private:
   Session(std::string mount_point, SessionOptions options, void* server, Workers::Hooks hooks);

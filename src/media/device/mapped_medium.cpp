@@ -30,7 +30,7 @@ std::uint64_t error_unit_of(const Hardware& hardware) {
 
 class RealMedium final : public MappedMedium {
  public:
-  RealMedium(PoolFile file, std::unique_ptr<Mapping> mapping, Pmem2 pmem2, FlushMode mode,
+  RealMedium(PoolFile file, std::unique_ptr<Mapping> mapping, std::optional<Pmem2> pmem2, FlushMode mode,
              const OpenOptions& options)
       : MappedMedium(mapping->base(), file.size_bytes(),
                      {.paged = mode == FlushMode::kMsync,
@@ -39,6 +39,8 @@ class RealMedium final : public MappedMedium {
         file_(std::move(file)),
         mapping_(std::move(mapping)),
         pmem2_(std::move(pmem2)),
+        routines_(pmem2_ ? pmem2_->routines : FlushRoutines::built_in(mode == FlushMode::kCacheLine)),
+        bad_blocks_(pmem2_ ? pmem2_->bad_blocks() : options.bad_blocks),
         mode_(mode),
         is_mode_automatic_(options.flush == FlushMode::kAuto),
         is_client_(options.as_client),
@@ -48,9 +50,8 @@ class RealMedium final : public MappedMedium {
         splitter_(is_paged() ? WriteSplit::kOff
                              : choose_write_split(options.write_split, file_.hardware()),
                   file_.hardware().modules) {
-    const std::vector<BadBlock> bad_blocks = pmem2_.bad_blocks();
-    if (bad_blocks.empty()) return;
-    for (const BadBlock& block : bad_blocks) guard_.mark_lost(block.offset, block.bytes);
+    for (const BadBlock& block : bad_blocks_) guard_.mark_lost(block.offset, block.bytes);
+    if (bad_blocks_.empty() || is_client_) return;
     log(LogLevel::kWarning,
         "{} has bad blocks, which cannot be read; 'ndctl list --media-errors' shows them",
         file_.path());
@@ -67,7 +68,10 @@ class RealMedium final : public MappedMedium {
   PoolKind kind() const override { return file_.kind(); }
   FlushMode flush_mode() const override { return mode_; }
   WriteSplit write_split() const override { return splitter_.split(); }
-  std::optional<ShutdownCount> shutdown_count() const override { return pmem2_.shutdown_count(); }
+  std::optional<ShutdownCount> shutdown_count() const override {
+    return pmem2_ ? pmem2_->shutdown_count() : std::nullopt;
+  }
+  const std::vector<BadBlock>& bad_blocks() const override { return bad_blocks_; }
 
   std::string describe() const override {
     std::string line =
@@ -131,7 +135,7 @@ class RealMedium final : public MappedMedium {
     if (is_paged()) {
       syncer_.add(offset, bytes);
     } else {
-      pmem2_.flush(base() + offset, bytes);
+      routines_.flush(base() + offset, bytes);
     }
     const std::uint64_t lines = lines_in(offset, bytes);
     delay(lines);
@@ -156,7 +160,7 @@ class RealMedium final : public MappedMedium {
                          piece_bytes);
           },
           [&] {
-            pmem2_.drain();
+            routines_.drain();
             count_extra_fence();
           });
     }
@@ -164,7 +168,7 @@ class RealMedium final : public MappedMedium {
 
   void do_fence(FenceSite /*site*/) override {
     if (!is_paged()) {
-      pmem2_.drain();
+      routines_.drain();
     } else if (!syncer_.sync()) {
       mark_failed();
     }
@@ -177,7 +181,7 @@ class RealMedium final : public MappedMedium {
   void stream_piece(Offset offset, const void* from, std::size_t bytes) const {
     guard_.access(offset, bytes, [&](Offset part, std::uint64_t part_bytes) {
       const auto* source = static_cast<const std::byte*>(from);
-      pmem2_.stream(base() + part, source != nullptr ? source + (part - offset) : nullptr,
+      routines_.stream(base() + part, source != nullptr ? source + (part - offset) : nullptr,
                     part_bytes);
     });
     delay(lines_in(offset, bytes));
@@ -194,7 +198,9 @@ class RealMedium final : public MappedMedium {
   // Members are destroyed in reverse order, so the file and its lock go last.
   PoolFile file_;
   const std::unique_ptr<Mapping> mapping_;
-  const Pmem2 pmem2_;
+  const std::optional<Pmem2> pmem2_;  // A client does without.
+  const FlushRoutines routines_;
+  const std::vector<BadBlock> bad_blocks_;
   const FlushMode mode_;
   const bool is_mode_automatic_;
   const bool is_client_;
@@ -224,7 +230,8 @@ Outcome<std::unique_ptr<MappedMedium>> MappedMedium::map(PoolFile file,
     PMFUSE_TRY(check_can_be_durable(file.path(), file.kind(), file.hardware()));
   const FlushMode mode = PMFUSE_TRY(choose_flush_mode(options.flush, file.kind(), file.hardware()));
   std::unique_ptr<Mapping> mapping = PMFUSE_TRY(Mapping::create(file, options.as_client));
-  Pmem2 pmem2 = PMFUSE_TRY(Pmem2::attach(file, mode == FlushMode::kCacheLine));
+  std::optional<Pmem2> pmem2;
+  if (!options.as_client) pmem2 = PMFUSE_TRY(Pmem2::attach(file, mode == FlushMode::kCacheLine));
   auto medium = std::make_unique<RealMedium>(std::move(file), std::move(mapping), std::move(pmem2),
                                              mode, options);
   if (!options.without_lock) PMFUSE_TRY(medium->lock_device());

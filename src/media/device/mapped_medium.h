@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/result.h"
 #include "media/device/write_split.h"
@@ -40,6 +41,13 @@ enum class PoolUse {
   kClosing,  // About to release the lock. Others wait.
 };
 
+struct BadBlock {
+  bool operator==(const BadBlock&) const = default;
+
+  Offset offset;
+  std::uint64_t bytes;
+};
+
 struct OpenOptions {
   bool operator==(const OpenOptions&) const = default;
 
@@ -55,6 +63,7 @@ struct OpenOptions {
   std::chrono::nanoseconds flush_delay{0};
   // For a direct client: share the pool with its daemon, and map nothing until map_extent().
   bool as_client = false;
+  std::vector<BadBlock> bad_blocks;  // For a client, as its daemon has them.
   // With `read_only`, for a look at the label and the UUID: take no lock at all.
   bool without_lock = false;
 };
@@ -86,6 +95,8 @@ class MappedMedium : public Medium {
   virtual std::string describe() const = 0;
   virtual unsigned numa_node_count() const = 0;
   virtual std::optional<ShutdownCount> shutdown_count() const = 0;
+  // Those that the device had listed when it was opened.
+  virtual const std::vector<BadBlock>& bad_blocks() const = 0;
 
   // Fills the holes of a sparse file, so that no store can fail for lack of space. Call it after
   // accepting the pool and before the first store. Does nothing if the medium is read-only.

@@ -49,10 +49,8 @@ Outcome<Pmem2> Pmem2::attach(const PoolFile& file, bool flush_caches) {
                                 : stand_in_map<PMEM2_GRANULARITY_BYTE>();
   if (map == nullptr) return failed();
   library.has_namespace_ = file.hardware().has_namespace;
-  library.flush_ = pmem2_get_flush_fn(map);
-  library.drain_ = pmem2_get_drain_fn(map);
-  library.copy_ = pmem2_get_memcpy_fn(map);
-  library.set_ = pmem2_get_memset_fn(map);
+  library.routines = {pmem2_get_flush_fn(map), pmem2_get_drain_fn(map), pmem2_get_memcpy_fn(map),
+                      pmem2_get_memset_fn(map)};
   return library;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -13,6 +14,7 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
+#include "media/device/call_counts.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -25,7 +27,7 @@ constexpr std::chrono::milliseconds kBriefWait = 200ms;
 // Gives a daemon whose mounts this process cannot see time to notice an unmount and announce it.
 constexpr std::chrono::milliseconds kBlindWait = 2s;
 constexpr std::chrono::milliseconds kSilentWait = 2s;
-// A client that has lost its daemon may be about to exit, or may stay for days.
+// A client that has lost its daemon in mid-call is about to end that call, unless it is stopped.
 constexpr std::chrono::milliseconds kClientWait = 5s;
 
 // An owner lock's position is kCardsBegin | use << 54 | pid namespace << 22 | pid.
@@ -34,6 +36,8 @@ constexpr off_t kCardsBegin = off_t{1} << 62;
 // the nonce.
 constexpr off_t kClientCardsBegin = off_t{1} << 61;
 constexpr off_t kProofsBegin = off_t{1} << 60;
+// A client also names its CallCounts, at kCountsBegin | segment << 22 | pid.
+constexpr off_t kCountsBegin = off_t{1} << 59;
 constexpr int kPidBits = 22;
 constexpr int kUseShift = kPidBits + 32;
 
@@ -153,40 +157,58 @@ std::string refusal(const std::string& path, const Holder& holder) {
 
 // F_OFD_GETLK reports only one lock in a range, so the search goes on at both sides of each lock
 // found.
-void find_clients(int fd, off_t begin, off_t end, std::vector<pid_t>& pids) {
+void find_locks(int fd, off_t begin, off_t end, std::vector<off_t>& positions) {
   struct flock found = range(F_WRLCK, begin, end - begin);
   if (begin >= end || ::fcntl(fd, F_OFD_GETLK, &found) != 0 || found.l_type == F_UNLCK ||
       found.l_start < begin || found.l_len != 1) {
     return;
   }
-  find_clients(fd, begin, found.l_start, pids);
-  pids.push_back(pid_on(found.l_start - kClientCardsBegin));
-  find_clients(fd, found.l_start + 1, end, pids);
+  find_locks(fd, begin, found.l_start, positions);
+  positions.push_back(found.l_start);
+  find_locks(fd, found.l_start + 1, end, positions);
+}
+
+// A process has two segments if it uses both libraries, and none if they are of release 1.
+bool is_idle_client(off_t identity, const std::vector<off_t>& counts) {
+  bool has_counts = false;
+  for (const off_t position : counts) {
+    if (position % (1 << kPidBits) != identity % (1 << kPidBits)) continue;
+    if (!CallCounts::is_idle(static_cast<int>((position - kCountsBegin) >> kPidBits), identity))
+      return false;
+    has_counts = true;
+  }
+  return has_counts;
+}
+
+// Such as "sqlite3 (pid 7), sh (pid 9)", or "" if there is none.
+std::string name_busy_clients(int fd) {
+  std::vector<off_t> cards;
+  std::vector<off_t> counts;
+  find_locks(fd, kClientCardsBegin, kCardsBegin, cards);
+  find_locks(fd, kCountsBegin, kProofsBegin, counts);
+  std::string names;
+  for (const off_t card : cards) {
+    if (is_idle_client(card - kClientCardsBegin, counts)) continue;
+    const pid_t pid = pid_on(card - kClientCardsBegin);
+    const std::string name = name_of_process(pid);
+    names += (names.empty() ? "" : ", ") + (name.empty() ? fmt::format("pid {}", pid) : name);
+  }
+  return names;
 }
 
 Outcome<> await_clients(int fd, const std::string& path, std::chrono::milliseconds wait) {
   const auto deadline = std::chrono::steady_clock::now() + wait;
-  for (std::string names; !(names = name_clients(fd)).empty(); std::this_thread::sleep_for(10ms)) {
+  for (std::string names; !(names = name_busy_clients(fd)).empty();
+       std::this_thread::sleep_for(10ms)) {
     if (std::chrono::steady_clock::now() < deadline) continue;
-    return problem(EBUSY, fmt::format("{} is still mapped by direct clients of its last mount: {}; "
-                                      "end them, and try again",
+    return problem(EBUSY, fmt::format("{} may still be changed by direct clients of its last mount: "
+                                      "{}; continue or end them, and try again",
                                       path, names));
   }
   return {};
 }
 
 }  // namespace
-
-std::string name_clients(int fd) {
-  std::vector<pid_t> pids;
-  find_clients(fd, kClientCardsBegin, kCardsBegin, pids);
-  std::string names;
-  for (const pid_t pid : pids) {
-    const std::string name = name_of_process(pid);
-    names += (names.empty() ? "" : ", ") + (name.empty() ? fmt::format("pid {}", pid) : name);
-  }
-  return names;
-}
 
 Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::milliseconds wait) {
   using Clock = std::chrono::steady_clock;
@@ -233,8 +255,11 @@ bool move_pool_lock(int from, int to, bool shared) {
 }
 
 Outcome<> lock_pool_as_client(int fd, const std::string& path) {
-  struct flock card = range(F_RDLCK, kClientCardsBegin | own_identity(), 1);
-  if (::fcntl(fd, F_OFD_SETLK, &card) == 0) return {};
+  const off_t identity = own_identity();
+  const off_t segment = static_cast<std::uint32_t>(CallCounts::publish(identity));
+  struct flock counts = range(F_RDLCK, kCountsBegin | segment << kPidBits | ::getpid(), 1);
+  struct flock card = range(F_RDLCK, kClientCardsBegin | identity, 1);
+  if (::fcntl(fd, F_OFD_SETLK, &counts) == 0 && ::fcntl(fd, F_OFD_SETLK, &card) == 0) return {};
   return problem(errno, fmt::format("cannot lock {}: {}", path, error_text(errno)));
 }
 

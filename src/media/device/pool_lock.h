@@ -11,8 +11,9 @@
 // namespace, and cannot go stale.
 //
 // A direct client shares the pool with its daemon, and may outlive it. A client takes only an owner
-// lock, which lasts until its last mapping goes. The next process to lock the pool waits for all
-// such locks.
+// lock, which lasts until its last mapping goes. The next process to lock the pool waits for each
+// such client until it has gone or is seen to be idle (call_counts.h). That is enough, since a client
+// counts a call before it checks that its daemon lives.
 #pragma once
 
 #include <chrono>
@@ -32,8 +33,6 @@ Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::m
 [[nodiscard]] bool move_pool_lock(int from, int to, bool shared);
 
 Outcome<> lock_pool_as_client(int fd, const std::string& path);
-// Such as "sqlite3 (pid 7), sh (pid 9)", or "" if the pool has no direct client.
-std::string name_clients(int fd);
 
 // Takes a write lock on a byte that the other process has chosen at random. Only a file that is
 // open for writing can take a write lock. So if the other process then sees the lock, this process

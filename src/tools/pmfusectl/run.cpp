@@ -201,11 +201,14 @@ int run_preloaded(int argc, const char* const* argv) {
   const int first_word = ours < argc && argv[ours][0] == '-' ? ours + 1 : ours;
 
   bool shows_stats = false;
+  bool is_eager = false;
   std::vector<std::string> for_help;
   CommandLine line("pmfusectl run",
-                   "Run a program so that its file calls under a direct coffer skip the kernel.");
+                   "Run a program so that its file calls on a pmfuse mount skip the kernel.");
   line.flag("--stats", shows_stats,
             "At the end, print how many calls went direct and why the others did not");
+  line.flag("--eager", is_eager,
+            "Go direct from the first call, and whenever that can be had, at any cost in time");
   line.option("COMMAND", for_help, "The program and its arguments, after --");
   if (const auto status = line.parse(ours, argv)) return *status;
   if (first_word == argc) {
@@ -220,11 +223,12 @@ int run_preloaded(int argc, const char* const* argv) {
   }
   warn_of_closed_pools({argv + first_word, argv + argc});
   add_to_preloads(*library);
+  if (is_eager) ::setenv(preload::kEagerVariable, "1", 1);
   prepare_sanitizer();
   return shows_stats ? run_with_stats(argv + first_word) : become_command(argv + first_word);
 }
 
-const Command kRun("run", "Run a program with direct access to direct coffers", run_preloaded);
+const Command kRun("run", "Run a program with direct access to the pool", run_preloaded);
 
 }  // namespace
 }  // namespace pmfuse

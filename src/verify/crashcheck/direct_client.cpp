@@ -31,7 +31,7 @@ class DirectClient::DaemonLink final : public DaemonService {
     if (client_.is_dead_) throw CallAborted{};
     const unsigned thread = client_.medium_.acting_thread();
     client_.medium_.act_as(kDaemonThread);
-    const T answer = (client_.record_->coffer().*request)();
+    const T answer = (client_.coffer().*request)();
     client_.medium_.act_as(thread);
     return answer;
   }
@@ -45,15 +45,18 @@ Outcome<std::unique_ptr<DirectClient>> DirectClient::join(Volume& daemon, Simula
   client->root_ = PMFUSE_TRY(must("lookup", client->daemon_caller_.find(kCofferPath))).ino;
   const CofferId id = daemon.coffer_of(client->root_);
   client->record_ = PMFUSE_TRY(must("admitting a client", Client::admit(daemon, id)));
-  SharedBlock block = PMFUSE_TRY(
-      must("mapping the shared block",
-           SharedBlock::map(Descriptor(dup(client->record_->block_file())), medium.size_bytes())));
+  const std::uint64_t pool_bytes = medium.size_bytes();
+  SharedMemory block = PMFUSE_TRY(
+      must("mapping the shared block", SharedMemory::map(Descriptor(dup(client->record_->block_file())),
+                                                         SharedBlock::bytes_for(pool_bytes))));
   client->block_ = block.bytes();
   client->link_ = std::make_unique<DaemonLink>(*client);
-  client->engine_ =
-      std::make_unique<ClientEngine>(Membership{daemon.coffers().pool_of(id), std::move(block),
-                                                client->record_->number(), *client->link_},
-                                     without_threads(options));
+  // The script's operations are all to be the client's, so it is shown a kernel that holds nothing.
+  client->engine_ = std::make_unique<ClientEngine>(
+      Membership{daemon.coffers().pool_of(id), SharedBlock(std::move(block), pool_bytes),
+                 PMFUSE_TRY(must("making a mount's block", MountBlock::create(pool_bytes))),
+                 client->record_->number(), *client->link_},
+      without_threads(options));
   return client;
 }
 
@@ -70,7 +73,7 @@ void DirectClient::kill() {
 }
 
 Outcome<> DirectClient::recover_client() {
-  const SharedBlock& block = record_->coffer().member().block;
+  const SharedBlock& block = coffer().member().block;
   engine_.reset();
   record_->recover_client();
   record_.reset();

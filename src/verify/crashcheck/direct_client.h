@@ -8,7 +8,7 @@
 #pragma once
 
 #include "direct/client/client_engine.h"
-#include "direct/daemon/direct_coffer.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "media/simulated/simulated_medium.h"
 #include "verify/crashcheck/caller.h"
 
@@ -42,8 +42,10 @@ class DirectClient {
 
  private:
   class DaemonLink;
-  DirectClient(Volume& daemon, SimulatedMedium& medium) : medium_(medium), daemon_caller_(daemon) {}
+  DirectClient(Volume& daemon, SimulatedMedium& medium) : daemon_(daemon), medium_(medium), daemon_caller_(daemon) {}
+  ShareableCoffer& coffer() { return static_cast<ShareableCoffer&>(daemon_.coffer(root_)); }
 
+  Volume& daemon_;
   SimulatedMedium& medium_;
   Caller daemon_caller_;
   Ino root_ = 0;

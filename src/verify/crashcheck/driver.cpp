@@ -149,7 +149,7 @@ Outcome<bool> Driver::clean(const Action& action) {
     return PMFUSE_TRY(must("compacting", engine_.admin().compact(info.id))).returned_extents != 0;
   Call call = PMFUSE_TRY(must("entering the coffer", engine_.coffers().enter(info.id)));
   Coffer::of(call).reclaim().finish(call);
-  SpaceManager& space = call.fs.space;
+  SpaceManager& space = *call.fs.space;
   while (space.load_next_map()) {
   }
   const auto victim = space.isolate_victim(VictimPolicy::kGreedy, {});

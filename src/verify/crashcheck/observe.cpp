@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "core/structures/file_tree.h"
-#include "direct/daemon/direct_coffer.h"
+#include "direct/daemon/shareable_coffer.h"
 #include "volume/coffer_table.h"
 
 namespace pmfuse::crashcheck {
@@ -203,7 +203,7 @@ MountOptions without_threads(MountOptions options) {
 Outcome<Mount> mount(Medium& medium, const MountOptions& options, bool admits_clients) {
   Outcome<std::unique_ptr<Volume>> engine =
       Volume::mount(medium, without_threads(options),
-                    admits_clients ? make_coffer_for_clients : make_private_coffer);
+                    admits_clients ? shareable_coffers : private_coffers);
   if (!engine) return violation("the pool does not mount: " + engine.error().message);
   return Mount(engine->release());
 }

@@ -31,17 +31,17 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
     }
     if (release_free_extents(run)) return true;
     if (!may_move) return false;
-    const std::optional<std::uint32_t> victim = fs.space.isolate_victim(run.policy, run.skipped);
+    const std::optional<std::uint32_t> victim = fs.space->isolate_victim(run.policy, run.skipped);
     if (!victim) return false;
     empty_victim(call, run, *victim);
-    fs.space.end_isolation();
+    fs.space->end_isolation();
     if (!release_free_extents(run)) {
       run.skipped.push_back(*victim);
       ++run.done.busy_extents;
     }
     return true;
   } catch (const Damage& damage) {
-    fs.space.end_isolation();
+    fs.space->end_isolation();
     fs.health.report(damage);
     return false;
   }
@@ -65,7 +65,7 @@ bool Cleaner::release_free_extents(CleanerRun& run) {
   FileSystem& fs = coffer_.fs();
   // After damage a map may be wrong about what is free.
   if (!fs.health.is_writable()) return false;
-  const std::vector<std::uint32_t> extents = fs.space.give_up_free_extents();
+  const std::vector<std::uint32_t> extents = fs.space->give_up_free_extents();
   if (!coffer_.table.extents.release(extents)) throw Damage(kMediumFailed);
   run.done.returned_extents += extents.size();
   returned_extents_ += extents.size();
@@ -85,7 +85,7 @@ bool Cleaner::can_shrink_to(std::uint64_t extents) {
   try {
     fs.await_destructions();
     if (fs.persister.has_pending_frees()) settle(fs);
-    const Occupancy occupancy = fs.space.occupancy();
+    const Occupancy occupancy = fs.space->occupancy();
     if (coffer_.client_count() != 0) return occupancy.extents - occupancy.empty_extents <= extents;
     return extents_needed(occupancy) <= extents;
   } catch (const Damage& damage) {

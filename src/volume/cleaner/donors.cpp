@@ -77,7 +77,7 @@ std::uint64_t spare_pages_of_donors(CofferTable& table, CofferId needy) {
     if ((*donor)->client_count() != 0 && (*donor)->reclaim().is_pending()) continue;
     FileSystem& fs = (*donor)->fs();
     try {
-      pages += fs.space.spare_pages();
+      pages += fs.space->spare_pages();
     } catch (const Damage& damage) {
       fs.health.report(damage);
     }

@@ -211,7 +211,7 @@ void Reclaim::sweep(Call& call, std::uint32_t extent) {
   Medium& medium = fs_.pool.medium();
   const Offset map = extent * kExtentBytes;
   if (extents_.owner(extent) != fs_.id) return;
-  fs_.space.load_map(extent);
+  fs_.space->load_map(extent);
   Transaction transaction(call);
   bool has_leaks = false;
   // An object is marked before it enters the map, so the map must be read first.

@@ -17,7 +17,7 @@
 
 namespace pmfuse {
 
-// One coffer's. The virtual functions are what a direct coffer does differently, since there a
+// One coffer's. The virtual functions are what a shared coffer does differently, since there a
 // client's death can leak space at any time (direct/daemon/direct_reclaim.h).
 class Reclaim {
  public:
@@ -48,6 +48,9 @@ class Reclaim {
   std::atomic<unsigned> waiters{0};  // Threads of other coffers that want the space.
 
  protected:
+  // For when the marks have been lost. No step may be running.
+  void forget_progress() { cursor_ = {}; }
+
   // These are called with the mutex held.
 
   virtual bool advance(Call& call);

@@ -4,20 +4,17 @@
 #include "volume/coffer_table.h"
 
 namespace pmfuse {
-namespace {
 
 bool step_reclaim(Call& call) { return Coffer::of(call).reclaim().step(call); }
 
 bool load_one_map(Call& call) {
   try {
-    return call.fs.space.load_next_map();
+    return call.fs.space->load_next_map();
   } catch (const Damage& damage) {
     call.fs.health.report(damage);
     return true;
   }
 }
-
-}  // namespace
 
 ReclaimThread::~ReclaimThread() {
   stopping_ = true;

@@ -8,6 +8,10 @@
 
 namespace pmfuse {
 
+// Each does a bounded piece of work in the call's coffer, and returns false if there was none.
+bool step_reclaim(Call& call);
+bool load_one_map(Call& call);
+
 // The progress is each coffer's own, so several of these may work at once. None may outlive the
 // mount.
 class ReclaimThread {

@@ -33,12 +33,12 @@ Answer direct_stat(int directory, const char* path, struct stat* out, int flags)
 }
 
 Answer direct_fstat(int fd, struct stat* out) {
-  return on_file(fd, CallKind::kStat, LockMode::kShared,
-                 [&](Vfs& vfs, OpenFile& file) -> DirectResult {
-                   if (out == nullptr) return refuse(EFAULT);
-                   *out = vfs.to_stat(PMFUSE_TRY(file.stat()));
-                   return 0;
-                 });
+  const auto stat = [&](Vfs& vfs, OpenFile& file) -> DirectResult {
+    if (out == nullptr) return refuse(EFAULT);
+    *out = vfs.to_stat(PMFUSE_TRY(file.stat()));
+    return 0;
+  };
+  return (has_shadow(fd) ? on_shadow : on_file)(fd, CallKind::kStat, LockMode::kShared, stat);
 }
 
 // The flags of chattr that statx shows. Linux gives them the same values in both.

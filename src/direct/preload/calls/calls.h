@@ -11,8 +11,8 @@ namespace pmfuse::preload {
 // Opens the file directly, or returns an empty Answer if the kernel must.
 Answer direct_open(int directory, const char* path, int flags, mode_t mode);
 // Clears the slot of a number that the kernel has just given out, in case the number's last close
-// bypassed the wrappers. Returns `fd`.
-int note_new_descriptor(int fd);
+// bypassed the wrappers. Returns `fd`. One from an open `is_private` (shadows.h).
+int note_new_descriptor(int fd, bool is_private = false);
 
 // Set once the program has mapped a file for writing.
 extern constinit std::atomic<bool> has_writable_file_mapping;

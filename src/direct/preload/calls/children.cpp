@@ -31,6 +31,7 @@ struct ForkGuard {
     for_each_direct([](int fd, Description& description) {
       std::ignore = convert_locked(fd, description, ConversionCause::kFork);
     });
+    share_descriptions_locked(/*only_inherited=*/false);
     attachments_lock.lock();
     heap_lock.lock();
   }

@@ -76,26 +76,71 @@ Result<std::size_t> write_pieces(OpenFile& file, std::span<const iovec> pieces, 
   return offset ? file.write_at({data, total}, *offset) : file.write({data, total});
 }
 
-Answer transfer_direct(int fd, CallKind kind, const iovec* vector, int length,
-                       std::optional<off_t> offset, int flags) {
-  if (__libc_single_threaded == 0) ::pthread_testcancel();
-  const bool is_plain = flags == 0 && vector != nullptr && length > 0 && length <= IOV_MAX;
-  const std::span pieces(vector, is_plain ? length : 0);
-  const std::optional<std::size_t> total = is_plain ? total_bytes(pieces) : std::nullopt;
-  if (total && (kind == CallKind::kWrite || has_writable_file_mapping)) touch_pages(pieces);
+// The kernel keeps a shadow's offset. A write takes its range by moving the offset first, which is
+// one step even if other processes share it. Readers that share an offset are left to the kernel.
+DirectResult transfer_at_kernels_offset(int fd, OpenFile& file, CallKind kind,
+                                        std::span<const iovec> pieces, std::size_t total) {
+  if (kind == CallKind::kWrite && (file.flags() & O_APPEND) != 0) {
+    const std::size_t written = PMFUSE_TRY(write_pieces(file, pieces, total, kAtOffset));
+    if (written != 0) ::lseek(fd, file.offset(), SEEK_SET);
+    return static_cast<long>(written);
+  }
+  if (kind == CallKind::kRead && !shadow_slots[fd].is_private) return refuse(kNotServed);
+  const auto bytes = static_cast<off_t>(total);
+  const off_t end = ::lseek(fd, bytes, SEEK_CUR);
+  if (end < 0) return refuse(kNotServed);
+  Result<std::size_t> done = kind == CallKind::kRead ? read_pieces(file, pieces, total, end - bytes)
+                                                     : write_pieces(file, pieces, total, end - bytes);
+  // The lease has just ended. Another process may already have taken the range after this one.
+  if (done == refuse(kUseTheMount) && kind == CallKind::kWrite) {
+    const ssize_t written = ::pwritev(fd, pieces.data(), static_cast<int>(pieces.size()), end - bytes);
+    done = written >= 0 ? Result<std::size_t>(written) : refuse(errno);
+  }
+  if (done != total) ::lseek(fd, static_cast<off_t>(done.value_or(0)) - bytes, SEEK_CUR);
+  return done;
+}
 
-  return on_direct_file(fd, kind, offset ? LockMode::kShared : LockMode::kExclusive,
-                        [&](Vfs&, OpenFile& file) -> DirectResult {
-                          if (!total) return refuse(kNotServed);
-                          return kind == CallKind::kRead
-                                     ? read_pieces(file, pieces, *total, offset)
-                                     : write_pieces(file, pieces, *total, offset);
-                        });
+DirectResult transfer_by_shadow(int fd, OpenFile& file, CallKind kind, std::span<const iovec> pieces,
+                                std::size_t total, std::optional<off_t> offset) {
+  if (kind == CallKind::kWrite) {
+    ShadowSlot& slot = shadow_slots[fd];
+    // Whoever shares the description can give it O_APPEND.
+    if ((file.flags() & O_ACCMODE) == O_RDONLY ||
+        (!slot.is_private && (::fcntl(fd, F_GETFL) & O_APPEND) != 0)) {
+      return refuse(kNotServed);
+    }
+    PMFUSE_TRY(file.claim());
+    slot.may_be_leased.store(true, std::memory_order_relaxed);
+  }
+  if (!offset) return transfer_at_kernels_offset(fd, file, kind, pieces, total);
+  return kind == CallKind::kRead ? read_pieces(file, pieces, total, offset)
+                                 : write_pieces(file, pieces, total, offset);
 }
 
 Answer transfer(int fd, CallKind kind, const iovec* vector, int length, std::optional<off_t> offset,
                 int flags = 0) {
-  return is_served(fd) ? transfer_direct(fd, kind, vector, length, offset, flags) : Answer();
+  const bool is_plain = flags == 0 && vector != nullptr && length > 0 && length <= IOV_MAX;
+  const bool is_shadowed = !is_served(fd);
+  if (is_shadowed) {
+    if (flags != 0) share_description(fd);
+    // Each 16 KiB that the kernel has to fetch costs about as much as a call.
+    const std::size_t weight = kind == CallKind::kWrite ? kWriteWeight : 1;
+    if (!is_plain || !warm_file(fd, weight + std::min<std::size_t>(vector->iov_len >> 14, 256)))
+      return {};
+  }
+  if (__libc_single_threaded == 0) ::pthread_testcancel();
+  const std::span pieces(vector, is_plain ? length : 0);
+  const std::optional<std::size_t> total = is_plain ? total_bytes(pieces) : std::nullopt;
+  if (total && (kind == CallKind::kWrite || has_writable_file_mapping)) touch_pages(pieces);
+
+  const auto call = [&](Vfs&, OpenFile& file) -> DirectResult {
+    if (!total) return refuse(kNotServed);
+    if (is_shadowed) return transfer_by_shadow(fd, file, kind, pieces, *total, offset);
+    return kind == CallKind::kRead ? read_pieces(file, pieces, *total, offset)
+                                   : write_pieces(file, pieces, *total, offset);
+  };
+  return (is_shadowed ? on_shadow : on_direct_file)(
+      fd, kind, offset ? LockMode::kShared : LockMode::kExclusive, call);
 }
 
 Answer transfer_one(int fd, CallKind kind, const void* buffer, std::size_t bytes,
@@ -108,7 +153,7 @@ Answer transfer_one(int fd, CallKind kind, const void* buffer, std::size_t bytes
 std::optional<off_t> unless_minus_one(off_t offset) { return offset == -1 ? kAtOffset : offset; }
 
 Answer direct_sync(int fd) {
-  return on_file(fd, CallKind::kSync, LockMode::kShared,
+  return (has_shadow(fd) ? on_shadow : on_file)(fd, CallKind::kSync, LockMode::kShared,
                  [](Vfs&, OpenFile& file) -> DirectResult { return file.sync(); });
 }
 

@@ -35,6 +35,7 @@ bool is_ours(int fd) { return slot_of(fd) != nullptr && is_in_program(); }
 // The slot is cleared before the number is closed. In the other order, another thread could get the
 // number from the kernel and fill the slot, which this thread would then clear.
 Answer close_ours(int fd) {
+  forget_number(fd);
   if (!is_ours(fd)) return {};
   if (slot_of(fd) == kInternalSlot) return fail(EBADF);
   const bool was_direct = is_served(fd);
@@ -52,7 +53,9 @@ Answer close_ours(int fd) {
 Answer close_all_but_internal(unsigned first, unsigned last, int flags) {
   if (!is_in_program() || first > last) return {};
   if ((flags & CLOSE_RANGE_UNSHARE) != 0) disable_direct_access(ConversionCause::kProcessChange);
-  if ((flags & ~CLOSE_RANGE_UNSHARE) != 0 || !has_internal_descriptors()) return {};
+  if ((flags & ~CLOSE_RANGE_UNSHARE) != 0) return {};
+  forget_numbers(first, last);
+  if (!has_internal_descriptors()) return {};
   return change_table([&]() -> DirectResult {
     const unsigned end = std::min<unsigned>(last, end_of_slots() - 1) + 1;
     for (unsigned fd = first; fd < end; ++fd) {
@@ -70,6 +73,7 @@ Answer close_all_but_internal(unsigned first, unsigned last, int flags) {
 
 // dup, and F_DUPFD with its like.
 Answer duplicate(int fd, int command, int lowest) {
+  share_description(fd);
   if (!is_ours(fd)) return {};
   return change_table([&]() -> DirectResult {
     Description* const slot = slot_of(fd);
@@ -81,14 +85,14 @@ Answer duplicate(int fd, int command, int lowest) {
       return copy;
     }
     drop_number(copy);
+    forget_number_locked(copy);
     if (is_direct(slot)) {
-      const bool is_placeholder = !slot->is_backed;
       if (const Result<> converted = convert_locked(fd, *slot, ConversionCause::kRedirection);
           !converted) {
         ::close(copy);
         return converted;
       }
-      if (is_placeholder) ::dup3(fd, copy, command == F_DUPFD_CLOEXEC ? O_CLOEXEC : 0);
+      ::dup3(fd, copy, command == F_DUPFD_CLOEXEC ? O_CLOEXEC : 0);
     }
     set_slot(copy, slot_of(fd));
     return copy;
@@ -102,7 +106,11 @@ bool may_have_stream(int fd) {
 }
 
 Answer duplicate_onto(int fd, int number, int flags) {
-  if ((!is_ours(fd) && !is_ours(number)) || fd == number || number < 0) return {};
+  if (fd == number || number < 0) return {};
+  share_description(fd);
+  share_description(number);  // The call may fail, and leave it open.
+  forget_number(number);
+  if (!is_ours(fd) && !is_ours(number)) return {};
   return change_table([&]() -> DirectResult {
     if (slot_of(fd) == kInternalSlot) return refuse(EBADF);
     if (slot_of(number) == kInternalSlot) PMFUSE_TRY(move_internal_descriptor(number));
@@ -121,31 +129,10 @@ Answer duplicate_onto(int fd, int number, int flags) {
   });
 }
 
-// A lock's range may be relative to the file's offset. The kernel does not know a direct file's
-// offset, so the range is made absolute first.
-int lock_range(int fd, int command, struct flock* range, int (*control)(int, int, ...)) {
-  const bool sets_posix_lock = command == F_SETLK || command == F_SETLKW;
-  const LockCall ready(fd, sets_posix_lock ? LockCall::kProcess : LockCall::kDescription);
-  if (!ready) return -1;
-  if (!is_direct(slot_of(fd)) || range == nullptr || range->l_whence != SEEK_CUR) {
-    return control(fd, command, range);
-  }
-  struct flock absolute = *range;
-  absolute.l_whence = SEEK_SET;
-  if (__builtin_add_overflow(range->l_start, ::lseek(fd, 0, SEEK_CUR), &absolute.l_start)) {
-    return static_cast<int>(*fail(EOVERFLOW));
-  }
-  const int result = control(fd, command, &absolute);
-  if (result == 0 && (command == F_GETLK || command == F_OFD_GETLK)) {
-    if (absolute.l_type != F_UNLCK) *range = absolute;
-    range->l_type = absolute.l_type;
-  }
-  return result;
-}
-
 Answer control_direct(int fd, int command, int argument) {
   if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) return duplicate(fd, command, argument);
   if (slot_of(fd) == kInternalSlot && is_in_program()) return fail(EBADF);
+  if (command == F_SETFL) leave_lease(fd, /*drops_shadow=*/true);
   if (command == F_GETFD || command == F_SETFD) return {};  // The placeholder keeps that flag.
   return on_file(fd, CallKind::kOther, LockMode::kShared,
                  [&](Vfs&, OpenFile& file) -> DirectResult {
@@ -183,41 +170,31 @@ PMFUSE_INTERPOSE(int, fcntl, (int fd, int command, ...)) {
   void* const argument = va_arg(rest, void*);
   va_end(rest);
   switch (command) {
-    case F_GETLK:
     case F_SETLK:
     case F_SETLKW:
+      if (!ready_to_lock(fd, LockOwner::kProcess)) return -1;
+      break;
+    case F_GETLK:
     case F_OFD_GETLK:
     case F_OFD_SETLK:
     case F_OFD_SETLKW:
-      if (!is_in_program()) break;
-      return lock_range(fd, command, static_cast<struct flock*>(argument), PMFUSE_NEXT(fcntl));
+      if (!ready_to_lock(fd, LockOwner::kDescription)) return -1;
+      break;
     default:
       const auto number = static_cast<int>(reinterpret_cast<std::intptr_t>(argument));
       if (const Answer answer = control_direct(fd, command, number))
         return static_cast<int>(*answer);
   }
-  return PMFUSE_NEXT(fcntl)(fd, command, argument);
+  const int result = PMFUSE_NEXT(fcntl)(fd, command, argument);
+  return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? note_new_descriptor(result) : result;
 }
 PMFUSE_ALIAS(fcntl64, fcntl);
 PMFUSE_ALIAS(__fcntl, fcntl);
 
-PMFUSE_INTERPOSE(int, flock, (int fd, int operation)) {
-  const LockCall ready(fd, LockCall::kDescription);
-  return ready ? PMFUSE_NEXT(flock)(fd, operation) : -1;
-}
-
-PMFUSE_INTERPOSE(int, lockf, (int fd, int command, off_t bytes)) {
-  if (!is_direct(slot_of(fd)) || command < F_ULOCK || command > F_TEST) {
-    const LockCall ready(fd, LockCall::kProcess);
-    return ready ? PMFUSE_NEXT(lockf)(fd, command, bytes) : -1;
-  }
-  struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = bytes};
-  if (command == F_ULOCK) range.l_type = F_UNLCK;
-  if (command != F_TEST) return wrapper_fcntl(fd, command == F_LOCK ? F_SETLKW : F_SETLK, &range);
-  range.l_type = F_RDLCK;
-  if (wrapper_fcntl(fd, F_GETLK, &range) != 0) return -1;
-  return range.l_type == F_UNLCK ? 0 : static_cast<int>(*fail(EACCES));
-}
+PMFUSE_FORWARD(int, flock, (int fd, int operation), (fd, operation),
+               ready_to_lock(fd, LockOwner::kDescription), -1)
+PMFUSE_FORWARD(int, lockf, (int fd, int command, off_t bytes), (fd, command, bytes),
+               ready_to_lock(fd, LockOwner::kProcess), -1)
 PMFUSE_ALIAS(lockf64, lockf);
 
 }  // namespace pmfuse::preload

@@ -144,13 +144,18 @@ PMFUSE_INTERPOSE(DIR*, fdopendir, (int fd)) {
   }
 // NOLINTEND(bugprone-macro-parentheses)
 PMFUSE_SERVE_STREAM(dirent*, readdir, (DIR * stream), (stream), read())
-PMFUSE_SERVE_STREAM(int, closedir, (DIR * stream), (stream), close())
 PMFUSE_SERVE_STREAM(int, dirfd, (DIR * stream), (stream), fd())
 PMFUSE_SERVE_STREAM(long, telldir, (DIR * stream), (stream), position())
 PMFUSE_SERVE_STREAM(void, seekdir, (DIR * stream, long position), (stream, position),
                     seek(position))
 PMFUSE_SERVE_STREAM(void, rewinddir, (DIR * stream), (stream), seek(0))
 PMFUSE_ALIAS(readdir64, readdir);
+
+PMFUSE_INTERPOSE(int, closedir, (DIR * stream)) {
+  if (DirectoryStream* const ours = DirectoryStream::of(stream)) return ours->close();
+  if (stream != nullptr) forget_number(wrapper_dirfd(stream));
+  return PMFUSE_NEXT(closedir)(stream);
+}
 
 PMFUSE_INTERPOSE(int, readdir_r, (DIR * stream, dirent* entry, dirent** result)) {
   DirectoryStream* const ours = DirectoryStream::of(stream);

@@ -30,7 +30,7 @@ bool ready_to_splice(int from, int to) {
 }
 
 bool ready_to_send(const msghdr* message) {
-  if (message == nullptr || !has_direct_descriptors()) return true;
+  if (message == nullptr) return true;
   if (!convert_for_address(message->msg_name, message->msg_namelen)) return false;
   auto* const whole = const_cast<msghdr*>(message);
   for (cmsghdr* part = CMSG_FIRSTHDR(whole); part != nullptr; part = CMSG_NXTHDR(whole, part)) {

@@ -3,11 +3,8 @@
 #include <unistd.h>
 
 #include <climits>
-#include <mutex>
 
-#include "core/fs/directory_changes.h"
 #include "direct/preload/convert.h"
-#include "direct/preload/direct_coffer.h"
 #include "direct/preload/route.h"
 
 namespace pmfuse::preload {
@@ -46,40 +43,18 @@ int note_rename(int result) {
   return result;
 }
 
-// Makes the kernel look up a directory that a direct call has removed. Until that lookup, getcwd
-// would succeed in a process whose working directory it was. The lookup is by absolute path,
-// because converting `directory` would send the rest of an `rm -r` through the mount.
-void refresh_removed_name(int directory, const char* path) {
-  const ReentryGuard guard;
-  std::string whole = path;
-  if (path[0] != '/') {
-    const std::scoped_lock lock(descriptor_table_lock);
-    if (const Description* const start = slot_of(directory); is_direct(start))
-      whole.insert(0, start->coffer->attachment().root_path() + '/' + start->path + '/');
-  }
-  ::faccessat(directory, whole.c_str(), F_OK, AT_SYMLINK_NOFOLLOW);
-}
-
 enum class Removes { kFile, kDirectory, kEither };
 
 Answer direct_removal(int directory, const char* path, Removes what) {
-  bool is_known_to_kernel = false;
-  const Answer answer = on_coffer_path(
-      directory, path, CallKind::kName, [&](DirectCoffer& coffer, At at) -> DirectResult {
-        if (is_root(at)) return refuse(client::kLeavesTheTree);
-        if (may_be_moving_by_copy) return refuse(kNotServed);
-        Vfs& vfs = coffer.vfs();
-        if (what != Removes::kDirectory) {
-          const Result<> unlinked = vfs.unlink(at);
-          if (what == Removes::kFile || unlinked || unlinked.error() != EISDIR) return unlinked;
-        }
-        const Result<Stat> victim = vfs.stat(at, AT_SYMLINK_NOFOLLOW);
-        PMFUSE_TRY(vfs.rmdir(at));
-        is_known_to_kernel = victim && coffer.attachment().is_known_to_kernel(victim->ino);
-        return 0;
-      });
-  if (is_known_to_kernel) refresh_removed_name(directory, path);
-  return answer;
+  return on_path(directory, path, CallKind::kName, [&](Vfs& vfs, At at) -> DirectResult {
+    if (is_root(at)) return refuse(client::kLeavesTheTree);
+    if (may_be_moving_by_copy) return refuse(kNotServed);
+    if (what != Removes::kDirectory) {
+      const Result<> unlinked = vfs.unlink(at);
+      if (what == Removes::kFile || unlinked || unlinked.error() != EISDIR) return unlinked;
+    }
+    return vfs.rmdir(at);
+  });
 }
 
 Answer direct_unlink(int directory, const char* path, int flags) {
@@ -97,36 +72,14 @@ Answer direct_link(int from_directory, const char* from, int to_directory, const
                   });
 }
 
-// Makes the kernel look up the new name of a directory that a direct call has moved. Until that
-// lookup, getcwd would give the old path in any process below the directory.
-void refresh_kernel_name(int directory, const char* path) {
-  const int saved_errno = errno;
-  const bool is_ready = convert_for_path(directory, path);
-  const ReentryGuard guard;
-  if (is_ready) ::faccessat(directory, path, F_OK, AT_SYMLINK_NOFOLLOW);
-  errno = saved_errno;
-}
-
 Answer direct_rename(int from_directory, const char* from, int to_directory, const char* to,
                      unsigned flags) {
-  bool has_moved_directory = false;
-  const Answer answer = on_paths(
-      from_directory, from, to_directory, to,
-      [&](Vfs& vfs, At source, At destination) -> DirectResult {
-        if (is_root(source) || is_root(destination)) return refuse(client::kLeavesTheTree);
-        const DirectoryChanges& changes = vfs.engine().directory_changes();
-        const std::uint64_t before = changes.count();
-        PMFUSE_TRY(vfs.rename(source, destination, flags));
-        if (changes.count() == before) return 0;
-        const Result<Stat> moved = vfs.stat(destination, AT_SYMLINK_NOFOLLOW);
-        has_moved_directory = (moved && S_ISDIR(moved->mode)) || (flags & RENAME_EXCHANGE) != 0;
-        return 0;
-      });
-  if (has_moved_directory) {
-    refresh_kernel_name(to_directory, to);
-    if ((flags & RENAME_EXCHANGE) != 0) refresh_kernel_name(from_directory, from);
-  }
-  return answer;
+  return on_paths(from_directory, from, to_directory, to,
+                  [&](Vfs& vfs, At source, At destination) -> DirectResult {
+                    if (is_root(source) || is_root(destination))
+                      return refuse(client::kLeavesTheTree);
+                    return vfs.rename(source, destination, flags);
+                  });
 }
 
 Answer direct_readlink(int directory, const char* path, char* buffer, std::size_t room) {

@@ -18,26 +18,6 @@ namespace {
 
 bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
 
-// A file that the process may have locked must have no placeholder (file_locks.h), so it gets a
-// kernel descriptor from the start.
-DirectResult install_backed(Description& description, int flags) {
-  const Result<int> fd = open_backing(description, (flags & O_CLOEXEC) != 0);
-  if (fd && can_be_direct(*fd) && description.file->type() == S_IFREG) {
-    add_number(*fd, description);
-  } else if (!fd || !convert_locked(*fd, description, ConversionCause::kRedirection)) {
-    close_description(description);
-  }
-  return fd;
-}
-
-// Only the kernel knows whether the file is a running program, which nobody may open to write.
-bool may_be_running(DirectCoffer& coffer, const OpenFile& file) {
-  if ((file.flags() & O_ACCMODE) == O_RDONLY || !coffer.attachment().is_open_on_mount(file.ino()))
-    return false;
-  const Result<Stat> stat = file.stat();
-  return stat && (stat->mode & (S_IXUSR | S_IXGRP | S_IXOTH)) != 0;
-}
-
 // The caller has taken the number `fd` first, so that an open which fails with EMFILE has created
 // nothing.
 DirectResult open_on_placeholder(const Target& target, int fd, int flags, mode_t mode) {
@@ -46,13 +26,9 @@ DirectResult open_on_placeholder(const Target& target, int fd, int flags, mode_t
   std::string path;
   const DirectResult opened =
       run_on_target(target, [&](DirectCoffer& entered, At at) -> DirectResult {
-        if (target.start != nullptr && target.start->path != "/") path = target.start->path + '/';
+        if (target.start != nullptr && target.start->file->path != "/") path = target.start->file->path + '/';
         path += at.path;
         file = PMFUSE_TRY(entered.vfs().open(at, flags, mode));
-        if ((flags & O_EXCL) == 0 && may_be_running(entered, *file)) {
-          file.reset();
-          return refuse(kUseTheMount);
-        }
         coffer = &entered;
         coffer->use();
         return 0;
@@ -65,10 +41,12 @@ DirectResult open_on_placeholder(const Target& target, int fd, int flags, mode_t
   const std::scoped_lock lock(descriptor_table_lock);
   Description& description = make_description(*coffer);
   description.file = std::move(file);
-  description.path = std::move(path);
+  description.file->path = std::move(path);
+  // Such a file is the kernel's, so this open has neither made nor truncated it.
   if (may_hold_locks(description)) {
+    close_description(description);
     ::close(fd);
-    return install_backed(description, flags);
+    return refuse(kUseTheMount);
   }
   add_number(fd, description);
   return fd;
@@ -123,7 +101,8 @@ Answer direct_open(int directory, const char* path, int flags, mode_t mode) {
   return leave_to_kernel(directory, path);
 }
 
-int note_new_descriptor(int fd) {
+int note_new_descriptor(int fd, bool is_private) {
+  forget_number(fd, is_private);
   const Description* const slot = slot_of(fd);
   if (slot == nullptr || !is_in_program()) return fd;
   const ReentryGuard guard;
@@ -144,7 +123,7 @@ int note_new_descriptor(int fd) {
 PMFUSE_INTERPOSE(int, open, (const char* path, int flags, ...)) {
   const mode_t mode = PMFUSE_MODE_AFTER(flags);
   if (const Answer fd = direct_open(AT_FDCWD, path, flags, mode)) return static_cast<int>(*fd);
-  return note_new_descriptor(PMFUSE_NEXT(open)(path, flags, mode));
+  return note_new_descriptor(PMFUSE_NEXT(open)(path, flags, mode), /*is_private=*/true);
 }
 PMFUSE_ALIAS(open64, open);
 PMFUSE_ALIAS(__open, open);
@@ -153,7 +132,7 @@ PMFUSE_ALIAS(__open64, open);
 PMFUSE_INTERPOSE(int, openat, (int directory, const char* path, int flags, ...)) {
   const mode_t mode = PMFUSE_MODE_AFTER(flags);
   if (const Answer fd = direct_open(directory, path, flags, mode)) return static_cast<int>(*fd);
-  return note_new_descriptor(PMFUSE_NEXT(openat)(directory, path, flags, mode));
+  return note_new_descriptor(PMFUSE_NEXT(openat)(directory, path, flags, mode), /*is_private=*/true);
 }
 PMFUSE_ALIAS(openat64, openat);
 
@@ -168,8 +147,9 @@ PMFUSE_INTERPOSE(int, __openat_2, (int directory, const char* path, int flags)) 
 }
 PMFUSE_ALIAS(__openat64_2, __openat_2);
 
-PMFUSE_SERVE(int, creat, (const char* path, mode_t mode), (path, mode),
-             direct_open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, mode))
+PMFUSE_REPLACE(int, creat, (const char* path, mode_t mode)) {
+  return wrapper_open(path, O_WRONLY | O_CREAT | O_TRUNC, mode);
+}
 PMFUSE_ALIAS(creat64, creat);
 
 PMFUSE_SERVE(int, mkstemp, (char* pattern), (pattern), direct_temporary(pattern, 0, 0))

@@ -103,7 +103,10 @@ PMFUSE_ALIAS(fopen64, fopen);
 PMFUSE_INTERPOSE(FILE*, fdopen, (int fd, const char* mode)) {
   const std::optional<int> flags = flags_of_mode(mode);
   if (!flags && !convert(fd, ConversionCause::kWideStream)) return nullptr;
-  if (!is_served(fd)) return PMFUSE_NEXT(fdopen)(fd, mode);
+  if (!is_served(fd)) {
+    share_description(fd);  // With a stream, which passes no wrapper.
+    return PMFUSE_NEXT(fdopen)(fd, mode);
+  }
   const int present = ::fcntl(fd, F_GETFL);
   if (present < 0) return nullptr;
   if ((present & O_ACCMODE) != O_RDWR && (present & O_ACCMODE) != (*flags & O_ACCMODE)) {
@@ -121,7 +124,10 @@ PMFUSE_INTERPOSE(FILE*, fdopen, (int fd, const char* mode)) {
 // taken that number. libc would close the number without passing a wrapper and leave its slot
 // stale, so the number is converted first.
 PMFUSE_INTERPOSE(int, fclose, (FILE * stream)) {
-  if (stream->_wide_data != our_mark()) convert(stream->_fileno, ConversionCause::kRedirection);
+  if (stream->_wide_data != our_mark()) {
+    convert(stream->_fileno, ConversionCause::kRedirection);
+    forget_number(stream->_fileno);
+  }
   return PMFUSE_NEXT(fclose)(stream);
 }
 
@@ -131,6 +137,7 @@ PMFUSE_INTERPOSE(FILE*, freopen, (const char* path, const char* mode, FILE* stre
       !convert(stream->_fileno, ConversionCause::kRedirection)) {
     return nullptr;
   }
+  forget_number(stream->_fileno);
   if (stream->_wide_data == our_mark()) {
     constexpr std::size_t kWideDataBytes = 512;  // Twice what libc needs. The block is never freed.
     std::ignore = std::fflush(stream);

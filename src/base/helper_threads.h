@@ -1,5 +1,5 @@
-// Threads for work that a handler must be able to walk away from, since it may turn out to wait
-// for that very handler's reply.
+// A thread for each piece of work that its caller must be able to walk away from, since it may be
+// slow, or may turn out to wait for that very caller.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ class HelperThreads {
  public:
   // The future is not valid() if no thread could be had, or after stop().
   std::shared_future<void> start(std::function<void()> work);
-  // Waits for all the work. Call it while the session still serves.
+  // Waits for all the work.
   void stop();
 
  private:

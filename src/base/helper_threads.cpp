@@ -1,4 +1,4 @@
-#include "fuse/helper_threads.h"
+#include "base/helper_threads.h"
 
 #include <utility>
 

@@ -1,0 +1,42 @@
+// A sparse file in RAM, mapped. It starts as zeros, and a child of a fork does not inherit the
+// mapping.
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "base/descriptor.h"
+#include "base/result.h"
+
+namespace pmfuse {
+
+class SharedMemory {
+ public:
+  static Result<SharedMemory> create(const char* name, std::uint64_t bytes);
+  // EPROTO unless the file has that size.
+  static Result<SharedMemory> map(Descriptor file, std::uint64_t bytes);
+  SharedMemory(SharedMemory&& other) noexcept;
+  SharedMemory& operator=(SharedMemory&&) = delete;
+  ~SharedMemory();
+
+  // The same memory at the same address, for as long as this lives.
+  SharedMemory alias() const { return {Descriptor(), bytes_, /*owns_mapping=*/false}; }
+
+  int file() const { return file_.get(); }
+  void close_file() { file_ = Descriptor(); }
+  std::span<std::byte> bytes() const { return bytes_; }
+  template <class T>
+  T* at(std::uint64_t offset) const {
+    return reinterpret_cast<T*>(bytes_.data() + offset);
+  }
+
+ private:
+  SharedMemory(Descriptor file, std::span<std::byte> bytes, bool owns_mapping)
+      : file_(std::move(file)), bytes_(bytes), owns_mapping_(owns_mapping) {}
+
+  Descriptor file_;
+  std::span<std::byte> bytes_;
+  bool owns_mapping_;
+};
+
+}  // namespace pmfuse

@@ -1,0 +1,84 @@
+#include "fuse/watchers.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include <array>
+#include <cctype>
+#include <cstdio>
+#include <memory>
+
+#include <absl/functional/function_ref.h>
+#include <fmt/format.h>
+
+#include "fuse/callers.h"
+#include "media/device/system_files.h"
+
+namespace pmfuse {
+namespace {
+
+// Visits the entries whose names are numbers, with the folder's descriptor. False, with errno set, if
+// the folder cannot be opened.
+bool for_each_number_in(const std::string& folder, absl::FunctionRef<void(int, const char*)> visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (!listing) return false;
+  while (const dirent* const entry = readdir(listing.get())) {
+    if (std::isdigit(static_cast<unsigned char>(entry->d_name[0])) != 0)
+      visit(dirfd(listing.get()), entry->d_name);
+  }
+  return true;
+}
+
+std::optional<std::uint64_t> field_of(const std::string& line, std::string_view name) {
+  const std::size_t at = line.find(name);
+  if (at == std::string::npos) return std::nullopt;
+  return std::strtoull(&line[at + name.size()], nullptr, 16);
+}
+
+// A mark is a line such as "inotify wd:1 ino:1a sdev:2f mask:2". One on a whole file system has no
+// inode. One on a mount has only the mount's id, which means nothing outside its namespace.
+void add_marks(const std::string& marks, dev_t device, Watched& watched) {
+  constexpr int kMinorBits = 20;  // In the kernel's own form of a device number.
+  const std::uint64_t number = std::uint64_t{major(device)} << kMinorBits | minor(device);
+  for (const std::string& line : split(marks, '\n')) {
+    if (field_of(line, " sdev:") != number) continue;
+    const std::optional<std::uint64_t> ino = field_of(line, " ino:");
+    if (ino) watched.inodes.insert(*ino);
+    watched.may_be_any |= !ino;
+  }
+}
+
+}  // namespace
+
+Watched find_watched(dev_t device, bool admits_others) {
+  Watched watched{.may_be_any = !is_proc_ours()};
+  // A process that has just ended, or a descriptor that has been closed, hides nothing.
+  const auto note_failure = [&] {
+    const bool is_hidden = errno == EACCES || errno == EPERM;
+    watched.may_be_any |= is_hidden ? admits_others : errno != ENOENT && errno != ESRCH;
+  };
+  const auto visit_process = [&](int /*proc*/, const char* process) {
+    const auto visit_descriptor = [&](int descriptors, const char* fd) {
+      std::array<char, 32> target{};
+      if (readlinkat(descriptors, fd, target.data(), target.size() - 1) < 0) return note_failure();
+      const std::string_view kind(target.data());
+      if (kind == "anon_inode:inotify" || kind == "anon_inode:[fanotify]")
+        add_marks(read_text(fmt::format("/proc/{}/fdinfo/{}", process, fd)), device, watched);
+    };
+    if (!watched.may_be_any && !for_each_number_in(fmt::format("/proc/{}/fd", process), visit_descriptor))
+      note_failure();
+  };
+  watched.may_be_any |= !for_each_number_in("/proc", visit_process);
+  return watched;
+}
+
+bool may_be_adding_watch(pid_t thread) {
+  constexpr long k32BitAddWatch = 292;
+  constexpr long k32BitMark = 339;
+  return thread == 0 || is_in_call(thread, {SYS_inotify_add_watch, SYS_fanotify_mark, k32BitAddWatch,
+                                            k32BitMark}) != false;
+}
+
+}  // namespace pmfuse
