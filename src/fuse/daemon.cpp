@@ -188,9 +188,9 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
   // A working directory would keep some other file system from being unmounted.
   if (chdir("/") != 0) return problem(errno, "cannot change to the root directory");
 
-  auto engine = Volume::mount(
-      recorder ? *recorder : *medium, options.for_engine(*medium),
-      options.session.may_serve_clients() ? shareable_coffers : private_coffers);
+  auto engine =
+      Volume::mount(recorder ? *recorder : *medium, options.for_engine(*medium),
+                    options.session.may_serve_clients() ? shareable_coffers : private_coffers);
   if (!engine) return problem(engine.error().error, pool + ": " + engine.error().message);
   PMFUSE_TRY(check_cache_mode(**engine, options.session));
   report_unsafe_shutdowns(*medium, **engine, pool_path);

@@ -146,7 +146,9 @@ bool Leases::clear_directory(Session& session, Ino directory) {
 
 void Leases::finish(Session& session, const std::vector<Ino>& pending) {
   const Clock::time_point start = Clock::now();
-  const Watched watched = find_watched(session.device_number(), session.options().allow_other);
+  // Without allow_other, other users cannot reach the mount. From root, few processes are hidden.
+  const bool trusts_hidden = !session.options().allow_other || geteuid() == 0;
+  const Watched watched = find_watched(session.device_number(), seen_threads_, trusts_hidden);
   const Clock::time_point now = Clock::now();
   // One search that was held up must not keep clients from asking.
   std::atomic<std::uint32_t>& search_us = block_->header().search_us;
@@ -184,8 +186,8 @@ Leases::Lease* Leases::find_active(Ino ino) {
   return nullptr;
 }
 
-// This needs no inode lock. A client checks with the inode locked, so whoever locks it next waits for
-// a change that has begun, and no other follows.
+// This needs no inode lock. A client checks with the inode locked, so whoever locks it next waits
+// for a change that has begun, and no other follows.
 void Leases::end_locked(Lease& lease) {
   if (const std::shared_ptr<Sharing> sharing = lease.sharing.lock())
     sharing->block.entry(lease.inode).is_leased = false;
@@ -205,8 +207,15 @@ void Leases::end(Ino ino) {
   if (Lease* const lease = find_active(ino)) end_locked(*lease);
 }
 
-void Leases::note_request_slowly() {
+void Leases::note_request() {
   const fuse_in_header& request = *current_request;
+  seen_threads_.add(static_cast<pid_t>(request.pid));
+  // The kernel's own requests have no thread either, but it looks up no name by itself.
+  if (request.pid == 0 && request.opcode == FUSE_LOOKUP) has_unseen_users_ = true;
+  if (active_count_ != 0) end_if_disturbed(request);
+}
+
+void Leases::end_if_disturbed(const fuse_in_header& request) {
   {
     const std::scoped_lock lock(mutex_);
     Lease* const lease = find_active(request.nodeid);

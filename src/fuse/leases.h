@@ -1,8 +1,8 @@
 // How the kernel's inodes become the clients' (direct/shared/membership.h has the rule).
 //
 // The kernel is first asked to forget the inode. If it does, nobody had it open, mapped, watched or
-// as a working directory, and there is nothing more to do. If not, the inode can be leased: the kernel
-// goes on holding it, but caches nothing of its content, which clients may then change.
+// as a working directory, and there is nothing more to do. If not, the inode can be leased: the
+// kernel goes on holding it, but caches nothing of its content, which clients may then change.
 //
 //   pending   Replies about it expire at once from here on.
 //             The kernel drops its attributes, and its pages or its listing and missing names.
@@ -10,8 +10,8 @@
 //   granted   Its InodeEntry says so.
 //
 // A lease ends, or is never granted, as soon as the kernel wants more than its attributes or a name
-// in it, asks for those often, or is adding a watch. Adding one checks the inode's permissions, which
-// the kernel must now ask for, so no watcher comes unseen.
+// in it, asks for those often, or is adding a watch. Adding one checks the inode's permissions,
+// which the kernel must now ask for, so no watcher comes unseen.
 #pragma once
 
 #include <unordered_map>
@@ -21,6 +21,7 @@
 #include "fuse/missing_names.h"
 #include "fuse/open_files.h"
 #include "fuse/session/session.h"
+#include "fuse/watchers.h"
 
 namespace pmfuse {
 
@@ -34,16 +35,11 @@ class Leases {
   void stop();
 
   // Comes before each handler, for the current request.
-  void note_request() {
-    if (active_count_ != 0) note_request_slowly();
-  }
-  // A reply may be cached only if the inode has had no lease since its request began, when `endings`
-  // must have been read.
+  void note_request();
+  // A reply may be cached only if the inode has had no lease since its request began, when
+  // `endings` must have been read.
   std::uint64_t endings() const { return endings_; }
   bool may_cache(Ino ino, std::uint64_t endings);
-  void note_caller(pid_t thread) {
-    if (thread == 0) has_unseen_users_ = true;
-  }
   // Comes before may_cache() for a name that is missing. Returns how long the kernel may keep it.
   double note_missing(Ino directory, const char* name);
   void note_made(Ino directory, const char* name);
@@ -51,8 +47,8 @@ class Leases {
   void forget(Ino ino);
 
   void end(Ino ino);
-  // Under a lease a file only grows, and the kernel does not know. This ends the lease and tells it.
-  // It locks the last page, so it is not for a READ or a WRITE.
+  // Under a lease a file only grows, and the kernel does not know. This ends the lease and tells
+  // it. It locks the last page, so it is not for a READ or a WRITE.
   void end_and_tell_size(Session& session, Ino file);
   bool is_size_in_doubt(Ino file);
 
@@ -79,7 +75,7 @@ class Leases {
   bool begin(Session& session, const LeaseRequest& request, Ino ino);
   bool clear_directory(Session& session, Ino directory);
   void finish(Session& session, const std::vector<Ino>& pending);
-  void note_request_slowly();
+  void end_if_disturbed(const fuse_in_header& request);
   // These need the mutex.
   Lease* find_active(Ino ino);
   void end_locked(Lease& lease);
@@ -88,6 +84,7 @@ class Leases {
   OpenFiles& open_files_;
   const MountBlock* const block_;  // Null if the mount takes no clients.
   MissingNames missing_names_;
+  SeenThreads seen_threads_;
   // Someone outside the daemon's pid namespace uses the mount, and could be watching it unseen.
   std::atomic<bool> has_unseen_users_{false};
 

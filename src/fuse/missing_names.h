@@ -1,5 +1,5 @@
-// The names that the kernel has been told are missing, and may remember as such. Before a client may
-// add entries to a directory, the kernel must drop them, and it can do that only name by name.
+// The names that the kernel has been told are missing, and may remember as such. Before a client
+// may add entries to a directory, the kernel must drop them, and it can do that only name by name.
 #pragma once
 
 #include <chrono>

@@ -44,7 +44,6 @@ void reply_missing(Request request, Ino directory, const char* name) {
 
 void lookup(Request request, Ino directory, const char* name) {
   if (ReopenGrants::is_grant_directory(directory)) return look_up_granted(request, directory, name);
-  request.server().leases.note_caller(request.caller().pid);
   // The kernel asks for "." only to decode a file handle, whose inode it does not hold and which
   // may be of any type, or long gone. For ".." it holds the directory, as for any other name.
   if (std::string_view(name) == ".") {

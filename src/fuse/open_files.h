@@ -18,13 +18,14 @@ class OpenFiles {
   void open(Ino ino, int flags);
   void close(Ino ino, int flags);
 
-  // The kernel uses an open file's size without asking. So a file can be leased only while nobody has
-  // it open but the client, which then leaves its own descriptor alone.
+  // The kernel uses an open file's size without asking. So a file can be leased only while nobody
+  // has it open but the client, which then leaves its own descriptor alone.
   bool allows_lease(Ino ino, bool has_own_open);
   void forbid_lease(Ino ino);
 
   // The kernel takes the size in a reply to CREATE even if a write has overtaken that reply. So the
-  // size of a file that existed before its CREATE may be too small, if someone else has had it open.
+  // size of a file that existed before its CREATE may be too small, if someone else has had it
+  // open.
   void note_create_of_existing(Ino ino);
   bool is_size_in_doubt(Ino ino);
 

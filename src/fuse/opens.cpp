@@ -11,8 +11,8 @@
 namespace pmfuse {
 namespace {
 
-// A create starts again if a client with a lease makes and removes the name meanwhile. After this many
-// tries it gives ESTALE, and the kernel looks the name up afresh.
+// A create starts again if a client with a lease makes and removes the name meanwhile. After this
+// many tries it gives ESTALE, and the kernel looks the name up afresh.
 constexpr int kCreateAttemptsMax = 100;
 
 // Also for an open whose reply did not get there, as no RELEASE will come.

@@ -39,7 +39,8 @@ class ReopenGrants {
   Result<Stat> use(const Caller& caller, Ino directory);
 
   // A client has the kernel drop its name, and with it the inode, by looking it up a second time.
-  // These are for the names of those that died first. The second waits as Session::drop_name() does.
+  // These are for the names of those that died first. The second waits as Session::drop_name()
+  // does.
   bool has_names();
   void drop_names(Session& session);
 

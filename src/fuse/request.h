@@ -17,7 +17,8 @@ inline bool is_out_of_space(int error) { return error == ENOSPC || error == EDQU
 
 class Request {
  public:
-  explicit Request(fuse_req_t request) : raw_(request), session_(Session::of(request)), lease_endings_(server().leases.endings()) {}
+  explicit Request(fuse_req_t request)
+      : raw_(request), session_(Session::of(request)), lease_endings_(server().leases.endings()) {}
 
   // These three stay valid after the reply, which frees the rest.
   Session& session() const { return session_; }

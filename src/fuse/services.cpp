@@ -102,8 +102,8 @@ void Services::stop() {
 // The kernel makes the same check for its own open files.
 Outcome<> Services::check_no_client_writes() const {
   if (!attach_server_ || !attach_server_->has_writers()) return {};
-  return problem(EBUSY,
-                 "it is busy: direct clients have files open for writing; close them, and try again");
+  return problem(
+      EBUSY, "it is busy: direct clients have files open for writing; close them, and try again");
 }
 
 Outcome<unsigned long> Services::remount(Session& session, unsigned long flags,

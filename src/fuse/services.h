@@ -1,7 +1,6 @@
 // The daemon's work beside the requests: reclaim, cleaning and receiving direct clients. The
-// first two depend on the mount's flags, so a remount stops them, changes the engine, and starts them
-// again. Clients stay attached.
-// tools/pmfuse/remount.h has the kernel's half of a remount.
+// first two depend on the mount's flags, so a remount stops them, changes the engine, and starts
+// them again. Clients stay attached. tools/pmfuse/remount.h has the kernel's half of a remount.
 #pragma once
 
 #include <memory>
@@ -41,7 +40,7 @@ class Services {
   Server& server_;
   MappedMedium& medium_;
   std::atomic<Session*> session_{nullptr};  // Once mounted.
-  std::mutex description_mutex_;  // Guards the description. A leaf.
+  std::mutex description_mutex_;            // Guards the description. A leaf.
   std::string description_;
   std::mutex mutex_;  // Held for a whole remount. Guards the rest.
   DaemonOptions options_;

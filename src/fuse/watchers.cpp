@@ -19,9 +19,10 @@
 namespace pmfuse {
 namespace {
 
-// Visits the entries whose names are numbers, with the folder's descriptor. False, with errno set, if
-// the folder cannot be opened.
-bool for_each_number_in(const std::string& folder, absl::FunctionRef<void(int, const char*)> visit) {
+// Visits the entries whose names are numbers, with the folder's descriptor. False, with errno set,
+// if the folder cannot be opened.
+bool for_each_number_in(const std::string& folder,
+                        absl::FunctionRef<void(int, const char*)> visit) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
   if (!listing) return false;
   while (const dirent* const entry = readdir(listing.get())) {
@@ -52,14 +53,20 @@ void add_marks(const std::string& marks, dev_t device, Watched& watched) {
 
 }  // namespace
 
-Watched find_watched(dev_t device, bool admits_others) {
+SeenThreads::SeenThreads()
+    : words_(static_cast<std::atomic<std::uint64_t>*>(std::calloc(kIdsMax / 8, 1)), &std::free) {
+  if (!words_) throw std::bad_alloc();
+}
+
+Watched find_watched(dev_t device, const SeenThreads& seen, bool trusts_hidden) {
   Watched watched{.may_be_any = !is_proc_ours()};
-  // A process that has just ended, or a descriptor that has been closed, hides nothing.
-  const auto note_failure = [&] {
-    const bool is_hidden = errno == EACCES || errno == EPERM;
-    watched.may_be_any |= is_hidden ? admits_others : errno != ENOENT && errno != ESRCH;
-  };
   const auto visit_process = [&](int /*proc*/, const char* process) {
+    bool is_hidden = false;
+    // A process that has just ended, or a descriptor that has been closed, hides nothing.
+    const auto note_failure = [&] {
+      is_hidden |= errno == EACCES || errno == EPERM;
+      watched.may_be_any |= !is_hidden && errno != ENOENT && errno != ESRCH;
+    };
     const auto visit_descriptor = [&](int descriptors, const char* fd) {
       std::array<char, 32> target{};
       if (readlinkat(descriptors, fd, target.data(), target.size() - 1) < 0) return note_failure();
@@ -67,8 +74,15 @@ Watched find_watched(dev_t device, bool admits_others) {
       if (kind == "anon_inode:inotify" || kind == "anon_inode:[fanotify]")
         add_marks(read_text(fmt::format("/proc/{}/fdinfo/{}", process, fd)), device, watched);
     };
-    if (!watched.may_be_any && !for_each_number_in(fmt::format("/proc/{}/fd", process), visit_descriptor))
+    if (!watched.may_be_any &&
+        !for_each_number_in(fmt::format("/proc/{}/fd", process), visit_descriptor))
       note_failure();
+    if (!is_hidden) return;
+    watched.may_be_any |= !trusts_hidden;
+    for_each_number_in(fmt::format("/proc/{}/task", process),
+                       [&](int /*tasks*/, const char* thread) {
+                         watched.may_be_any |= seen.has(std::atoi(thread));
+                       });
   };
   watched.may_be_any |= !for_each_number_in("/proc", visit_process);
   return watched;
@@ -77,8 +91,8 @@ Watched find_watched(dev_t device, bool admits_others) {
 bool may_be_adding_watch(pid_t thread) {
   constexpr long k32BitAddWatch = 292;
   constexpr long k32BitMark = 339;
-  return thread == 0 || is_in_call(thread, {SYS_inotify_add_watch, SYS_fanotify_mark, k32BitAddWatch,
-                                            k32BitMark}) != false;
+  return thread == 0 || is_in_call(thread, {SYS_inotify_add_watch, SYS_fanotify_mark,
+                                            k32BitAddWatch, k32BitMark}) != false;
 }
 
 }  // namespace pmfuse

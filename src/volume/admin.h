@@ -38,8 +38,8 @@ class CofferAdmin {
   CofferInfo describe_entered(CofferId id, Coffer* coffer);
   std::vector<CofferInfo> list_coffers();
   // From the pool's root, which is "/". Unless it `may_wait`, it gives EAGAIN for a frozen coffer
-  // on the way, and EBUSY for a locked directory. With `top`, the path starts at that directory, and
-  // ENOENT says that the coffer is not below it.
+  // on the way, and EBUSY for a locked directory. With `top`, the path starts at that directory,
+  // and ENOENT says that the coffer is not below it.
   Result<std::string> path_of_coffer(CofferId id, bool may_wait = true, Ino top = kRootIno);
   // The inodes of a coffer that somebody has a reference to.
   std::vector<Ino> held_inodes(CofferId id);

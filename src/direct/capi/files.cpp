@@ -13,8 +13,8 @@ namespace {
 
 enum class UsesOffset { kNo, kYes };
 
-// Locks the file's slot and runs `body` on the file. If the file is the kernel's, runs `system_call`
-// through the mount instead.
+// Locks the file's slot and runs `body` on the file. If the file is the kernel's, runs
+// `system_call` through the mount instead.
 template <class T, UsesOffset kUsesOffset, class Body, class SystemCall>
 T with_file(pmfuse_fs* fs, int number, const Body& body, const SystemCall& system_call) {
   using Guard = std::conditional_t<kUsesOffset == UsesOffset::kYes, std::unique_lock<Lock>,
@@ -67,8 +67,9 @@ long list_through_mount(int fd, dirent* entries, std::size_t count) {
   std::size_t filled = 0;
   for (ssize_t at = 0; at < bytes && filled < count; ++filled) {
     const auto& entry = *reinterpret_cast<const dirent64*>(&buffer[at]);
-    fill_entry(entries[filled], {entry.d_name, entry.d_ino, static_cast<std::uint32_t>(DTTOIF(entry.d_type)),
-                                 static_cast<std::uint64_t>(entry.d_off)});
+    fill_entry(entries[filled],
+               {entry.d_name, entry.d_ino, static_cast<std::uint32_t>(DTTOIF(entry.d_type)),
+                static_cast<std::uint64_t>(entry.d_off)});
     at += entry.d_reclen;
   }
   lseek(fd, entries[filled - 1].d_off, SEEK_SET);
@@ -176,6 +177,6 @@ ssize_t pmfuse_readdir(pmfuse_fs* fs, int file, struct dirent* entries, size_t c
     if (!listed && filled == 0 && listed.error() != ENOENT) return refuse(listed.error());
     return filled;
   };
-  return with_file<ssize_t, UsesOffset::kYes>(fs, file, list,
-                                              [&](int fd) { return list_through_mount(fd, entries, count); });
+  return with_file<ssize_t, UsesOffset::kYes>(
+      fs, file, list, [&](int fd) { return list_through_mount(fd, entries, count); });
 }

@@ -67,8 +67,8 @@ Result<KernelPrefix> KernelPrefix::find(const MountedRoot& root, Attachment* att
 }
 
 // Closing any descriptor of a file drops the process's POSIX locks on that file, and keeping the
-// descriptor open would keep the file the kernel's. But POSIX locks belong to a descriptor table. So
-// the call runs on a new thread with a table of its own.
+// descriptor open would keep the file the kernel's. But POSIX locks belong to a descriptor table.
+// So the call runs on a new thread with a table of its own.
 Result<long> with_own_descriptors(absl::FunctionRef<Result<long>()> body) {
   const auto run = [&]() -> Result<long> {
     become_background_thread("pmfuse-fallback");

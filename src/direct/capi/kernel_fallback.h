@@ -1,5 +1,5 @@
-// What the C API leaves to the kernel: paths that leave the attached directory, and changes to inodes
-// that are the kernel's. All of it is slow, and must be done outside FsContext::call().
+// What the C API leaves to the kernel: paths that leave the attached directory, and changes to
+// inodes that are the kernel's. All of it is slow, and must be done outside FsContext::call().
 #pragma once
 
 #include <string>
@@ -18,8 +18,8 @@ struct MountedRoot {
   Ino ino = 0;
 };
 
-// For kLeavesTheTree: returns a path to the same file that stays inside the root, or EXDEV if the file
-// is outside. `follows` says whether to follow a symlink at the end.
+// For kLeavesTheTree: returns a path to the same file that stays inside the root, or EXDEV if the
+// file is outside. `follows` says whether to follow a symlink at the end.
 Result<std::string> path_within(const MountedRoot& root, std::string_view path, bool follows);
 
 // What to put before a path from the root, so that the kernel can follow it.

@@ -26,7 +26,8 @@ std::vector<FsContext*>& open_contexts() {
 }
 
 Result<> sync_context(FsContext& context) {
-  return context.call([&] { return context.is_guest() ? Result<>() : context.vfs().engine().sync(); });
+  return context.call(
+      [&] { return context.is_guest() ? Result<>() : context.vfs().engine().sync(); });
 }
 
 // A program that exits without pmfuse_release() expects its files to be there, as after write(2).

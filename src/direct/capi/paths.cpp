@@ -85,7 +85,9 @@ Result<long> walk_paths(pmfuse_fs* fs, PathCall kind, const Body& body, const By
 template <class T = int, class Body, class SystemCall, class... Path>
 T with_paths(pmfuse_fs* fs, PathCall kind, const Body& body, const SystemCall& system_call,
              Path... paths) {
-  const auto by_kernel = [&](auto... whole) { return result_of_system_call(system_call(whole...)); };
+  const auto by_kernel = [&](auto... whole) {
+    return result_of_system_call(system_call(whole...));
+  };
   return at_boundary<T>([&] { return walk_paths(fs, kind, body, by_kernel, paths...); });
 }
 
@@ -134,8 +136,9 @@ Result<FileTable::File> open_path(pmfuse_fs* fs, const char* path, int flags, mo
   const auto by_kernel = [&](const char* whole) {
     FsContext& context = *FsContext::of(fs);
     if (context.is_guest()) return open_as_guest(whole, flags, mode, file);
-    return with_own_descriptors(
-        [&] { return open_by_kernel(context, {root, inside}, whole, flags, mode, file); });
+    return with_own_descriptors([&] {
+      return open_by_kernel(context, {root, inside}, whole, flags, mode, file);
+    });
   };
   const PathCall kind{keeps_link ? LastLink::kKept : LastLink::kFollowed,
                       changes ? Changes::kYes : Changes::kNo};
@@ -154,7 +157,8 @@ Result<long> link_open_file(pmfuse_fs* fs, const FileTable::File& file, const ch
           link_on_mount(*FsContext::of(fs)->attachment(), file.direct->ino(), AT_FDCWD, whole));
     }
     const std::string source = "/proc/thread-self/fd/" + std::to_string(file.mounted.get());
-    return result_of_system_call(linkat(AT_FDCWD, source.c_str(), AT_FDCWD, whole, AT_SYMLINK_FOLLOW));
+    return result_of_system_call(
+        linkat(AT_FDCWD, source.c_str(), AT_FDCWD, whole, AT_SYMLINK_FOLLOW));
   };
   return walk_paths(fs, kChangeName, body, by_kernel, path);
 }

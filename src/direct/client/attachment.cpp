@@ -115,9 +115,10 @@ Outcome<> Attachment::Parts::start_engine(AttachResult attached, const Ownership
   liveness = *std::move(watched);
   block.emplace(PMFUSE_TRY(map_with_key(std::move(block_file), SharedBlock::bytes_for(pool_bytes))),
                 pool_bytes);
-  MountBlock mount(PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(pool_bytes))));
-  owners.reset(
-      static_cast<std::atomic<CofferId>*>(std::calloc(pool_bytes / kExtentBytes, sizeof(CofferId))));
+  MountBlock mount(
+      PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(pool_bytes))));
+  owners.reset(static_cast<std::atomic<CofferId>*>(
+      std::calloc(pool_bytes / kExtentBytes, sizeof(CofferId))));
   if (!owners) return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
 
   const Pool pool(*medium, superblock, coffer, owners.get(),
@@ -128,12 +129,13 @@ Outcome<> Attachment::Parts::start_engine(AttachResult attached, const Ownership
   key.open();
   try {
     seen_change_count = block->header().change_count.load();
-    engine.emplace(Membership{pool, block->alias(), std::move(mount), attached.reply.number, *daemon},
-                   MountOptions{.commit = rules.commit,
-                                .atime = block->header().atime,
-                                .separate_heads = rules.separate_heads,
-                                .hot_extensions = rules.hot_extensions.data(),
-                                .cold_extensions = rules.cold_extensions.data()});
+    engine.emplace(
+        Membership{pool, block->alias(), std::move(mount), attached.reply.number, *daemon},
+        MountOptions{.commit = rules.commit,
+                     .atime = block->header().atime,
+                     .separate_heads = rules.separate_heads,
+                     .hot_extensions = rules.hot_extensions.data(),
+                     .cold_extensions = rules.cold_extensions.data()});
     hold_root();
     ownership.emplace(member(), *daemon, policy);
   } catch (const Damage&) {
@@ -192,7 +194,8 @@ Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path,
     return cannot_attach(path, EIO, "its device has too many bad blocks; use the mount");
   opening.flush = rules.flush;
   opening.write_split = rules.write_split;
-  opening.bad_blocks.assign(rules.bad_blocks.data(), rules.bad_blocks.data() + rules.bad_block_count);
+  opening.bad_blocks.assign(rules.bad_blocks.data(),
+                            rules.bad_blocks.data() + rules.bad_block_count);
   parts->medium = PMFUSE_TRY(MappedMedium::map(*std::move(file), opening));
   PMFUSE_TRY(parts->start_engine(std::move(attached), options.ownership));
   return std::unique_ptr<Attachment>(new Attachment(std::move(parts)));
@@ -292,7 +295,8 @@ std::array<int, 3> Attachment::descriptors() const {
 }
 
 Result<> Attachment::renumber(int descriptor) {
-  const std::scoped_lock lock(parts_->daemon->socket_lock, parts_->mapping_lock, parts_->mounts.lock);
+  const std::scoped_lock lock(parts_->daemon->socket_lock, parts_->mapping_lock,
+                              parts_->mounts.lock);
   Descriptor copy = copy_high(descriptor);
   if (!copy) return refuse(errno);
   if (descriptor == parts_->socket.get()) {

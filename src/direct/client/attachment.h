@@ -34,9 +34,9 @@ struct AttachOptions {
 
 class Attachment final : public client::KernelView {
  public:
-  // Joins the coffer that has the directory `path`, which becomes the root. EACCES unless the caller
-  // can open the pool for writing, EUSERS if the coffer has all the clients it can take. Starts no
-  // thread.
+  // Joins the coffer that has the directory `path`, which becomes the root. EACCES unless the
+  // caller can open the pool for writing, EUSERS if the coffer has all the clients it can take.
+  // Starts no thread.
   static Outcome<std::unique_ptr<Attachment>> attach(const std::string& path,
                                                      const AttachOptions& options = {});
   // No call may be running. The daemon takes back the references that are left.

@@ -39,8 +39,8 @@ tl::unexpected<Problem> cannot_attach(const std::string& path, int error, std::s
   return problem(error, fmt::format("cannot attach to {}: {}", path, why));
 }
 
-Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint,
-                                  int pool_file, bool may_wait) {
+Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint, int pool_file,
+                                  bool may_wait) {
   const Descriptor low(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   AttachResult attached{low ? copy_high(low.get()) : Descriptor()};
   const int socket = attached.socket.get();
@@ -70,7 +70,8 @@ Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpo
   AttachReply& reply = attached.reply;
   reply.error = EINPROGRESS;
   for (int tries = 0;
-       tries < 200 && (reply.error == EINPROGRESS || (reply.error == EAGAIN && may_wait)); ++tries) {
+       tries < 200 && (reply.error == EINPROGRESS || (reply.error == EAGAIN && may_wait));
+       ++tries) {
     if (reply.error == EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     if (!send_message(socket, ClientRequest{ClientRequest::kJoin, endpoint.coffer}) ||
         !receive_message(socket, reply, attached.files)) {

@@ -1,7 +1,7 @@
 // Follows the mount through which a client has attached: its flags, and the mounts on top of it.
 //
-// The kernel tells nobody's daemon of either, and both are each namespace's own. So the client keeps
-// /proc/self/mountinfo open, where poll(2) shows that something has changed.
+// The kernel tells nobody's daemon of either, and both are each namespace's own. So the client
+// keeps /proc/self/mountinfo open, where poll(2) shows that something has changed.
 #pragma once
 
 #include <atomic>

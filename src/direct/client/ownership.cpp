@@ -25,13 +25,15 @@ bool Ownership::ask(Ino directory, Ino file, bool has_own_open) {
   } else if (!lock.try_lock()) {
     return false;
   }
-  LeaseWish wish{is_ours(directory) ? Ino{} : directory, is_ours(file) ? Ino{} : file, has_own_open};
+  LeaseWish wish{is_ours(directory) ? Ino{} : directory, is_ours(file) ? Ino{} : file,
+                 has_own_open};
   if (wish.directory == 0 && wish.file == 0) return true;
 
   const std::chrono::microseconds search_cost =
       kForgettingCost + std::chrono::microseconds(member_.mount.header().search_us);
   const Clock::time_point start = Clock::now();
-  credit_ += policy_.refusal_cost + (start - std::exchange(credited_until_, start)) / kTimePerCredit;
+  credit_ +=
+      policy_.refusal_cost + (start - std::exchange(credited_until_, start)) / kTimePerCredit;
   credit_ = std::min<Clock::duration>(credit_, kSearchesSavedMax * search_cost);
   const Ino wanted = wish.file != 0 ? wish.file : wish.directory;
   Ino& kept = kept_[wanted % kept_.size()];

@@ -1,5 +1,5 @@
-// How a client gets inodes from the kernel. It asks the daemon, which has the kernel forget them, or
-// else searches for watchers and grants a lease (fuse/leases.h).
+// How a client gets inodes from the kernel. It asks the daemon, which has the kernel forget them,
+// or else searches for watchers and grants a lease (fuse/leases.h).
 //
 // Asking takes time, and may be in vain. So a client spends on it only what its refused calls have
 // cost it, and a tenth of the time that passes.

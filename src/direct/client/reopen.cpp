@@ -205,7 +205,8 @@ class Reopener {
       if (is_entrance(path) == true) mount_point = path;
     }
     if (mount_point.empty()) mount_point = "/";
-    std::vector<std::string> paths = find_coffers_below(mount_point).value_or(std::vector<std::string>());
+    std::vector<std::string> paths =
+        find_coffers_below(mount_point).value_or(std::vector<std::string>());
     paths.push_back(mount_point);
     for (const std::string& path : paths) {
       if (Result<Descriptor> found = find(path, root)) return found;

@@ -229,7 +229,8 @@ void AttachServer::refuse_connection(int error) {
 // The user with the most unauthenticated connections loses the oldest, so that no user can crowd
 // out another.
 void AttachServer::limit_unauthenticated() {
-  if (std::ranges::count(connections_, false, &Connection::is_admitted) < kUnauthenticatedMax) return;
+  if (std::ranges::count(connections_, false, &Connection::is_admitted) < kUnauthenticatedMax)
+    return;
   std::map<uid_t, int> counts;
   for (const Connection& connection : connections_)
     counts[connection.user] += connection.is_admitted() ? 0 : 1;

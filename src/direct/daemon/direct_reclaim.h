@@ -3,8 +3,8 @@
 // Marking then begins while calls are running and inodes are pinned. So reclaim waits three times
 // for a grace period, which has passed once every call that was running at its start has ended: for
 // reports to the last round of marking, for calls that have not seen this round begin, and before
-// the sweep, for calls that may be destroying an inode that the walk could not pin. While the coffer
-// is not shared, it is a plain Reclaim.
+// the sweep, for calls that may be destroying an inode that the walk could not pin. While the
+// coffer is not shared, it is a plain Reclaim.
 #pragma once
 
 #include "direct/shared/multi_process.h"

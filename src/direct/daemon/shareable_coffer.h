@@ -2,8 +2,8 @@
 //
 // With no client it runs the asynchronous engine, like any other. To share it, the daemon freezes
 // it, persists what is pending, and from then on gives each call a MultiProcess for its
-// Coordination. The cached inodes stay where they are, so neither that nor the way back takes a time
-// that depends on them. A coffer in direct mode is shared from the start, and stays so.
+// Coordination. The cached inodes stay where they are, so neither that nor the way back takes a
+// time that depends on them. A coffer in direct mode is shared from the start, and stays so.
 #pragma once
 
 #include <map>

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#define PMFUSE_ABSENT(name)                      \
+#define PMFUSE_ABSENT(name)                         \
   [[noreturn]] void absent_##name() __asm__(#name); \
   void absent_##name() { std::abort(); }
 

@@ -47,16 +47,11 @@ enum class FallbackReason : std::uint8_t {
   kNotServed,
 };
 inline constexpr std::array kFallbackNames{
-    "path not on a pmfuse mount",
-    "too few calls to attach for",
-    "coffer could not be attached",
-    "process left direct access",
-    "path leads out of the coffer",
-    "FIFO, socket or device",
-    "held by the kernel",
-    "descriptor 0, 1, 2 or too high",
-    "descriptor was converted",
-    "only the kernel has the call",
+    "path not on a pmfuse mount",   "too few calls to attach for",
+    "coffer could not be attached", "process left direct access",
+    "path leads out of the coffer", "FIFO, socket or device",
+    "held by the kernel",           "descriptor 0, 1, 2 or too high",
+    "descriptor was converted",     "only the kernel has the call",
 };
 
 // Why a direct descriptor was converted to a kernel descriptor.

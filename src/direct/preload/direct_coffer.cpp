@@ -60,11 +60,11 @@ Result<> DirectCoffer::attach(const std::string& root_path) {
   if (const Attachment::Call call(*attachment_); call) {
     seen_directory_changes_ = attachment_->engine().directory_changes().count();
     seen_mount_changes_ = attachment_->mount_change_count();
-    vfs_ = std::make_unique<client::Vfs>(
-        attachment_->engine(), client::Settings{.root = attachment_->root(),
-                                                .is_subtree = true,
-                                                .device = attachment_->device(),
-                                                .kernel = attachment_.get()});
+    vfs_ = std::make_unique<client::Vfs>(attachment_->engine(),
+                                         client::Settings{.root = attachment_->root(),
+                                                          .is_subtree = true,
+                                                          .device = attachment_->device(),
+                                                          .kernel = attachment_.get()});
   }
   if (vfs_ == nullptr) {
     attachment_.reset();
@@ -105,8 +105,8 @@ void DirectCoffer::detach() {
   attachment_.reset();
 }
 
-// A change is reported before it is made, and the kernel's caches follow later still. So for a while
-// after one, no check is good for more than its own call.
+// A change is reported before it is made, and the kernel's caches follow later still. So for a
+// while after one, no check is good for more than its own call.
 bool DirectCoffer::is_root_path_verified() {
   const DirectoryChanges& changes = attachment_->engine().directory_changes();
   const std::uint64_t seen = seen_directory_changes_;
@@ -115,7 +115,9 @@ bool DirectCoffer::is_root_path_verified() {
   const std::chrono::nanoseconds now = coarse_now();
   if (count != seen || mount_changes != seen_mount_changes_) [[unlikely]] {
     bool is_on_path = mount_changes != seen_mount_changes_;
-    const auto visit = [&](Ino ino) { is_on_path |= std::ranges::count(directories_on_path_, ino) != 0; };
+    const auto visit = [&](Ino ino) {
+      is_on_path |= std::ranges::count(directories_on_path_, ino) != 0;
+    };
     if (!changes.for_each(seen, count, visit) || is_on_path) unsettled_until_ = now + kVerifiedFor;
     if (now < unsettled_until_.load()) verified_until_ = now;
     seen_directory_changes_ = count;

@@ -1,4 +1,5 @@
-// One coffer as this process sees it through one mount: its attachment, its Vfs and a count of its users.
+// One coffer as this process sees it through one mount: its attachment, its Vfs and a count of its
+// users.
 //
 // A user is the mount table that lists the coffer, a running call or an open file. The last user to
 // leave detaches the coffer. The object itself is never freed, so a thread may call try_use() on a

@@ -32,8 +32,8 @@ constexpr int kCallsBeforeAttaching = 24;
 // For a coffer that is busy or has no room.
 constexpr int kCallsBeforeRetrying = 4096;
 
-// A pmfuse mount, or a coffer below one. Readers walk the list without a lock, so an entry is retired
-// but never freed.
+// A pmfuse mount, or a coffer below one. Readers walk the list without a lock, so an entry is
+// retired but never freed.
 struct MountTableEntry {
   // At first the coffers below a mount are not listed.
   enum State { kMount, kCoffer, kAttached, kRefused, kRetired };
@@ -194,8 +194,8 @@ void resolve_locked(MountTableEntry& entry) {
   forget_working_directory();
 }
 
-// Works out where the working directory lies. If that is in an attached coffer, opens it there, so that
-// relative paths can start from it.
+// Works out where the working directory lies. If that is in an attached coffer, opens it there, so
+// that relative paths can start from it.
 void learn_working_directory() {
   static constinit std::array<char, PATH_MAX> name{};
   // libc's getcwd would allocate if the name were too long.
@@ -243,7 +243,8 @@ std::optional<Target> fall_back(FallbackReason why) {
 // Nothing if the table has mounts, and otherwise why the kernel must make the call.
 std::optional<FallbackReason> read_table(bool is_worth_attaching) {
   if (table_state == TableState::kUnread) {
-    if (!is_worth_attaching && !count_down(calls_before_reading)) return FallbackReason::kTooFewCalls;
+    if (!is_worth_attaching && !count_down(calls_before_reading))
+      return FallbackReason::kTooFewCalls;
     change_mount_table([] {
       if (table_state == TableState::kUnread) load_mounts();
     });
@@ -307,7 +308,8 @@ std::optional<Target> locate(int directory, const char* path) {
     if (const auto why = read_table(/*is_worth_attaching=*/false)) return fall_back(*why);
     warm_directory(directory);
   }
-  if (Description* const shadow = has_shadow(directory) ? shadow_slots[directory].shadow.load() : nullptr)
+  if (Description* const shadow =
+          has_shadow(directory) ? shadow_slots[directory].shadow.load() : nullptr)
     return Target{.slot = &shadow_slots[directory].shadow, .start = shadow, .path = path};
   return fall_back(start == kConvertedSlot ? FallbackReason::kConverted : FallbackReason::kOutside);
 }
@@ -341,7 +343,9 @@ Description* open_in_coffer(DirectCoffer& coffer, std::string_view path, const s
   std::unique_ptr<client::OpenFile> file;
   if (const Attachment::Call call(coffer.attachment());
       call && makedev(status.stx_dev_major, status.stx_dev_minor) == coffer.attachment().device()) {
-    file = coffer.vfs().open_again({coffer.vfs().root(), path}, status.stx_ino, flags).value_or(nullptr);
+    file = coffer.vfs()
+               .open_again({coffer.vfs().root(), path}, status.stx_ino, flags)
+               .value_or(nullptr);
   }
   if (!file) {
     coffer.release();

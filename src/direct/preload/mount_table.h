@@ -1,9 +1,10 @@
 // The mount table: which paths lead into a coffer. The table is filled as late as possible, since a
 // process that makes few calls is quicker without it. The mounts are read after some calls with a
-// path. After some more under one mount, its coffers are listed and the one in use is attached. From
-// then on, matching a path takes no lock.
+// path. After some more under one mount, its coffers are listed and the one in use is attached.
+// From then on, matching a path takes no lock.
 //
-// Paths are matched as text. A path that reaches a mount by a symlink or by ".." goes to the kernel.
+// Paths are matched as text. A path that reaches a mount by a symlink or by ".." goes to the
+// kernel.
 #pragma once
 
 #include <sys/stat.h>
@@ -38,7 +39,7 @@ std::optional<Target> locate(int directory, const char* path);
 struct FoundPlace {
   DirectCoffer* coffer = nullptr;
   std::array<char, PATH_MAX> buffer;
-  std::string_view path;  // From the coffer's root, in the buffer.
+  std::string_view path;      // From the coffer's root, in the buffer.
   bool may_be_later = false;  // With no coffer: it is too early to attach.
 };
 void locate_descriptor(int fd, bool is_worth_attaching, FoundPlace& place);

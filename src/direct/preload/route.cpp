@@ -155,9 +155,10 @@ Answer on_direct_file(int fd, CallKind kind, LockMode lock_mode, FileCall call) 
 
 Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call) {
   if (!has_shadow(fd) || !is_in_program()) return {};
-  const DirectResult result = run_on_file(shadow_slots[fd].shadow, lock_mode, [&](Vfs& vfs, OpenFile& file) {
-    return file.type() == S_IFREG ? call(vfs, file) : refuse(kNotServed);
-  });
+  const DirectResult result =
+      run_on_file(shadow_slots[fd].shadow, lock_mode, [&](Vfs& vfs, OpenFile& file) {
+        return file.type() == S_IFREG ? call(vfs, file) : refuse(kNotServed);
+      });
   const Answer answer = to_answer(result, kind);
   if (!answer) leave_lease(fd, /*drops_shadow=*/result.error() == kCofferHasGone);
   return answer;

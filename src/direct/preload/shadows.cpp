@@ -43,7 +43,8 @@ void share_locked(int fd) {
   const bool has_had_shadow = slot.shadow != nullptr || slot.may_be_leased;
   drop_shadow(slot);
   // The daemon may have yet to see a request for a lease, so it is told to grant none.
-  if (slot.is_private.exchange(false) && has_had_shadow && !is_safe_to_share(::fcntl(fd, F_GETFL))) {
+  if (slot.is_private.exchange(false) && has_had_shadow &&
+      !is_safe_to_share(::fcntl(fd, F_GETFL))) {
     ::ioctl(fd, kForbidLeaseIoctl, 0);
     slot.may_be_leased = false;
   }

@@ -1,15 +1,15 @@
-// Shadows: direct access by way of a descriptor that the kernel has on the mount. Such a descriptor was
-// inherited, opened before the process attached, or converted. Once it has been used often enough,
-// the library opens the same inode directly, as its shadow.
+// Shadows: direct access by way of a descriptor that the kernel has on the mount. Such a descriptor
+// was inherited, opened before the process attached, or converted. Once it has been used often
+// enough, the library opens the same inode directly, as its shadow.
 //
 // The kernel's descriptor stays where it is, and keeps the offset and the flags. So any call can go
-// to the kernel at any time, with no conversion. A directory's shadow is where paths start. A file's
-// serves reads and writes, and for writes needs a lease (fuse/leases.h).
+// to the kernel at any time, with no conversion. A directory's shadow is where paths start. A
+// file's serves reads and writes, and for writes needs a lease (fuse/leases.h).
 //
-// Under a lease the kernel does not learn that the file grows. That is safe while this process alone
-// has the description, since the library ends the lease before any call that depends on the size.
-// Such a description is called private. A shared one is written directly only if nobody could make
-// such a call: it is write-only, without O_APPEND, as after a shell's `>`.
+// Under a lease the kernel does not learn that the file grows. That is safe while this process
+// alone has the description, since the library ends the lease before any call that depends on the
+// size. Such a description is called private. A shared one is written directly only if nobody could
+// make such a call: it is write-only, without O_APPEND, as after a shell's `>`.
 #pragma once
 
 #include "direct/preload/descriptor_table.h"
@@ -37,8 +37,8 @@ inline bool has_shadow(int fd) {
 
 // These take their own guard and lock, and `fd` may be any number.
 
-// Counts calls that the kernel is about to serve, and makes the shadow once they add up. A path and a
-// small read weigh 1, and a write kWriteWeight. Returns whether there is a shadow.
+// Counts calls that the kernel is about to serve, and makes the shadow once they add up. A path and
+// a small read weigh 1, and a write kWriteWeight. Returns whether there is a shadow.
 inline constexpr unsigned kWriteWeight = 8;
 bool warm_file(int fd, unsigned weight);
 bool warm_directory(int fd);

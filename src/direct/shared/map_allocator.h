@@ -5,8 +5,8 @@
 // Whoever frees something leaves a hint for its extent, and a sweep that ends goes on where there
 // is one. A mark that no commit follows is a leak, which reclaim finds. An unmark is never flushed.
 //
-// Only the daemon counts the maps, and it counts one again only once it has changed. The first count
-// leaves the hints for the room that an extent had before the coffer was shared.
+// Only the daemon counts the maps, and it counts one again only once it has changed. The first
+// count leaves the hints for the room that an extent had before the coffer was shared.
 //
 // The daemon gives an empty extent back to the pool without waiting for any client. A sweep names
 // its extent in its call slot, and then checks that the extent is open. The daemon closes the

@@ -92,8 +92,8 @@ void Membership::await_overwrite(unsigned slot, Offset file) const {
   const CallSlot& call = block.header().call_slots[slot];
   const std::uint64_t state = call.state;
   const bool is_a_clients = (state & kHolderMask) > 1;
-  for (unsigned naps = 1; is_a_clients && call.overwritten_file.load() == file && call.state == state;
-       ++naps) {
+  for (unsigned naps = 1;
+       is_a_clients && call.overwritten_file.load() == file && call.state == state; ++naps) {
     if (naps % kNapsPerQuestion == 0 && !daemon.keeps_waiting()) throw CallAborted{};
     nap();
   }

@@ -12,8 +12,7 @@ SharedAccess::SharedAccess(FileSystem& file_system, Membership joined, bool sepa
   for (unsigned slot = 0; slot < kIntentSlotCount; ++slot) slots.emplace_back(*this, slot);
 }
 
-Result<Call> SharedAccess::begin_call(std::shared_lock<Lock> guard,
-                                          Membership::IfTaken if_taken) {
+Result<Call> SharedAccess::begin_call(std::shared_lock<Lock> guard, Membership::IfTaken if_taken) {
   const std::optional<unsigned> slot = member.take_slot(if_taken);
   if (!slot) return refuse(ENOTCONN);
   return Result<Call>(tl::in_place, fs, slots[*slot], std::move(guard));
@@ -63,8 +62,8 @@ bool MultiProcess::try_lock_range(const CachedInode& file, FileRange range) {
   bool overlaps = false;
   for_each_bit(member.entry(file.offset).readers() & ~(1U << slot), [&](unsigned number) {
     const CallSlot& other = call_slot(number);
-    overlaps |= other.overwritten_file.load() == file.offset && other.overwritten_begin < range.end &&
-                range.begin < other.overwritten_end;
+    overlaps |= other.overwritten_file.load() == file.offset &&
+                other.overwritten_begin < range.end && range.begin < other.overwritten_end;
   });
   return !overlaps && may_change(file, Change::kContent);
 }

@@ -1,8 +1,8 @@
 // An open file description: a reference to an inode, the flags it was opened with, and an offset.
 //
 // The caller must serialize the calls that use the offset. The other calls are thread-safe. A call
-// that gives kCachedElsewhere has moved neither data nor the offset. For fchmod and its like, give Vfs
-// {ino(), "", directory()} and AT_EMPTY_PATH.
+// that gives kCachedElsewhere has moved neither data nor the offset. For fchmod and its like, give
+// Vfs {ino(), "", directory()} and AT_EMPTY_PATH.
 #pragma once
 
 #include <sys/types.h>
@@ -24,8 +24,8 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
 
-  // The next eight functions do not call the engine, and so need no Attachment::Call. The destructor
-  // does call it, unless abandon() came first.
+  // The next eight functions do not call the engine, and so need no Attachment::Call. The
+  // destructor does call it, unless abandon() came first.
   Ino ino() const { return inode_.ino(); }
   Ino directory() const { return directory_; }
   mode_t type() const { return type_; }
@@ -41,7 +41,8 @@ class OpenFile {
 
   Result<> set_flags(int wanted);  // As F_SETFL.
   Result<Stat> stat() const;
-  // Refuses unless the content may be changed directly. The calls that change it do this themselves.
+  // Refuses unless the content may be changed directly. The calls that change it do this
+  // themselves.
   Result<> claim() const;
 
   // The next four functions use and move the offset.

@@ -59,9 +59,9 @@ Result<FoundInode> PathWalker::look_up(const Directory& directory, std::string_v
     FoundInode found{InodeRef::adopt(engine_, stat->ino), *stat,
                      goes_up || name == "." ? Ino{} : parent};
     // The kernel holds every mount point. Only at a coffer's root does ".." lead nowhere.
-    const bool leaves = kernel() != nullptr &&
-                        (stat->is_mount_point || (goes_up && stat->ino == parent) ||
-                         (kernel()->holds(stat->ino) && kernel()->meets_mount_point(name)));
+    const bool leaves =
+        kernel() != nullptr && (stat->is_mount_point || (goes_up && stat->ino == parent) ||
+                                (kernel()->holds(stat->ino) && kernel()->meets_mount_point(name)));
     if (leaves) return refuse(kLeavesTheTree);
     return found;
   }

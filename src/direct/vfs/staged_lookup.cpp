@@ -58,7 +58,8 @@ Pivot Pivot::build(Engine& engine, const Credentials& caller, Ino start, std::st
     if (!rights || stat->is_mount_point) break;
     const Ino first =
         pivot.components.size() < 2 ? stat->ino : pivot.components[1].first_below_start;
-    pivot.components.push_back({{std::move(inode), *rights}, pivot.path.size() - rest.size(), first});
+    pivot.components.push_back(
+        {{std::move(inode), *rights}, pivot.path.size() - rest.size(), first});
     if (!rights->may_search) break;
     parent = stat->ino;
   }

@@ -47,8 +47,7 @@ Result<> Vfs::access(At at, int wanted, int flags) {
   if ((wanted & ~(R_OK | W_OK | X_OK)) != 0) return refuse(EINVAL);
   const auto check = [&](PathWalker&& walker) -> Result<> {
     const FoundInode found = PMFUSE_TRY(walker.find(at, flags & ~AT_EACCESS));
-    if ((wanted & X_OK) != 0 && S_ISREG(found.stat.mode) &&
-        (walker.mount_flags() & ST_NOEXEC) != 0)
+    if ((wanted & X_OK) != 0 && S_ISREG(found.stat.mode) && (walker.mount_flags() & ST_NOEXEC) != 0)
       return refuse(EACCES);
     return walker.check_access(found.stat, wanted);
   };

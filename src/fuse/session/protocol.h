@@ -42,7 +42,8 @@ bool kernel_only_queues_writeback();
 // Answers the current request, which libfuse has not seen.
 void reply_with_error(int device, int error);
 
-// Has the kernel look the name up again at its next use. Before Linux 6.2 it drops the entry instead.
+// Has the kernel look the name up again at its next use. Before Linux 6.2 it drops the entry
+// instead.
 void notify_expire_entry(int device, std::uint64_t directory, std::string_view name);
 
 // Sends FUSE_NOTIFY_PRUNE, which older kernels refuse.

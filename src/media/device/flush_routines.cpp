@@ -67,7 +67,9 @@ void put(char* to, const char* from, std::size_t bytes, unsigned flags) {
 #else
 
 // To the point of persistence, where the CPU knows of one, and else to the point of coherency.
-void dc_cvap(const char* line) { __asm__ volatile("sys #3, c7, c12, #1, %0" : : "r"(line) : "memory"); }
+void dc_cvap(const char* line) {
+  __asm__ volatile("sys #3, c7, c12, #1, %0" : : "r"(line) : "memory");
+}
 void dc_cvac(const char* line) { __asm__ volatile("dc cvac, %0" : : "r"(line) : "memory"); }
 void drain_stores() { __asm__ volatile("dsb sy" : : : "memory"); }
 

@@ -30,8 +30,8 @@ std::uint64_t error_unit_of(const Hardware& hardware) {
 
 class RealMedium final : public MappedMedium {
  public:
-  RealMedium(PoolFile file, std::unique_ptr<Mapping> mapping, std::optional<Pmem2> pmem2, FlushMode mode,
-             const OpenOptions& options)
+  RealMedium(PoolFile file, std::unique_ptr<Mapping> mapping, std::optional<Pmem2> pmem2,
+             FlushMode mode, const OpenOptions& options)
       : MappedMedium(mapping->base(), file.size_bytes(),
                      {.paged = mode == FlushMode::kMsync,
                       .tallied = !options.as_client,
@@ -39,7 +39,8 @@ class RealMedium final : public MappedMedium {
         file_(std::move(file)),
         mapping_(std::move(mapping)),
         pmem2_(std::move(pmem2)),
-        routines_(pmem2_ ? pmem2_->routines : FlushRoutines::built_in(mode == FlushMode::kCacheLine)),
+        routines_(pmem2_ ? pmem2_->routines
+                         : FlushRoutines::built_in(mode == FlushMode::kCacheLine)),
         bad_blocks_(pmem2_ ? pmem2_->bad_blocks() : options.bad_blocks),
         mode_(mode),
         is_mode_automatic_(options.flush == FlushMode::kAuto),
@@ -182,7 +183,7 @@ class RealMedium final : public MappedMedium {
     guard_.access(offset, bytes, [&](Offset part, std::uint64_t part_bytes) {
       const auto* source = static_cast<const std::byte*>(from);
       routines_.stream(base() + part, source != nullptr ? source + (part - offset) : nullptr,
-                    part_bytes);
+                       part_bytes);
     });
     delay(lines_in(offset, bytes));
   }

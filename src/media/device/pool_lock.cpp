@@ -201,9 +201,10 @@ Outcome<> await_clients(int fd, const std::string& path, std::chrono::millisecon
   for (std::string names; !(names = name_busy_clients(fd)).empty();
        std::this_thread::sleep_for(10ms)) {
     if (std::chrono::steady_clock::now() < deadline) continue;
-    return problem(EBUSY, fmt::format("{} may still be changed by direct clients of its last mount: "
-                                      "{}; continue or end them, and try again",
-                                      path, names));
+    return problem(EBUSY,
+                   fmt::format("{} may still be changed by direct clients of its last mount: "
+                               "{}; continue or end them, and try again",
+                               path, names));
   }
   return {};
 }

@@ -12,8 +12,8 @@
 //
 // A direct client shares the pool with its daemon, and may outlive it. A client takes only an owner
 // lock, which lasts until its last mapping goes. The next process to lock the pool waits for each
-// such client until it has gone or is seen to be idle (call_counts.h). That is enough, since a client
-// counts a call before it checks that its daemon lives.
+// such client until it has gone or is seen to be idle (call_counts.h). That is enough, since a
+// client counts a call before it checks that its daemon lives.
 #pragma once
 
 #include <chrono>

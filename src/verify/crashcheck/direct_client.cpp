@@ -46,9 +46,9 @@ Outcome<std::unique_ptr<DirectClient>> DirectClient::join(Volume& daemon, Simula
   const CofferId id = daemon.coffer_of(client->root_);
   client->record_ = PMFUSE_TRY(must("admitting a client", Client::admit(daemon, id)));
   const std::uint64_t pool_bytes = medium.size_bytes();
-  SharedMemory block = PMFUSE_TRY(
-      must("mapping the shared block", SharedMemory::map(Descriptor(dup(client->record_->block_file())),
-                                                         SharedBlock::bytes_for(pool_bytes))));
+  SharedMemory block = PMFUSE_TRY(must(
+      "mapping the shared block", SharedMemory::map(Descriptor(dup(client->record_->block_file())),
+                                                    SharedBlock::bytes_for(pool_bytes))));
   client->block_ = block.bytes();
   client->link_ = std::make_unique<DaemonLink>(*client);
   // The script's operations are all to be the client's, so it is shown a kernel that holds nothing.

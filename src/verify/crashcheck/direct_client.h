@@ -42,7 +42,8 @@ class DirectClient {
 
  private:
   class DaemonLink;
-  DirectClient(Volume& daemon, SimulatedMedium& medium) : daemon_(daemon), medium_(medium), daemon_caller_(daemon) {}
+  DirectClient(Volume& daemon, SimulatedMedium& medium)
+      : daemon_(daemon), medium_(medium), daemon_caller_(daemon) {}
   ShareableCoffer& coffer() { return static_cast<ShareableCoffer&>(daemon_.coffer(root_)); }
 
   Volume& daemon_;

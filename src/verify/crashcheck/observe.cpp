@@ -201,9 +201,8 @@ MountOptions without_threads(MountOptions options) {
 }
 
 Outcome<Mount> mount(Medium& medium, const MountOptions& options, bool admits_clients) {
-  Outcome<std::unique_ptr<Volume>> engine =
-      Volume::mount(medium, without_threads(options),
-                    admits_clients ? shareable_coffers : private_coffers);
+  Outcome<std::unique_ptr<Volume>> engine = Volume::mount(
+      medium, without_threads(options), admits_clients ? shareable_coffers : private_coffers);
   if (!engine) return violation("the pool does not mount: " + engine.error().message);
   return Mount(engine->release());
 }

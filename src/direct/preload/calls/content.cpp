@@ -89,19 +89,22 @@ DirectResult transfer_at_kernels_offset(int fd, OpenFile& file, CallKind kind,
   const auto bytes = static_cast<off_t>(total);
   const off_t end = ::lseek(fd, bytes, SEEK_CUR);
   if (end < 0) return refuse(kNotServed);
-  Result<std::size_t> done = kind == CallKind::kRead ? read_pieces(file, pieces, total, end - bytes)
-                                                     : write_pieces(file, pieces, total, end - bytes);
+  Result<std::size_t> done = kind == CallKind::kRead
+                                 ? read_pieces(file, pieces, total, end - bytes)
+                                 : write_pieces(file, pieces, total, end - bytes);
   // The lease has just ended. Another process may already have taken the range after this one.
   if (done == refuse(kUseTheMount) && kind == CallKind::kWrite) {
-    const ssize_t written = ::pwritev(fd, pieces.data(), static_cast<int>(pieces.size()), end - bytes);
+    const ssize_t written =
+        ::pwritev(fd, pieces.data(), static_cast<int>(pieces.size()), end - bytes);
     done = written >= 0 ? Result<std::size_t>(written) : refuse(errno);
   }
   if (done != total) ::lseek(fd, static_cast<off_t>(done.value_or(0)) - bytes, SEEK_CUR);
   return done;
 }
 
-DirectResult transfer_by_shadow(int fd, OpenFile& file, CallKind kind, std::span<const iovec> pieces,
-                                std::size_t total, std::optional<off_t> offset) {
+DirectResult transfer_by_shadow(int fd, OpenFile& file, CallKind kind,
+                                std::span<const iovec> pieces, std::size_t total,
+                                std::optional<off_t> offset) {
   if (kind == CallKind::kWrite) {
     ShadowSlot& slot = shadow_slots[fd];
     // Whoever shares the description can give it O_APPEND.
@@ -153,8 +156,9 @@ Answer transfer_one(int fd, CallKind kind, const void* buffer, std::size_t bytes
 std::optional<off_t> unless_minus_one(off_t offset) { return offset == -1 ? kAtOffset : offset; }
 
 Answer direct_sync(int fd) {
-  return (has_shadow(fd) ? on_shadow : on_file)(fd, CallKind::kSync, LockMode::kShared,
-                 [](Vfs&, OpenFile& file) -> DirectResult { return file.sync(); });
+  return (has_shadow(fd) ? on_shadow : on_file)(
+      fd, CallKind::kSync, LockMode::kShared,
+      [](Vfs&, OpenFile& file) -> DirectResult { return file.sync(); });
 }
 
 Answer direct_allocate(int fd, int mode, off_t offset, off_t bytes) {

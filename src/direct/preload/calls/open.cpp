@@ -26,7 +26,8 @@ DirectResult open_on_placeholder(const Target& target, int fd, int flags, mode_t
   std::string path;
   const DirectResult opened =
       run_on_target(target, [&](DirectCoffer& entered, At at) -> DirectResult {
-        if (target.start != nullptr && target.start->file->path != "/") path = target.start->file->path + '/';
+        if (target.start != nullptr && target.start->file->path != "/")
+          path = target.start->file->path + '/';
         path += at.path;
         file = PMFUSE_TRY(entered.vfs().open(at, flags, mode));
         coffer = &entered;
@@ -132,7 +133,8 @@ PMFUSE_ALIAS(__open64, open);
 PMFUSE_INTERPOSE(int, openat, (int directory, const char* path, int flags, ...)) {
   const mode_t mode = PMFUSE_MODE_AFTER(flags);
   if (const Answer fd = direct_open(directory, path, flags, mode)) return static_cast<int>(*fd);
-  return note_new_descriptor(PMFUSE_NEXT(openat)(directory, path, flags, mode), /*is_private=*/true);
+  return note_new_descriptor(PMFUSE_NEXT(openat)(directory, path, flags, mode),
+                             /*is_private=*/true);
 }
 PMFUSE_ALIAS(openat64, openat);
 
