@@ -70,9 +70,16 @@ be cancelled with *pthread_cancel*(3).
 Like the daemon, it formats a pool that is entirely zero, recovers after a crash,
 and persists changes on threads of its own.
 
-*pmfuse_attach*() joins the direct coffer whose root is the directory _coffer_ of
-a mount. Other processes and the mount see each change at once, and each call is
-durable when it returns. The caller must be allowed to write to the pool itself.
+*pmfuse_attach*() takes any directory of a mount as _coffer_, and makes it the root
+of _fs_. The caller becomes a direct client of the coffer that holds the directory,
+and must be allowed to write to the pool itself. Other processes and the mount see
+each change at once, and each call is durable when it returns. On a pool that is
+flushed with *msync*(2), the coffer must have been made with *--direct*.
+
+A client does not change what the kernel may have cached. The library makes such a
+call through the mount, until the daemon has made the kernel give the file up.
+If the coffer has 61 clients already, the caller is a guest: all its calls go
+through the mount, and are just as durable.
 
 A client that stopped in the middle of a call would hold up other processes. So
 *pmfuse_attach*() installs a handler for *SIGTSTP*, *SIGTTIN* and *SIGTTOU*, unless
@@ -110,8 +117,9 @@ to the reason.
 Each call is the Linux call of the same name, with these differences.
 
 Paths start at the root of _fs_, with or without a leading slash. In a pool, ".."
-and absolute symlinks stay within it, as after *chroot*(2). In a coffer they mean
-what they do on the mount, and the path must end inside the coffer.
+and absolute symlinks stay within it, as after *chroot*(2). After
+*pmfuse_attach*() they mean what they do on the mount, and the path must end at or
+below the root.
 
 *pmfuse_open*() returns a number that means something only to _fs_. It need not be
 the lowest that is free. Only regular files and directories can be opened.
@@ -161,13 +169,15 @@ to the library. Besides the errors of the Linux calls:
 	A path or buffer of a file call is NULL. Other bad addresses are not caught.
 
 *EINVAL*
-	_flags_ has an unknown bit, or the path of a pool, coffer or mount is NULL.
+	_flags_ has an unknown bit, the path of a pool, coffer or mount is NULL, or
+	the mount takes no clients.
 
 *EIO*
 	The pool is damaged. A line on standard error says where; run *fsck.pmfuse*(8).
 
 *ENOTCONN*
-	The mount's daemon has gone, or this process is a fork's child.
+	The mount's daemon has gone, a repair has removed a file that _fs_ was using, or
+	this process is a fork's child.
 
 *ENOTTY*
 	The path is not a directory of a pmfuse mount.
@@ -175,11 +185,12 @@ to the library. Besides the errors of the Linux calls:
 *ENXIO*
 	The file to open is a FIFO, a socket or a device.
 
-*EUSERS*
-	The coffer has all the clients that it can take.
+*EOPNOTSUPP*
+	The mount is idmapped, the pool needs *msync*(2) and the coffer is not direct, or
+	the device's alignment is over 2 MiB. Use the mount.
 
 *EXDEV*
-	The path ends outside the coffer, or the two paths are in different coffers.
+	The path ends outside the root, or the two paths are in different coffers.
 
 # FILES
 

@@ -41,7 +41,7 @@ then measures its speed and its space; compare *-o separation=off*.
 	*library* is *libpmfuse*(3) with a pool to itself, and *direct* is the
 	same in a direct coffer. Either name with *-no-pivots* turns Staged
 	Lookup off. To time the preload library, start *pmfuse-bench* with
-	*pmfusectl run*, and give *--dir* a direct coffer.
+	*pmfusectl run*, and give *--dir* a directory of a pmfuse mount.
 
 *--dir* _NAME_=_PATH_
 	Run in a new directory under _PATH_. May be repeated. With this option

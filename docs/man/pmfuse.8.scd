@@ -89,8 +89,8 @@ this one exists, and waits while it is finishing.
 	*sync*, *nosuid*, *nodev*, *noexec* and *nosymfollow* are cleared unless
 	named, and the flags for access times stay unless one is named. No other
 	option can change. Going read-only first makes everything durable, and fails
-	while a file is open for writing. Nothing can change while a direct client is
-	attached.
+	while a file is open for writing, through the mount or in a direct client.
+	Clients follow the new flags.
 
 *sync*, *async*
 	With *sync*, each operation is durable when it returns. *dirsync* means the
@@ -99,7 +99,8 @@ this one exists, and waits while it is finishing.
 *relatime*, *noatime*, *strictatime*
 	When reading updates the access time; see *mount*(8). The default is
 	*relatime*. A read that the kernel serves from its cache updates nothing, so
-	*strictatime* drops a file's cached pages at each open.
+	*strictatime* drops a file's cached pages at each open. After a remount to
+	*strictatime*, listings still come from the cache.
 
 *nodiratime*, *diratime*
 	With *nodiratime*, listing a directory does not update its access time.
@@ -110,10 +111,11 @@ this one exists, and waits while it is finishing.
 	_user_allow_other_ in /etc/fuse.conf.
 
 *direct*, *nodirect*
-	With *nodirect*, no direct client is admitted, direct coffers serve as plain sync
-	ones, and none can be created. The kernel then need not tell the daemon when a
-	directory is opened, which makes that cheaper. A pool that has a direct coffer
-	mounts with *cache*=writeback only under *nodirect*.
+	With *direct*, the default, a process that may write the pool can become a direct
+	client, and use the files without the kernel; see *run* in *pmfusectl*(8). With
+	*nodirect*, no client is admitted, direct coffers serve as plain sync ones, and
+	none can be created. *cache*=writeback admits no client either, and a pool that
+	has a direct coffer mounts with it only under *nodirect*.
 
 *commit*=_MODE_
 	How an operation is kept from surviving a crash without those that it

@@ -28,7 +28,7 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl inspect* [*--json*] [*--limit* _N_] _POOL_ [_PATH_]
 
-*pmfusectl run* [*--stats*] *--* _COMMAND_...
+*pmfusectl run* [*--stats*] [*--eager*] *--* _COMMAND_...
 
 *pmfusectl crashcheck* [_OPTION_...]
 
@@ -122,10 +122,11 @@ mounted pool, for root and for the user who mounted it, and each change is durab
 its path from the pool's root. *set* changes a quota or a mode.
 
 *check* verifies a coffer as *fsck.pmfuse*(8) would, and then each coffer inside it. Calls in the one
-that is being checked wait, and the others keep serving.
+that is being checked wait, those of direct clients included, and the others keep serving. A client
+that is using a file which a repair removes is cut off, and gets ENOTCONN.
 
-*delete* removes a coffer in one step. It refuses one that is in use, or that holds another coffer
-or an immutable or append-only file.
+*delete* removes a coffer in one step. It refuses one that is in use or has a direct client, or that
+holds another coffer or an immutable or append-only file.
 
 *--quota* _SIZE_
 	The most space that the coffer may take, rounded up to 2 MiB; _none_ or 0 is no limit. Beyond
@@ -136,8 +137,9 @@ or an immutable or append-only file.
 	In _sync_ mode each call is durable when it returns. The default is _async_.
 
 *--direct*
-	Let programs use the coffer without the kernel; see *libpmfuse*(3). A direct coffer is always
-	_sync_, holds no other coffer, and stays direct for life.
+	Keep the coffer ready for direct clients at all times. Only a pool that is flushed with
+	*msync*(2) needs this: on PM every coffer takes clients. A direct coffer is always _sync_,
+	holds no other coffer, and stays direct for life.
 
 *--repair*
 	Mend what *check* finds, and make the coffer writable again.
@@ -177,10 +179,15 @@ names and values, a backslash is doubled and a byte that is not printable UTF-8 
 # RUN
 
 *pmfusectl run* runs _COMMAND_ with _libpmfuse-preload.so_ added to *LD_PRELOAD*. The file calls
-that it and its children make under a direct coffer are then served in the calling process. All
-others go to the kernel, as do those of a process that could not open the pool, and of static and
-set-id programs. It warns if the caller cannot write the pool of a mount that holds the working
-directory, or that the command line names.
+that it and its children make in any directory of a pmfuse mount are then served in the calling
+process, which is called a direct client. On a pool that is flushed with *msync*(2), that holds only
+in a coffer made with *--direct*. While a coffer has a client, each call in it is durable when it
+returns.
+
+A process attaches, and so becomes a client, only after some tens of calls. The kernel gets the calls
+before that, changes to files that it has cached and cannot give up, and all calls of a process that
+could not open the pool, and of static and set-id programs. *run* warns if the caller cannot write the
+pool of a mount that holds the working directory, or that the command line names.
 
 Its exit status is that of _COMMAND_, or else 125 if the library is missing, 126 if
 _COMMAND_ cannot be run, and 127 if it is not found.
@@ -189,6 +196,10 @@ _COMMAND_ cannot be run, and 127 if it is not found.
 	When _COMMAND_ ends, print to stderr how many calls went direct in the whole process tree, why
 	the others did not, why descriptors were handed to the kernel, and whether protection keys were
 	missing. If a signal ended _COMMAND_, the status is 128 plus its number.
+
+*--eager*
+	Attach at the first call, and go direct whenever that is possible, even if it is slower. This
+	sets *PMFUSE_PRELOAD_EAGER*, which you can also set yourself.
 
 # CRASHCHECK
 
