@@ -29,11 +29,11 @@ PMFUSE_API const char* pmfuse_last_error(void);
 
 /* ---- File systems ---- */
 
-/* A whole pool, or one direct coffer. In the child of a fork its calls fail with ENOTCONN. */
+/* A whole pool, or a directory of a mount. In a child of fork its calls fail with ENOTCONN. */
 typedef struct pmfuse_fs pmfuse_fs; /* NOLINT(readability-identifier-naming) */
 
 #define PMFUSE_READ_ONLY 0x1U /* Changes fail with EROFS. */
-#define PMFUSE_SYNC 0x2U      /* Each call is durable when it returns. A direct coffer always is. */
+#define PMFUSE_SYNC 0x2U      /* Each call is durable when it returns. Attaching implies this. */
 #define PMFUSE_PREFAULT 0x4U  /* Fault a pool in before returning, instead of in the background. */
 #define PMFUSE_NO_PIVOTS 0x8U /* Walk every path from the root, without Staged Lookup. */
 
@@ -41,9 +41,11 @@ typedef struct pmfuse_fs pmfuse_fs; /* NOLINT(readability-identifier-naming) */
  * changes, with the guarantees of a mount. errno is EBUSY if the pool is in use. */
 PMFUSE_API pmfuse_fs* pmfuse_open_pool(const char* pool, unsigned flags);
 
-/* Joins the direct coffer whose root is the directory `coffer` of a mount. Other processes and the
- * mount see each change at once. errno is EACCES unless the caller may write to the pool. Once the
- * daemon has gone, calls fail with ENOTCONN. */
+/* Attaches to `coffer`, which is any directory of a mount, and becomes the root of the result. On a
+ * pool that needs msync it must lie in a direct coffer. Other processes and the mount see each
+ * change at once. A change to what the kernel has cached goes through the mount, as do all calls if
+ * there is no room for another client. errno is EACCES unless the caller may write to the pool.
+ * Once the daemon has gone, or a repair has removed a file in use, calls fail with ENOTCONN. */
 PMFUSE_API pmfuse_fs* pmfuse_attach(const char* coffer, unsigned flags);
 
 /* Closes its files, makes everything durable, and frees `fs`, even if it fails. No other call on
@@ -64,8 +66,8 @@ PMFUSE_API void pmfuse_refresh_credentials(void);
 /* ---- Calls by path ----
  *
  * Each is the Linux call of the same name. Paths start at the root of `fs`, with or without a
- * leading slash. In a pool, ".." and absolute symlinks stay within it, as after chroot(2). In a
- * coffer they mean what they do on the mount, and a path that ends outside it gives EXDEV.
+ * leading slash. In a pool, ".." and absolute symlinks stay within it, as after chroot(2). On a
+ * mount they mean what they do to the kernel, and a path that ends outside the root gives EXDEV.
  * `at_flags` is 0 or AT_SYMLINK_NOFOLLOW. */
 
 /* Returns a number that means something only to `fs`. It opens files and directories. */
