@@ -4,7 +4,7 @@
  *   ./notes PLACE NAME TEXT    saves a note
  *   ./notes PLACE              shows them all
  *
- * PLACE is a pool that is not mounted, or the directory of a direct coffer. */
+ * PLACE is a pool that is not mounted, or a directory of a mount. */
 
 #define _DEFAULT_SOURCE
 

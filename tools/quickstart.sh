@@ -68,7 +68,7 @@ check_mount_point
 step "Installing packages"
 "$source_dir/tools/install-deps.sh" --build
 step "Building"
-build_programs pmfuse pmfusectl mkfs.pmfuse fsck.pmfuse
+build_programs pmfuse pmfuse-preload pmfusectl mkfs.pmfuse fsck.pmfuse
 if [[ $(mounted_type) == fuse.pmfuse ]]; then
   pool=$(findmnt --noheadings --output SOURCE --mountpoint "$mount_point" | tail -n 1)
   step "$pool is mounted already"

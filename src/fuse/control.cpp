@@ -91,7 +91,7 @@ ControlMessage answer(Request request, Ino directory, const ControlWords& words,
 }
 
 void end_lease(Request request, Ino ino, bool is_for_good) {
-  if (is_for_good) request.server().open_files.forbid_lease(ino);
+  if (is_for_good) request.server().leases.forbid(ino);
   request.server().leases.end_and_tell_size(request.session(), ino);
   fuse_reply_ioctl(request.raw(), 0, nullptr, 0);
 }

@@ -25,7 +25,8 @@ constexpr auto kPauseMax = 2s;
 constexpr auto kWatchedPause = 1s;
 
 bool leaves_lease_alone(std::uint32_t opcode, bool is_directory) {
-  if (is_directory) return opcode != FUSE_READDIR && opcode != FUSE_READDIRPLUS;
+  if (is_directory)
+    return opcode != FUSE_READDIR && opcode != FUSE_READDIRPLUS && opcode != FUSE_SETATTR;
   return opcode == FUSE_GETATTR || opcode == FUSE_GETXATTR || opcode == FUSE_LISTXATTR ||
          opcode == FUSE_FSYNC || opcode == FUSE_STATFS;
 }
@@ -100,7 +101,7 @@ bool Leases::begin(Session& session, const LeaseRequest& request, Ino ino) {
   const bool is_directory = type == S_IFDIR;
   if (has_unseen_users_ || (!is_directory && type != S_IFREG)) return false;
   const auto is_open = [&] {
-    return !is_directory && !open_files_.allows_lease(ino, request.wish.has_own_open);
+    return !is_directory && !open_files_.allows_lease(ino, request.wish);
   };
   if (is_open()) return false;
   {
@@ -141,7 +142,10 @@ bool Leases::clear_directory(Session& session, Ino directory) {
     }
   }
   session.expire_listing(directory);
-  return true;
+  // The kernel checks the sticky bit only against the names that it knows. A rename could replace
+  // one that a client has just made.
+  const Result<Stat> status = engine_.Engine::get_attributes(directory);
+  return status && (status->mode & S_ISVTX) == 0;
 }
 
 void Leases::finish(Session& session, const std::vector<Ino>& pending) {
@@ -205,6 +209,11 @@ void Leases::end(Ino ino) {
   if (active_count_ == 0) return;
   const std::scoped_lock lock(mutex_);
   if (Lease* const lease = find_active(ino)) end_locked(*lease);
+}
+
+void Leases::forbid(Ino file) {
+  open_files_.forbid_lease(file);
+  end(file);
 }
 
 void Leases::note_request() {
@@ -271,11 +280,16 @@ bool Leases::is_size_in_doubt(Ino file) {
 void Leases::end_and_tell_size(Session& session, Ino file) {
   end(file);
   if (!is_size_in_doubt(file)) return;
+  // No other open gets its reply meanwhile, and so none changes what is about to be stored.
+  const std::scoped_lock telling(size_mutexes_[file / kPageBytes % size_mutexes_.size()]);
+  if (!is_size_in_doubt(file)) return;
   const std::uint64_t endings_before = endings_;
-  const std::uint64_t size = engine_.get_attributes(file).value_or(Stat{}).size_bytes;
+  const auto size_now = [&] { return engine_.get_attributes(file).value_or(Stat{}).size_bytes; };
+  const std::uint64_t size = size_now();
   std::byte last{};
   if (size != 0 && engine_.read(file, size - 1, {&last, 1}, /*keep_times=*/true) == 1U)
     session.raise_size(file, size, last);
+  if (size_now() != size) return session.expire_attributes(file);
   const std::scoped_lock lock(mutex_);
   const auto found = leases_.find(file);
   // The client that has the only open may have had it leased again meanwhile.

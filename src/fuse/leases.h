@@ -14,6 +14,7 @@
 // which the kernel must now ask for, so no watcher comes unseen.
 #pragma once
 
+#include <array>
 #include <unordered_map>
 
 #include "base/background_worker.h"
@@ -47,6 +48,8 @@ class Leases {
   void forget(Ino ino);
 
   void end(Ino ino);
+  // Grants no other either, until the file's last open has gone.
+  void forbid(Ino file);
   // Under a lease a file only grows, and the kernel does not know. This ends the lease and tells
   // it. It locks the last page, so it is not for a READ or a WRITE.
   void end_and_tell_size(Session& session, Ino file);
@@ -88,6 +91,7 @@ class Leases {
   // Someone outside the daemon's pid namespace uses the mount, and could be watching it unseen.
   std::atomic<bool> has_unseen_users_{false};
 
+  std::array<std::mutex, 64> size_mutexes_;  // Held while the kernel is told a file's size.
   std::mutex mutex_;  // Guards the rest. Never held across a call to the engine or the kernel.
   std::unordered_map<Ino, Lease> leases_;
   std::atomic<bool> has_had_leases_{false};

@@ -138,6 +138,7 @@ void note_new_name(Request request, Ino parent, const char* name) {
   if (!moved) return;
   // The kernel does not notice that the cached listing of what it has moved has the old "..".
   if (S_ISDIR(moved->mode)) request.session().expire_listing(moved->ino);
+  request.server().leases.forbid(moved->ino);  // Its new directory may be watched.
   request.engine().forget(moved->ino);
 }
 

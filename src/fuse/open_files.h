@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "direct/shared/mount_block.h"
+#include "direct/shared/protocol.h"
 #include "format/pool.h"
 
 namespace pmfuse {
@@ -20,7 +21,7 @@ class OpenFiles {
 
   // The kernel uses an open file's size without asking. So a file can be leased only while nobody
   // has it open but the client, which then leaves its own descriptor alone.
-  bool allows_lease(Ino ino, bool has_own_open);
+  bool allows_lease(Ino ino, const LeaseWish& wish);
   void forbid_lease(Ino ino);
 
   // The kernel takes the size in a reply to CREATE even if a write has overtaken that reply. So the
@@ -32,7 +33,8 @@ class OpenFiles {
  private:
   struct File {
     unsigned opens = 0;
-    unsigned writable_opens = 0;  // For reading and writing.
+    unsigned writable_opens = 0;    // For reading and writing.
+    std::uint64_t last_change = 0;  // In MountHeader::open_changes.
     bool forbids_lease = false;
     bool had_create = false;
     bool had_several_opens = false;

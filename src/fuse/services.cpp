@@ -124,7 +124,10 @@ Outcome<unsigned long> Services::remount(Session& session, unsigned long flags,
 
 Outcome<> Services::apply(Session& session, const DaemonOptions& wanted) {
   const bool read_only = wanted.session.read_only;
-  if (read_only) PMFUSE_TRY(await_last_writer(session, server_.writable_files));
+  if (read_only) {
+    PMFUSE_TRY(await_last_writer(session, server_.writable_files));
+    PMFUSE_TRY(check_no_client_writes());  // Again, since that may have taken long.
+  }
   stop();
   Outcome<> changed =
       server_.engine.remount(wanted.for_engine(medium_), [&] { return medium_.reopen(read_only); });

@@ -56,7 +56,8 @@ TEST_F(BenchProgram, TimesTheLibraryAndTwoProcessesWhereTheyCanShare) {
 
 TEST_F(BenchProgram, UnderThePreloadLibraryEveryWorkloadStaysDirect) {
   const Finished finished = MountedPool().shell(
-      "pmfusectl coffer create --direct c; pmfusectl run --stats -- pmfuse-bench filetest dirtest "
+      "pmfusectl coffer create --direct c; pmfusectl run --stats --eager -- pmfuse-bench filetest "
+      "dirtest "
       "--files 1000 --rounds 1 --repeats 1 --dir direct=$PWD/c");
   ASSERT_EQ(finished.status, 0) << finished;
   // A thousand each of unlink, mkdir and rmdir, and a few to set up.

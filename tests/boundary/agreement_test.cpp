@@ -94,7 +94,7 @@ class BesideAClient : public MappingTest {
     write_file(path(), "head");
     Descriptor file = open_file(path(), flags);
     // A sanitizer refuses dd's aligned_alloc unless bs is whole pages.
-    EXPECT_THAT(mount_->shell("head -c 9000 /dev/zero | tr '\\0' x | pmfusectl run -- "
+    EXPECT_THAT(mount_->shell("head -c 9000 /dev/zero | tr '\\0' x | pmfusectl run --eager -- "
                               "dd of=d/file bs=4096 oflag=append conv=notrunc,fsync status=none"),
                 Succeeds());
     return file;

@@ -134,7 +134,7 @@ TEST_F(OwnPool, RefusesBadArguments) {
   }
   const char* why_not = nullptr;
   EXPECT_EQ(pmfuse_is_protected(fs, &why_not), 0);
-  EXPECT_THAT(why_not, HasSubstr("only direct coffers"));
+  EXPECT_THAT(why_not, HasSubstr("only attached coffers"));
 }
 
 TEST_F(OwnPool, ReadersShareItAndCannotChangeIt) {

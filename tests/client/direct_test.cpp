@@ -30,9 +30,7 @@ TEST_F(Attached, SeesWhatTheMountSees) {
   EXPECT_EQ(is_protected, std::string_view(why_not).empty() ? 1 : 0);
 }
 
-TEST_F(Attached, OnlyADirectCofferCanBeJoined) {
-  EXPECT_EQ(pmfuse_attach(mount->path().c_str(), 0), nullptr);
-  EXPECT_THAT(pmfuse_last_error(), testing::HasSubstr("coffer create --direct"));
+TEST_F(Attached, OnlyADirectoryOfAMountCanBeJoined) {
   for (const std::string& path : {std::string("/proc"), coffer + "/none"}) {
     EXPECT_EQ(pmfuse_attach(path.c_str(), 0), nullptr);
     EXPECT_THAT(pmfuse_last_error(), testing::HasSubstr(path));

@@ -1,4 +1,4 @@
-// A mount with a direct coffer "d", and a client that works in it behind the kernel's back.
+// A mount with a coffer "d", and a client that works in it behind the kernel's back.
 #pragma once
 
 #include "coffers/fixture.h"
@@ -13,17 +13,24 @@ inline void must_succeed(const Result<>& result) {
 class TestClient {
  public:
   explicit TestClient(const std::string& path) {
-    auto attached = Attachment::attach(path);
+    auto attached = Attachment::attach(path, {.ownership = {.is_eager = true}});
     if (!attached) throw std::runtime_error(attached.error().message);
     attachment_ = *std::move(attached);
   }
 
-  // Makes one call to the engine, as in client(&Engine::unlink, directory, "name").
+  // Makes one call to the engine, as in client(&Engine::unlink, directory, "name"). If it is
+  // refused, it asks for the inodes that the call names and tries once more.
   template <class Method, class... Arguments>
   auto operator()(Method method, Arguments... arguments) const {
     const Attachment::Call call(*attachment_);
     if (!call) throw std::runtime_error("the daemon has gone");
-    return (attachment_->engine().*method)(arguments...);
+    const auto make_call = [&] { return (attachment_->engine().*method)(arguments...); };
+    if constexpr (!std::is_void_v<decltype(make_call())>) {
+      auto result = make_call();
+      if (result || result.error() != kUseTheMount) return result;
+      (claim(arguments), ...);
+    }
+    return make_call();
   }
 
   Attachment& attachment() const { return *attachment_; }
@@ -62,14 +69,19 @@ class TestClient {
   }
 
  private:
+  template <class Argument>
+  void claim(const Argument& argument) const {
+    if constexpr (std::is_same_v<Argument, Ino>) attachment_->claim(0, argument);
+  }
+
   std::unique_ptr<Attachment> attachment_;
 };
 
 class DirectMount {
  public:
-  explicit DirectMount(const std::string& options = "")
+  explicit DirectMount(const std::string& options = "", const char* mode = "direct")
       : mount(options, 32 * kMebi, TestPool::kFile) {
-    ask_daemon(mount.path(), {kCreateCofferCommand, "d", "", "direct", "0"}).value();
+    ask_daemon(mount.path(), {kCreateCofferCommand, "d", "", mode, "0"}).value();
   }
   std::string path() const { return mount / "d"; }
   std::string operator/(const std::string& name) const { return mount / ("d/" + name); }

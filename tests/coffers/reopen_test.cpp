@@ -49,7 +49,7 @@ TEST_F(Reopen, FindsAFileThatHasMovedOrGoneAndLeavesItsSuccessorsLocks) {
   must(fcntl(successor.get(), F_SETLK, &lock));
 
   EXPECT_EQ(content_of(reopened(client, ino, O_RDONLY, d / "file")), "mine");
-  must_succeed(client(&Engine::unlink, client.root(), "moved"));
+  must(unlink((d / "moved").c_str()));
   const Descriptor orphan = reopened(client, ino, O_RDWR, d / "moved");
   client(&Engine::forget, ino, 1U);
   must(pwrite(orphan.get(), "M", 1, 0));
@@ -72,7 +72,7 @@ TEST_F(Reopen, GivesADirectoryItsRealPath) {
   EXPECT_EQ(shown_path(reopened(client, inner, O_DIRECTORY)), d.mount / "e/outer/inner");
   EXPECT_EQ(content_of(reopened(client, client.make_file("file", "text"), O_RDONLY)), "text");
 
-  must_succeed(client(&Engine::rmdir, outer, "inner"));
+  must(rmdir((d.mount / "e/outer/inner").c_str()));
   struct stat status {};
   must(fstat(reopened(client, inner, O_DIRECTORY).get(), &status));
   EXPECT_EQ(status.st_ino, inner);
@@ -88,25 +88,6 @@ TEST_F(Reopen, LeavesNothingThatKeepsAMovedCofferInUse) {
   }
   ASSERT_TRUE(eventually([&] { return listed(d.mount, "/e", "clients") == "0"; }));
   EXPECT_THAT(d.mount.shell("pmfusectl coffer delete --force e; ls -A"), Prints(""));
-}
-
-TEST_F(Reopen, AnUncountedDescriptorCanBeMadeToCount) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const Ino ino = client.make_file("file", "");
-  {
-    const Descriptor file = reopened(client, ino, O_RDWR | kLocksOnlyFlags);
-    client.write(ino, "text").value();
-    EXPECT_TRUE(count_as_cached(file.get()));
-    EXPECT_TRUE(count_as_cached(file.get()));
-    EXPECT_FALSE(client.may_read(ino));
-    void* const page = mmap(nullptr, 4, PROT_READ, MAP_SHARED, file.get(), 0);
-    ASSERT_NE(page, MAP_FAILED);
-    EXPECT_STREQ(static_cast<char*>(page), "text");
-    munmap(page, 4);
-  }
-  EXPECT_TRUE(eventually([&] { return client.may_read(ino); }));
-  EXPECT_EQ(count_as_cached(open_file(d.mount / "plain", O_RDWR | O_CREAT).get()), refuse(ENOTTY));
 }
 
 // The errno of a lookup of the name that the client issues for `ino`, after `change`.
@@ -227,7 +208,7 @@ TEST_F(ReopenAsRoot, NeedsNoPermissionAndTheKernelNeverHasFalseAttributes) {
         for (int round = 0; round < 100; ++round) reopened(client, given, O_RDWR, d / "given");
         report("given", O_RDWR, reopened(client, given, O_RDWR));
 
-        client.chmod(client.root(), 0);
+        must(chmod(d.path().c_str(), 0));
         report("own", O_RDWR, reopened(client, own, O_RDWR, d / "own"));
         return saw_false ? 1 : 0;
       }).wait();

@@ -1,118 +1,14 @@
-// A direct coffer through the mount, while a client changes it without the kernel's knowledge.
-
-#include <sys/xattr.h>
+// A coffer through the mount, while clients are attached to it.
 
 #include <future>
 #include <latch>
 
 #include "coffers/client.h"
-#include "control/client_names.h"
 
 namespace pmfuse {
 namespace {
 
 class SharedCoffer : public MountTest {};
-class SharedCofferAsRoot : public RootMountTest {};
-class SharedContent : public InEachCacheMode<MountTest> {};
-INSTANTIATE_TEST_SUITE_P(Cache, SharedContent, testing::Values("writethrough", "none"),
-                         [](const auto& mode) { return mode.param; });
-
-TEST_F(SharedCoffer, TheKernelKeepsNoNameAttributeOrListing) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const Ino root = client.root();
-  const std::string show =
-      "ls -A; for n in a b link; do stat -c '%n %a %s' $n || true; done 2>&1 |"
-      " grep -v 'No such' || true; readlink link || true; stat -c %h .";
-  ASSERT_THAT(d.shell(show), Prints("2\n"));
-
-  const Ino file = client.make_file("a", "text");
-  client(&Engine::symlink, root, "link", "one", Creator()).value();
-  ASSERT_THAT(d.shell(show), Prints("a\nlink\na 644 4\nlink 777 3\none\n2\n"));
-
-  const Descriptor held = open_file(d / "a", O_PATH);
-  client.chmod(file, 0600);
-  client.append(file, " and more").value();
-  struct stat status {};
-  must(fstat(held.get(), &status));
-  EXPECT_EQ(status.st_size, 13);
-  client.move(root, "a", root, "b");
-  must_succeed(client(&Engine::unlink, root, "link"));
-  client(&Engine::symlink, root, "link", "other", Creator()).value();
-  client.make(root, "sub", S_IFDIR | 0755);
-  EXPECT_THAT(d.shell(show), Prints("b\nlink\nsub\nb 600 13\nlink 777 5\nother\n3\n"));
-}
-
-TEST_F(SharedCofferAsRoot, AnAclThatAClientChangesCountsAtOnce) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const Ino file = client.make_file("file", "text", 0600);
-  const auto let_bob = [&](std::uint16_t rights) {
-    const struct {
-      std::uint32_t version = 2;
-      struct {
-        std::uint16_t tag, rights;
-        std::uint32_t id;
-      } entries[5];
-    } acl = {.entries = {{1, 6, ~0U}, {2, rights, kBob}, {4, 0, ~0U}, {16, 4, ~0U}, {32, 0, ~0U}}};
-    must_succeed(client(&Engine::set_xattr, file, "system.posix_acl_access",
-                        std::string_view(reinterpret_cast<const char*>(&acl), sizeof acl), 0, 0U));
-    return run_shell("cat file", d.path(), [] { become_user(kBob); });
-  };
-  EXPECT_THAT(let_bob(4), Prints("text"));
-  EXPECT_THAT(let_bob(0), FailsWith(1, "Permission denied"));
-}
-
-TEST_P(SharedContent, NoPageOutlivesAnOpen) {
-  const DirectMount d(cache());
-  const TestClient client(d.path());
-  const Ino file = client.make_file("file", "");
-  for (const std::string content : {"first", "other", "third"}) {
-    ASSERT_TRUE(eventually([&] { return client.write(file, content).has_value(); }));
-    const Descriptor opened = open_file(d / "file", O_RDONLY);
-    EXPECT_EQ(content_of(opened), content);
-    EXPECT_FALSE(client.may_read(file));
-  }
-}
-
-TEST_P(SharedContent, AProgramRunsAndIsReplaced) {
-  const DirectMount d(cache());
-  const TestClient client(d.path());
-  const Ino file = client.make_file("program", read_file("/bin/true"), 0755);
-  EXPECT_EQ(d.shell("./program").status, 0);
-  ASSERT_TRUE(eventually([&] { return client.write(file, read_file("/bin/false")).has_value(); }));
-  EXPECT_EQ(d.shell("./program").status, 1);
-}
-
-TEST_P(SharedContent, AppendsFromBothSidesLoseNothing) {
-  const DirectMount d(cache());
-  const TestClient client(d.path());
-  const Ino file = client.make_file("log", "");
-  for (const char* letter : {"A", "B", "C"}) {
-    ASSERT_TRUE(eventually([&] { return client.append(file, "-").has_value(); }));
-    const Descriptor once = open_file(d / "log", O_WRONLY | O_APPEND);
-    EXPECT_EQ(client.append(file, "!").error(), kUseTheMount);
-    must(write(once.get(), letter, 1));
-    EXPECT_EQ(lseek(once.get(), 0, SEEK_CUR), stat_of(d / "log").st_size);
-  }
-  const Descriptor appender = open_file(d / "log", O_WRONLY | O_APPEND);
-  const Descriptor follower = open_file(d / "log", O_RDWR);
-  EXPECT_EQ(content_of(follower), "-A-B-C");
-  must(write(appender.get(), "D", 1));
-  EXPECT_EQ(content_of(follower), "-A-B-CD");
-  must(fcntl(follower.get(), F_SETFL, O_APPEND));
-  must(write(follower.get(), "E", 1));
-  EXPECT_EQ(content_of(follower), "-A-B-CDE");
-
-  // A mapping has pages whichever way its file was opened.
-  void* const page = mmap(nullptr, 9, PROT_READ, MAP_PRIVATE, follower.get(), 0);
-  ASSERT_NE(page, MAP_FAILED);
-  EXPECT_STREQ(static_cast<char*>(page), "-A-B-CDE");
-  must(write(appender.get(), "F", 1));
-  must(write(open_file(d / "log", O_WRONLY | O_APPEND).get(), "G", 1));
-  EXPECT_STREQ(static_cast<char*>(page), "-A-B-CDEFG");
-  munmap(page, 9);
-}
 
 // Were an open to drop the pages, one could be read back just ahead of a write, and stay stale.
 TEST_F(SharedCoffer, AFollowerSeesOnlyWhatWasAppendedWhileOthersComeAndGo) {
@@ -137,64 +33,6 @@ TEST_F(SharedCoffer, AFollowerSeesOnlyWhatWasAppendedWhileOthersComeAndGo) {
   EXPECT_EQ(seen.find_first_not_of('x'), std::string::npos);
 }
 
-TEST_F(SharedCoffer, AnOpenForLocksCountsOnlyOnceItIsUsed) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const std::function<void(const Descriptor&)> uses[] = {
-      [](const Descriptor& file) { EXPECT_EQ(content_of(file), "NEWER"); },
-      [](const Descriptor& file) {
-        must(fcntl(file.get(), F_SETFL, 0));
-        EXPECT_EQ(content_of(file), "NEWER");
-      },
-      [](const Descriptor& file) {
-        must(fcntl(file.get(), F_SETFL, 0));
-        must(pwrite(file.get(), "n", 1, 0));
-      },
-      [](const Descriptor& file) {
-        void* const page = mmap(nullptr, 5, PROT_READ, MAP_SHARED, file.get(), 0);
-        ASSERT_NE(page, MAP_FAILED);
-        EXPECT_EQ(std::string(static_cast<char*>(page), 5), "NEWER");
-        munmap(page, 5);
-      },
-  };
-  const Ino ino = client.make_file("file", "");
-  for (const auto& use : uses) {
-    {
-      client.write(ino, "older").value();
-      const Descriptor file = open_file(d / "file", O_RDWR | kLocksOnlyFlags);
-      EXPECT_EQ(read_file(d / "file"), "older");  // Another open leaves no page behind for it.
-      ASSERT_TRUE(eventually([&] { return client.write(ino, "NEWER").has_value(); }));
-      use(file);
-      EXPECT_FALSE(client.may_read(ino));
-    }
-    ASSERT_TRUE(eventually([&] { return client.may_read(ino); }));
-  }
-}
-
-// An open for locks stands in for one that a client's change slips in front of.
-TEST_F(SharedCoffer, AnAppendLandsAtTheEndOfAFileThatWasJustShortened) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const Ino ino = client.make_file("log", "abcdef");
-  const Descriptor file = open_file(d / "log", O_RDWR | kLocksOnlyFlags);
-  client(&Engine::set_attributes, ino, AttributeChange{.size_bytes = 2}).value();
-  must(fcntl(file.get(), F_SETFL, O_APPEND));
-  must(write(file.get(), "C", 1));
-  EXPECT_EQ(content_of(file), "abC");
-}
-
-TEST_F(SharedCoffer, TheKernelIsToldTheSizeOfAFileThatWasJustExtended) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const Ino ino = client.make_file("log", "a");
-  const Descriptor file = open_file(d / "log", O_RDWR | kLocksOnlyFlags);
-  client.append(ino, "b").value();
-  must(ioctl(file.get(), kCountAsCachedIoctl, 0));
-  must(fcntl(file.get(), F_SETFL, O_APPEND));
-  must(write(file.get(), "C", 1));
-  EXPECT_EQ(content_of(file), "abC");
-}
-
 TEST_F(SharedCoffer, StoresThroughAMappingAreThereWhenTheClientMayReadAgain) {
   const DirectMount d;
   const TestClient client(d.path());
@@ -214,60 +52,48 @@ TEST_F(SharedCoffer, StoresThroughAMappingAreThereWhenTheClientMayReadAgain) {
 TEST_F(SharedCoffer, CreatingNeverFailsBecauseAClientGotThereFirst) {
   const DirectMount d;
   const TestClient client(d.path());
-  const auto put_file = [&](const std::string& name) {
-    const Ino ino = client.make_file("new", "the client's");
-    client.move(client.root(), "new", client.root(), name);
-    client(&Engine::forget, ino, 1U);
-  };
+  const Ino root = client.root();
   std::atomic<bool> is_done = false;
   auto rival = std::async(std::launch::async, [&] {
     while (!is_done) {
-      std::ignore = client(&Engine::unlink, client.root(), "file");
+      std::ignore = client(&Engine::unlink, root, "file");
       std::this_thread::yield();
-      put_file("file");
+      if (const auto made = client(&Engine::create, root, "file", S_IFREG | 0644U, Creator(), 0U))
+        client(&Engine::forget, made->ino, 1U);
       std::this_thread::yield();
     }
   });
   for (int i = 0; i < 1000 && !HasFailure(); ++i) {
-    const Descriptor file(open((d / "file").c_str(), O_RDWR | O_CREAT | O_TRUNC, 0644));
-    EXPECT_TRUE(file) << std::strerror(errno);
-    EXPECT_EQ(file ? content_of(file) : "", "");
+    EXPECT_TRUE(Descriptor(open((d / "file").c_str(), O_RDWR | O_CREAT | O_TRUNC, 0644)))
+        << std::strerror(errno);
+    if (unlink((d / "file").c_str()) != 0) {
+      EXPECT_EQ(errno, ENOENT);
+    }
   }
   is_done = true;
   rival.get();
-  EXPECT_EQ(error_of(open((d / "file").c_str(), O_RDWR | O_CREAT | O_EXCL, 0644)), EEXIST);
 }
 
-TEST_F(SharedCoffer, TheKernelLetsGoOfAFileThatAClientRemoves) {
-  const DirectMount d;
-  const TestClient client(d.path());
-  const auto remove_behind_the_kernel = [&] {
-    ASSERT_THAT(d.shell("head -c 1M /dev/zero > new; mv new big"), Succeeds());
-    must_succeed(client(&Engine::unlink, client.root(), "big"));
-  };
-  remove_behind_the_kernel();
-  EXPECT_TRUE(eventually([&] { return statistic(d.path(), "space.used_inodes") == 1; }));
-  remove_behind_the_kernel();
-  const struct statvfs space = space_of(d.path());
-  EXPECT_EQ(space.f_files - space.f_ffree, 1) << "df must not have to wait for the timer";
-}
-
-TEST_F(SharedCoffer, AnyoneCanUseTheSpaceOfThatFileAtOnce) {
+TEST_F(SharedCoffer, AnyoneCanUseTheSpaceThatAClientFreesAtOnce) {
   const DirectMount d;
   const TestClient client(d.path());
   const std::string large(space_of(d.path()).f_bavail * kPageBytes * 2 / 3, 'x');
-  const auto remove_behind_the_kernel = [&](const char* name) {
-    write_file(d / name, large);
-    must_succeed(client(&Engine::unlink, client.root(), name));
+  const auto fill_and_remove = [&] {
+    const Ino file = client.make(client.root(), "own", S_IFREG | 0644);
+    EXPECT_TRUE(client(&Engine::allocate, file, 0, FilePosition(0), large.size()));
+    must_succeed(client(&Engine::unlink, client.root(), "own"));
+    client(&Engine::forget, file, 1U);
   };
-  remove_behind_the_kernel("first");
-  remove_behind_the_kernel("second");  // A writer through the mount has needed the space.
-  const Ino file = client.make(client.root(), "own", S_IFREG | 0644);
-  EXPECT_TRUE(client(&Engine::allocate, file, 0, FilePosition(0), large.size()));
-  client(&Engine::set_attributes, file, AttributeChange{.size_bytes = 0}).value();
-  remove_behind_the_kernel("third");
-  write_file(d.mount / "elsewhere", large);
-  EXPECT_EQ(std::filesystem::file_size(d.mount / "elsewhere"), large.size());
+  fill_and_remove();
+  fill_and_remove();
+  for (const std::string& path : {d / "here", d.mount / "elsewhere"}) {
+    write_file(path, large);
+    EXPECT_EQ(std::filesystem::file_size(path), large.size());
+    must(unlink(path.c_str()));
+    ASSERT_TRUE(
+        eventually([&] { return space_of(d.path()).f_bavail * kPageBytes > large.size(); }));
+    fill_and_remove();
+  }
 }
 
 TEST_F(SharedCoffer, AttachingAndDfLookAtNoNameThatTheKernelKnows) {
@@ -279,14 +105,6 @@ TEST_F(SharedCoffer, AttachingAndDfLookAtNoNameThatTheKernelKnows) {
   EXPECT_LT(statistic(d.path(), "operations.lookup") - before, 50U);
 }
 
-TEST_F(SharedCoffer, NamesInADirectoryWhoseNumberAFileHasTakenAreLeftAlone) {
-  const DirectMount d;
-  ASSERT_THAT(d.shell("for i in $(seq 100); do mkdir d$i; : >d$i/f; done; rm -r d*;"
-                      "seq 300 | xargs touch; rm 1; df . >/dev/null"),
-              Succeeds());
-  EXPECT_THAT(d.mount.log(), testing::Not(testing::HasSubstr("writing device")));
-}
-
 TEST_F(SharedCoffer, CallersStuckBehindAClientLeaveWorkersForTheOthers) {
   constexpr int kStuck = 8;
   const DirectMount d("threads=2");
@@ -296,8 +114,7 @@ TEST_F(SharedCoffer, CallersStuckBehindAClientLeaveWorkersForTheOthers) {
   std::atomic<int> written = 0;
   for (int i = 0; i < kStuck; ++i) {
     const Ino ino = client.make_file(std::to_string(i), "text");
-    auto file =
-        std::make_shared<Descriptor>(open_file(d / std::to_string(i), O_WRONLY | kLocksOnlyFlags));
+    auto file = std::make_shared<Descriptor>(open_file(d / std::to_string(i), O_WRONLY));
     std::latch locked(1);
     const auto stand_still = [&resume, &locked](std::span<const iovec> /*pieces*/) {
       locked.count_down();
@@ -308,7 +125,7 @@ TEST_F(SharedCoffer, CallersStuckBehindAClientLeaveWorkersForTheOthers) {
     }));
     locked.wait();
     tasks.push_back(std::async(std::launch::async, [&written, file] {
-      written += static_cast<int>(must(write(file->get(), "!", 1)));
+      written += static_cast<int>(must(pwrite(file->get(), "!", 1, 4)));
     }));
   }
   EXPECT_TRUE(eventually([&] {

@@ -113,7 +113,7 @@ class Verdicts(CrashTest):
         self.assertEqual(first_point(1), points[0])
 
     def test_a_direct_coffer_is_tested_through_the_mount(self):
-        program = ["pmfusectl", "run", "--", "sh", "-c", "echo new >direct/file"]
+        program = ["pmfusectl", "run", "--eager", "--", "sh", "-c", "echo new >direct/file"]
         setup = f"pmfusectl coffer create --direct direct && cd direct && {OLD}"
         self.assert_caught(program, f"cd direct; {OLD_OR_NEW}", setup=setup, said="neither")
 

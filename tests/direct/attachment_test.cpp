@@ -32,7 +32,7 @@ Descriptor connect_to(std::uint64_t number) {
 
 TEST_F(Attaching, AClientAndTheMountSeeEachOthersFiles) {
   DirectPool mount;
-  EXPECT_THAT(find_direct_coffers(mount.path()).value(), testing::ElementsAre(mount.coffer()));
+  EXPECT_THAT(find_coffers_below(mount.path()).value(), testing::ElementsAre(mount.coffer()));
   {
     const std::unique_ptr<Attachment> client = mount.attach();
     const std::string large(5 << 20, 'x');  // The daemon has to grant extents.
@@ -48,14 +48,23 @@ TEST_F(Attaching, AClientAndTheMountSeeEachOthersFiles) {
   EXPECT_EQ(mount.fsck().status, 0) << mount.fsck();
 }
 
-TEST_F(Attaching, OnlyTheRootOfADirectCofferWillDo) {
+TEST_F(Attaching, AnyDirectoryWillDo) {
   DirectPool mount;
-  ASSERT_EQ(mount.shell("mkdir direct/below; pmfusectl coffer create plain").status, 0);
-  for (const char* path : {".", "plain", "direct/below"}) {
-    const auto refused = Attachment::attach(mount / path);
-    ASSERT_FALSE(refused) << path;
-    EXPECT_THAT(refused.error().message, HasSubstr("--direct"));
+  ASSERT_EQ(mount
+                .shell("mkdir below direct/below; pmfusectl coffer create plain; "
+                       "pmfusectl coffer create plain/nested")
+                .status,
+            0);
+  for (const std::string path : {".", "below", "plain", "plain/nested", "direct/below"}) {
+    write_file(mount / (path + "/pending"), "old");
+    const auto client = Attachment::attach(mount / path, {.ownership = {.is_eager = true}});
+    ASSERT_TRUE(client) << path << ": " << client.error().message;
+    ASSERT_TRUE(put_file(**client, "new", " new")) << path;
+    EXPECT_EQ(mount.shell(fmt::format("cd {}; cat pending new", path)).output, "old new");
   }
+  mount.kill(SIGKILL);  // Sharing a coffer has made what was pending durable.
+  mount.mount();
+  EXPECT_EQ(mount.shell("cat plain/nested/pending plain/nested/new").output, "old new");
 }
 
 TEST_F(Attaching, AQuotaHoldsForAClient) {
@@ -193,7 +202,8 @@ TEST_F(Attaching, OnlyThoseWhoMayWriteThePoolLearnTheCoffersPaths) {
   const auto count_with = [&](const std::vector<gid_t>& groups) {
     Child asker([&] {
       become_user(kNobody, groups);
-      return static_cast<int>(find_direct_coffers(mount.path()).value().size());
+      return static_cast<int>(
+          find_coffers_below(mount.path()).value_or(std::vector<std::string>()).size());
     });
     return asker.wait().status;
   };
@@ -223,7 +233,7 @@ TEST_F(Attaching, ADaemonWithNoDescriptorLeftRefusesClientsAndServesThoseItHas) 
   DirectPool mount;
   const std::unique_ptr<Attachment> client = mount.attach();
   // This asks for an extent, and by its answer the daemon has closed what the attach had opened.
-  ASSERT_TRUE(put_file(*client, "first", std::string(3 << 20, 'x')));
+  const Ino file = put_file(*client, "first", std::string(3 << 20, 'x')).value();
   rlimit before{};
   ASSERT_EQ(prlimit(mount.pid(), RLIMIT_NOFILE, nullptr, &before), 0);
   int lowest_free = 0;
@@ -238,7 +248,7 @@ TEST_F(Attaching, ADaemonWithNoDescriptorLeftRefusesClientsAndServesThoseItHas) 
   EXPECT_THAT(mount.log(), HasSubstr("cannot take a direct client"));
   const rlimit none{0, before.rlim_max};
   ASSERT_EQ(prlimit(mount.pid(), RLIMIT_NOFILE, &none, nullptr), 0);
-  EXPECT_TRUE(put_file(*client, "large", std::string(5 << 20, 'x')));
+  EXPECT_TRUE(call(*client, [&](Engine& engine) { return engine.allocate(file, 0, 0, 8 << 20); }));
   ASSERT_EQ(prlimit(mount.pid(), RLIMIT_NOFILE, &before, nullptr), 0);
   EXPECT_TRUE(Attachment::attach(mount.coffer()));
 }
@@ -267,33 +277,35 @@ TEST_F(Attaching, AClientThatLosesItsSocketIsNotTakenForDead) {
   EXPECT_EQ(content, "kept");
 }
 
-TEST_F(Attaching, CallsFailAfterAnUnmountAndTheNextMountWaitsForTheClient) {
+TEST_F(Attaching, AnIdleClientHoldsUpNeitherFsckNorTheNextMount) {
   DirectPool mount;
-  std::unique_ptr<Attachment> client = mount.attach();
-  ASSERT_TRUE(put_file(*client, "before", "kept"));
-  mount.unmount();
-  EXPECT_EQ(put_file(*client, "after", "").error(), ENOTCONN);
-  const std::jthread leaver([&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    client.reset();
-  });
-  mount.mount();
-  EXPECT_EQ(mount.shell("cat direct/*").output, "kept");
+  for (const bool is_killed : {false, true}) {
+    const std::unique_ptr<Attachment> client = mount.attach();
+    ASSERT_TRUE(put_file(*client, is_killed ? "b" : "a", "kept "));
+    if (is_killed) {
+      mount.kill(SIGKILL);
+    } else {
+      mount.unmount();
+    }
+    EXPECT_EQ(put_file(*client, "after", "").error(), ENOTCONN);
+    EXPECT_EQ(mount.fsck().status, 0);
+    mount.mount();
+    EXPECT_EQ(put_file(*client, "after", "").error(), ENOTCONN);
+  }
+  EXPECT_EQ(mount.shell("cat direct/*").output, "kept kept ");
 }
 
-TEST_F(Attaching, CallsFailOnceTheDaemonDiesAndFsckNamesTheClient) {
+TEST_F(Attaching, FsckNamesAClientThatIsInACallWhenTheDaemonDies) {
   DirectPool mount;
-  std::unique_ptr<Attachment> client = mount.attach();
-  ASSERT_TRUE(put_file(*client, "before", "kept"));
-  mount.kill(SIGKILL);
-  EXPECT_EQ(put_file(*client, "after", "").error(), ENOTCONN);
-  const Finished refused = mount.fsck();
-  EXPECT_NE(refused.status, 0);
-  EXPECT_THAT(refused.output, HasSubstr("direct_test (pid " + std::to_string(getpid()) + ")"));
-  client.reset();
+  const std::unique_ptr<Attachment> client = mount.attach();
+  {
+    const Attachment::Call running(*client);
+    mount.kill(SIGKILL);
+    const Finished refused = mount.fsck();
+    EXPECT_NE(refused.status, 0);
+    EXPECT_THAT(refused.output, HasSubstr("direct_test (pid " + std::to_string(getpid()) + ")"));
+  }
   EXPECT_EQ(mount.fsck().status, 0);
-  mount.mount();
-  EXPECT_EQ(mount.shell("cat direct/*").output, "kept");
 }
 
 }  // namespace

@@ -21,17 +21,19 @@ class DirectPool : public MountedPool {
 
   std::string coffer() const { return *this / "direct"; }
   std::unique_ptr<Attachment> attach() const {
-    Outcome<std::unique_ptr<Attachment>> attached = Attachment::attach(coffer());
+    Outcome<std::unique_ptr<Attachment>> attached =
+        Attachment::attach(coffer(), {.ownership = {.is_eager = true}});
     if (!attached) throw std::runtime_error(attached.error().message);
     return *std::move(attached);
   }
 };
 
-// Runs `body` on the client's engine, as one call.
+// Runs `body` on the client's engine, as one call, having asked the kernel for the root.
 template <class Body>
 auto call(Attachment& client, const Body& body) -> decltype(body(client.engine())) {
   const Attachment::Call inside(client);
   if (!inside) return refuse(ENOTCONN);
+  client.claim(client.root());
   return body(client.engine());
 }
 

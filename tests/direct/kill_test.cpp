@@ -28,11 +28,13 @@ class Racer {
   int step() {
     const Result<> done = call(client_, [&](Engine& engine) -> Result<> {
       const Ino directory = PMFUSE_TRY(engine.lookup(client_.root(), pick("pq"))).ino;
+      client_.claim(directory);
       const Result<> result = act(engine, directory);
       engine.forget(directory);
       return result;
     });
-    constexpr std::array kRaces = {ENOENT, EEXIST, ENOTEMPTY, EISDIR, ENOTDIR, EINVAL, EPERM};
+    constexpr std::array kRaces = {ENOENT,  EEXIST, ENOTEMPTY, EISDIR,
+                                   ENOTDIR, EINVAL, EPERM,     kUseTheMount};
     return done || std::ranges::count(kRaces, done.error()) != 0 ? 0 : done.error();
   }
 
@@ -98,24 +100,24 @@ class KillingClients : public MountTest {
                                         MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {}
   ~KillingClients() override { munmap(&board, sizeof board); }
 
-  // Between races it counts, by replacing a file of its own.
+  // Between races it counts, by appending to a file of its own.
   int work(const DirectPool& mount, unsigned index, unsigned seed) {
     const std::unique_ptr<Attachment> client = mount.attach();
     Racer racer(*client, seed);
     const std::string counter = "counter" + std::to_string(index);
-    const std::string draft = counter + ".new";
+    const Ino file =
+        call(*client, [&](Engine& engine) { return engine.lookup(client->root(), counter); })->ino;
     while (!board.should_stop) {
       for (int i = 0; i < 8; ++i) {
         if (const int error = racer.step()) return error;
       }
-      const std::uint64_t next = board.promised[index] + 1;
-      const Result<> counted = call(*client, [&](Engine& engine) -> Result<> {
-        std::ignore = engine.unlink(client->root(), draft);
-        engine.forget(PMFUSE_TRY(put_file(*client, draft, std::to_string(next))));
-        return engine.rename(client->root(), draft, client->root(), counter);
+      const Result<Appended> counted = call(*client, [&](Engine& engine) {
+        client->claim(0, file);
+        return engine.append(file, std::as_bytes(std::span("+", 1)));
       });
+      if (!counted && counted.error() == kUseTheMount) continue;
       if (!counted) return counted.error();
-      board.promised[index] = next;
+      board.promised[index] = counted->offset + 1;
       ++board.steps[index];
     }
     return 0;
@@ -145,7 +147,7 @@ TEST_F(KillingClients, BlocksNobodyLosesNoCallAndLeaksNothing) {
   const unsigned kills = asked != nullptr ? std::stoul(asked) : 1000;
   DirectPool mount;
   const auto space_at_first = free_space(mount.coffer());
-  ASSERT_EQ(mount.shell("mkdir direct/p direct/q").status, 0);
+  ASSERT_EQ(mount.shell("cd direct; mkdir p q; touch counter0 counter1").status, 0);
   Child survivor([&] { return work(mount, 0, 0); });
   std::mt19937 random(1);
   for (unsigned kill = 1; kill <= kills; ++kill) {
@@ -157,7 +159,7 @@ TEST_F(KillingClients, BlocksNobodyLosesNoCallAndLeaksNothing) {
     ASSERT_EQ(finished.status, 128 + SIGKILL) << finished << mount.log();
     ASSERT_NO_FATAL_FAILURE(await_step(0, survivor)) << mount.log();
     // Through the mount, which makes the daemon a third party.
-    const std::uint64_t counted = std::stoull(read_file(mount / "direct/counter1"));
+    const std::uint64_t counted = read_file(mount / "direct/counter1").size();
     ASSERT_THAT(counted - board.promised[1], testing::AnyOf(0U, 1U));
   }
   board.should_stop = true;

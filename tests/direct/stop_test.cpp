@@ -3,9 +3,11 @@
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 
 #include <list>
 
+#include "core/fs/call.h"
 #include "direct/client/job_control.h"
 #include "direct/direct_pool.h"
 #include "direct/stopping.h"
@@ -19,13 +21,18 @@ class StoppedClient : public MountTest {};
 
 // A client that has a file locked while it runs `inside`, and then prints "left".
 Child client_holding(const DirectPool& mount, const std::function<void()>& inside) {
+  write_file(mount / "direct/file", "text");
   return Child([&] {
     setpgid(0, 0);
     const std::unique_ptr<Attachment> client = mount.attach();
     job_control::catch_stop_signals();
-    const Ino file = put_file(*client, "file", "text").value();
-    const auto hold = [&](Engine& engine) {
-      return engine.read_in_place(file, 0, 4, [&](std::span<const iovec>) { inside(); });
+    const auto hold = [&](Engine& engine) -> Result<> {
+      const Ino ino = PMFUSE_TRY(engine.lookup(client->root(), "file")).ino;
+      Call running = PMFUSE_TRY(engine.begin_call(ino, Operation::kLookup));
+      const Pin file = PMFUSE_TRY(running.pin_file(ino));
+      const WriteLock lock(running, *file);
+      inside();
+      return {};
     };
     return call(*client, hold) && write(STDOUT_FILENO, "left", 4) == 4 ? 0 : 1;
   });
@@ -34,8 +41,8 @@ Child client_holding(const DirectPool& mount, const std::function<void()>& insid
 void stop_self() { kill(getpid(), SIGSTOP); }
 
 // It needs the file's lock in the daemon, and no lock of the kernel's that another such call needs.
-int open_and_exit(const DirectPool& mount) {
-  return open((mount / "direct/file").c_str(), O_RDONLY) >= 0 ? 0 : errno;
+int ask_and_exit(const DirectPool& mount) {
+  return listxattr((mount / "direct/file").c_str(), nullptr, 0) >= 0 ? 0 : errno;
 }
 
 // Returns once the process has stood still, asleep, for a tenth of a second.
@@ -61,7 +68,7 @@ TEST_F(StoppedClient, ACallerThatWaitsDiesOfAnyFatalSignalAndOfNoOther) {
     action.sa_handler = [](int) {};
     sigaction(SIGUSR1, &action, nullptr);
     std::ignore = signal(SIGQUIT, SIG_DFL);
-    return open_and_exit(mount);
+    return ask_and_exit(mount);
   };
   for (const int fatal : {SIGKILL, SIGTERM, SIGQUIT}) {
     for (const bool follows_another : {false, true}) {
@@ -88,12 +95,9 @@ TEST_F(StoppedClient, MoreCallersThanSeatsCanAllBeKilled) {
   const DirectPool mount;
   Child client = client_holding(mount, stop_self);
   ASSERT_EQ(await_stop_of(client), SIGSTOP);
-  // By a descriptor, since a lookup that waits holds the kernel's lock on the directory.
-  const Descriptor file(open((mount / "direct/file").c_str(), O_PATH));
-  const std::string link = "/proc/self/fd/" + std::to_string(file.get());
   std::list<Child> callers;
   while (callers.size() < kIntentSlotCount + 4)
-    callers.emplace_front([&] { return open(link.c_str(), O_RDONLY); });
+    callers.emplace_front([&] { return ask_and_exit(mount); });
   await_waiting(callers.front());
   for (Child& caller : callers) {
     caller.signal(SIGKILL);
@@ -113,7 +117,7 @@ TEST_F(StoppedClient, ACallerThatTheDaemonCannotSeeCanBeKilled) {
   ASSERT_EQ(setns(own_namespace.get(), CLONE_NEWPID), 0);
   Child client = client_holding(mount, stop_self);
   ASSERT_EQ(await_stop_of(client), SIGSTOP);
-  Child caller([&] { return open_and_exit(mount); });
+  Child caller([&] { return ask_and_exit(mount); });
   await_waiting(caller);
   caller.signal(SIGKILL);
   EXPECT_TRUE(exits_in_time(caller));
@@ -124,7 +128,7 @@ TEST_F(StoppedClient, TheToolsAnswerAndTheDaemonStops) {
   DirectPool mount;
   Child client = client_holding(mount, stop_self);
   ASSERT_EQ(await_stop_of(client), SIGSTOP);
-  Child caller([&] { return open_and_exit(mount); });
+  Child caller([&] { return ask_and_exit(mount); });
   await_waiting(caller);
   EXPECT_EQ(mount.shell("df direct; pmfusectl coffer list").status, 0);
   for (const std::string command : {"check", "set --quota 32M"}) {
@@ -155,7 +159,7 @@ TEST_F(StoppedClient, CtrlZTakesEffectWhenTheCallEnds) {
   const DirectPool mount;
   Child client = client_holding(mount, [] { std::ignore = raise(SIGTSTP); });
   ASSERT_EQ(await_stop_of(client), SIGTSTP);
-  Child caller([&] { return open_and_exit(mount); });
+  Child caller([&] { return ask_and_exit(mount); });
   EXPECT_TRUE(exits_in_time(caller));
   EXPECT_EQ(client.output(), "");
   client.signal(SIGCONT);

@@ -37,15 +37,19 @@ class SharingTest : public EngineTest {
     root = must(engine->lookup(kRootIno, "direct")).ino;
   }
 
-  void join(TestClient& client) {
+  // The client is shown a kernel that holds nothing, unless it `obeys_kernel`.
+  void join(TestClient& client, bool obeys_kernel = false) {
     client.record = must(Client::admit(*engine, id));
     client.engine = std::make_unique<ClientEngine>(
-        Membership{coffer().member().pool, coffer().member().block.alias(), client.record->number(),
-                   coffer()},
+        Membership{coffer().member().pool, coffer().member().block.alias(),
+                   obeys_kernel
+                       ? coffer().member().mount.alias()
+                       : must(MountBlock::create(coffer().member().pool.medium().size_bytes())),
+                   client.record->number(), coffer()},
         engine->options());
   }
 
-  DirectCoffer& coffer() { return static_cast<DirectCoffer&>(engine->coffer(root)); }
+  ShareableCoffer& coffer() { return static_cast<ShareableCoffer&>(engine->coffer(root)); }
   std::uint64_t used_inodes() { return must(engine->space(root)).used_inodes; }
 
   CofferId id = 0;
@@ -85,28 +89,41 @@ TEST_F(SharingTest, AnUnlinkedFileLastsUntilItsLastHolderGoes) {
   EXPECT_EQ(used_inodes(), 1U);
 }
 
-TEST_F(SharingTest, AClientLeavesAFileThatTheKernelCachesToTheMount) {
+TEST_F(SharingTest, AClientChangesNothingThatTheKernelHolds) {
   TestClient client;
-  join(client);
-  const Ino file = create(root, "file");
-  must(client.engine->lookup(root, "file"));
+  join(client, /*obeys_kernel=*/true);
+  const Ino directory = mkdir(root, "directory");
+  const Ino file = create(directory, "file");
+  must(client.engine->lookup(root, "directory"));
+  must(client.engine->lookup(directory, "file"));
   std::array<std::byte, 4> bytes{};
-  must(count_cached_open(*engine, file, 1));
   EXPECT_EQ(error_of(client.engine->write(file, 0, bytes)), kUseTheMount);
-  EXPECT_EQ(error_of(client.engine->read(file, 0, bytes)), kUseTheMount);
-  EXPECT_EQ(error_of(client.engine->set_attributes(file, {.size_bytes = 1})), kUseTheMount);
-  must(count_cached_open(*engine, file, -1));
+  EXPECT_EQ(error_of(client.engine->set_attributes(file, {.mode = 0600})), kUseTheMount);
+  EXPECT_EQ(error_of(client.engine->create(directory, "new", S_IFREG)), kUseTheMount);
+  EXPECT_EQ(must(client.engine->read(file, 0, bytes)), 0U);
+  engine->forget(directory);
+  must(engine->lookup(root, "directory"));
+  EXPECT_EQ(error_of(client.engine->unlink(directory, "file")), kUseTheMount);
+  engine->forget(file);
   EXPECT_EQ(must(client.engine->write(file, 0, bytes)), bytes.size());
 }
 
-TEST_F(SharingTest, ItCannotBeDeletedOrRepairedWhileAClientIsAttached) {
+// Its slot may pass to another coffer, whose inode there must not lose the bit later.
+TEST_F(SharingTest, ADeadInodeIsNotShownAsHeldWhileItsRecordsArePending) {
+  const Ino file = create(kRootIno, "file");
+  const Offset offset = engine->coffers().pool.offset_of(file);
+  must(engine->unlink(kRootIno, "file"));
+  EXPECT_TRUE(mount_block_of(*engine)->held().has(offset));
+  engine->forget(file);
+  EXPECT_FALSE(mount_block_of(*engine)->held().has(offset));
+}
+
+TEST_F(SharingTest, ItCanBeRepairedButNotDeletedWhileAClientIsAttached) {
   TestClient client;
   join(client);
   engine->forget(root);
   EXPECT_EQ(error_of(engine->admin().delete_coffer(kRootIno, "direct", true)), EBUSY);
-  EXPECT_EQ(
-      error_of(engine->admin().hold_coffer(id, true, [](const HeldCoffer&) { return false; })),
-      EBUSY);
+  must(engine->admin().hold_coffer(id, true, [](const HeldCoffer&) { return false; }));
   client.leave();
   must(engine->admin().delete_coffer(kRootIno, "direct", false));
 }

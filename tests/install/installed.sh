@@ -114,7 +114,7 @@ check_preload() {
   say "pmfusectl run finds the installed preload library"
   pmfuse pool mnt
   pmfusectl coffer create --direct mnt/preloaded >/dev/null
-  expect_in "the counts" "$(pmfusectl run --stats -- mkdir mnt/preloaded/new 2>&1)" "change a name"
+  expect_in "the counts" "$(pmfusectl run --stats --eager -- mkdir mnt/preloaded/new 2>&1)" "change a name"
   umount mnt
 }
 

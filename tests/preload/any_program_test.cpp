@@ -37,7 +37,7 @@ Finished build_and_run(const std::string& source, const std::string& flags,
   write_file(outside / "main.c", source);
   const Finished built = run_shell("cc -o main main.c " + flags, outside.path());
   if (built.status != 0) return built;
-  return run_shell("pmfusectl run --stats " + prefix + " " + outside / "main",
+  return run_shell("pmfusectl run --stats --eager " + prefix + " " + outside / "main",
                    make_direct_coffer(mount, "direct"));
 }
 
@@ -158,12 +158,12 @@ PRELOAD_TEST(ALibraryIsLoadedThroughADescriptor) {
 TEST_F(Preload, ADaemonServesUnderTheLibrary) {
   const TestPool pool(16 << 20, TestPool::kFile);
   const TestDirectory mount;
-  Child daemon({built_program("pmfusectl"), "run", built_program("pmfuse"), pool.path(),
+  Child daemon({built_program("pmfusectl"), "run", "--eager", built_program("pmfuse"), pool.path(),
                 mount.path(), "-f"});
   while (!daemon.has_exited() && daemon.output().find("mounted ") == std::string::npos)
     usleep(2000);
   const Finished used = run_shell(
-      "timeout -k 1 60 pmfusectl run sh -ec 'pmfusectl coffer create --direct d; "
+      "timeout -k 1 60 pmfusectl run --eager sh -ec 'pmfusectl coffer create --direct d; "
       "echo text | tee file d/file; pmfusectl sync .; cat file d/file'",
       mount.path());
   EXPECT_EQ(used.output, "text\ntext\ntext\n");

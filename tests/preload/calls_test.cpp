@@ -197,7 +197,6 @@ PRELOAD_TEST(ARemovedWorkingDirectoryHasNoName) {
     std::array<char, 4096> name{};
     EXPECT_EQ(getcwd(name.data(), name.size()), nullptr);
   }
-  EXPECT_EQ(is_placeholder(parent), is_preloaded());
 }
 
 PRELOAD_TEST(DirectoryStreams) {

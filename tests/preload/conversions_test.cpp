@@ -75,7 +75,7 @@ PRELOAD_TEST(ADirectDescriptorSeesWhatAMappingStored) {
   close(mapped);
   std::string_view("new").copy(bytes, 3);
   lseek(direct, 1, SEEK_SET);
-  EXPECT_COUNT(ConversionCause::kOpenOnMount, 1, EXPECT_EQ(get(direct), "ew"));
+  EXPECT_COUNT(ConversionCause::kHeldByKernel, 1, EXPECT_EQ(get(direct), "ew"));
   EXPECT_EQ(pwrite(direct, "f", 1, 0), 1);
   EXPECT_EQ(bytes[0], 'f');
 }
@@ -325,7 +325,8 @@ PRELOAD_TEST(PathsThatLeadToADescriptor) {
     EXPECT_EQ(std::filesystem::read_symlink(link), in_coffer("folder/file"));
     unlink("folder/file");
   }
-  const int folder = open("folder", O_RDONLY);
+  mkdir("fresh", 0755);
+  const int folder = open("fresh", O_RDONLY);
   EXPECT_COUNT(ConversionCause::kPath, 1, EXPECT_EQ(faccessat(folder, "../../plain", F_OK, 0), 0));
 }
 

@@ -75,9 +75,6 @@ PRELOAD_TEST(WhatReachesTheKernelUnseenFails) {
   EXPECT_REFUSED(raw_syscall(SYS_openat, open(".", O_RDONLY), address("file"), O_RDONLY), ENOTDIR);
   const std::string link = "/proc/self/fd/" + std::to_string(fd);
   EXPECT_REFUSED(raw_syscall(SYS_openat, AT_FDCWD, address(link.c_str()), O_WRONLY), ENXIO);
-  // A locked file has a kernel descriptor, but the kernel still does not know its offset.
-  ASSERT_EQ(lockf(fd, F_TLOCK, 0), 0);
-  EXPECT_REFUSED(raw_syscall(SYS_write, fd, address("lost"), 4), EINVAL);
   EXPECT_EQ(content_of("file"), "kept");
 }
 

@@ -44,12 +44,13 @@ void Preload::run_both_ways(void (*body)()) {
   std::vector<std::string> words{std::filesystem::read_symlink("/proc/self/exe"), "--gtest_brief=1",
                                  "--gtest_filter=Preload." + test};
   for (const char* way : {"plain", "preloaded"}) {
-    const std::string coffer = make_direct_coffer(mount, way);
+    const std::string coffer = mount / way;
+    ASSERT_EQ(run({built_program("pmfusectl"), "coffer", "create", coffer}).status, 0);
     const Finished finished = run(words, [&] { setenv(kCofferVariable, coffer.c_str(), 1); });
     ASSERT_EQ(finished.status, 0) << way << ": " << finished << mount.log();
     PMFUSE_TEST_NEEDS(finished.output.find("[  PASSED  ] 1 test") != std::string::npos,
                       finished.output);
-    words.insert(words.begin(), {built_program("pmfusectl"), "run", "--stats", "--"});
+    words.insert(words.begin(), {built_program("pmfusectl"), "run", "--stats", "--eager", "--"});
   }
   mount.unmount();
   EXPECT_EQ(mount.fsck().status, 0) << mount.fsck();

@@ -1,4 +1,4 @@
-// Tests whose body runs twice, each time in a new process whose working directory is a new direct
+// Tests whose body runs twice, each time in a new process whose working directory is a new ordinary
 // coffer. The run without the library shows that the kernel does what the test expects. The other
 // run is under the library.
 #pragma once

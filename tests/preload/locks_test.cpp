@@ -10,7 +10,6 @@ namespace pmfuse {
 namespace {
 
 using preload::CallKind;
-using preload::ConversionCause;
 
 // Asks the kernel, without a fork, and without a close that would release the lock.
 bool is_locked(const char* name, off_t start = 0, off_t bytes = 0) {
@@ -47,10 +46,9 @@ PRELOAD_TEST(NoConversionReleasesALock) {
   ASSERT_EQ(lockf(locked, F_TLOCK, 0), 0);
   const int later = open("file", O_RDWR | O_APPEND);
   EXPECT_EQ(later, locked + 1);
-  EXPECT_COUNT(CallKind::kWrite, 1, put(later, " and more"));
+  put(later, " and more");
   for (const int fd : {earlier, later, locked}) {
-    EXPECT_COUNT(ConversionCause::kMap, 1,
-                 EXPECT_STREQ(static_cast<char*>(map_shared(fd)), "text and more"));
+    EXPECT_STREQ(static_cast<char*>(map_shared(fd)), "text and more");
     EXPECT_TRUE(is_locked("file"));
   }
   EXPECT_EQ(get(earlier), " and more");
@@ -85,7 +83,7 @@ PRELOAD_TEST(AFlockBelongsToTheDescription) {
   const int copy = dup(fd);
   const int rival = open("file", O_RDONLY);
   ASSERT_EQ(flock(fd, LOCK_EX), 0);
-  EXPECT_COUNT(CallKind::kWrite, 1, put(fd, "text"));
+  put(fd, "text");
   close(fd);
   EXPECT_REFUSED(flock(rival, LOCK_SH | LOCK_NB), EWOULDBLOCK);
   EXPECT_EQ(in_child([] { return 0; }), 0);

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: programs_test.sh PROGRAM
 #
-# Runs a real program in two direct coffers, once through the mount and once under the preload
+# Runs a real program in two plain directories, once through the mount and once under the preload
 # library. It must print the same and leave the same tree, and its calls must have gone direct.
 # PMFUSE_APPS=long selects the longer forms.
 set -euo pipefail
@@ -25,10 +25,10 @@ compare() {
   script="$(declare -p source_dir cache_dir scratch; declare -f pick "workload_$program")
     workload_$program 2>&1"
   for way in plain preloaded; do
-    pmfusectl coffer create --direct "$mnt/$way" >/dev/null
+    mkdir "$mnt/$way"
     (cd "$mnt/$way" && "${run[@]}" bash -euo pipefail -c "$script") >"$scratch/$way" 2>"$scratch/stats" ||
       die "$program failed when $way:"$'\n'"$(tail -n 50 "$scratch/$way" "$scratch/stats")"
-    run=(pmfusectl run --stats --)
+    run=(pmfusectl run --stats --eager --)
   done
   [[ -s $scratch/plain ]] || die "$program printed nothing to compare"
   quietly diff --text "$scratch"/{plain,preloaded}

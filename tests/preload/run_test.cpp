@@ -61,13 +61,13 @@ TEST(Run, TheLibraryBringsAndExportsOnlyWhatItMust) {
 TEST_F(Preload, StatsAddUpOverTheProcessTree) {
   const MountedPool mount;
   const Finished finished =
-      run_shell("pmfusectl run --stats sh -c 'mkdir a; (mkdir b; sh -c \"rmdir a b\"); :'",
+      run_shell("pmfusectl run --eager --stats sh -c 'mkdir a; (mkdir b; sh -c \"rmdir a b\"); :'",
                 make_direct_coffer(mount, "direct"));
   EXPECT_THAT(finished.output, ContainsRegex("\n  change a name +4\n"));
   const bool has_keys = read_file("/proc/cpuinfo").find(" ospke") != std::string::npos;
   EXPECT_EQ(finished.output.find("no protection from stray writes") == std::string::npos, has_keys)
       << finished;
-  EXPECT_EQ(run_shell("pmfusectl run mkdir quietly", mount / "direct").output, "");
+  EXPECT_EQ(run_shell("pmfusectl run --eager mkdir quietly", mount / "direct").output, "");
 }
 
 TEST_F(Preload, ACallerThatMayNotWriteThePoolIsToldOnceAndUsesTheMount) {
@@ -76,7 +76,7 @@ TEST_F(Preload, ACallerThatMayNotWriteThePoolIsToldOnceAndUsesTheMount) {
   ASSERT_EQ(chmod(mount.pool().path().c_str(), 0400), 0);
   const auto run = [](const std::string& command, const std::string& directory) {
     const auto obey_modes = [] { prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE, 0, 0, 0); };
-    return run_shell("pmfusectl run " + command, directory, obey_modes).output;
+    return run_shell("pmfusectl run --eager " + command, directory, obey_modes).output;
   };
   const std::string once = "[^\n]*cannot open the pool [^\n]* let you write it[^\n]*\ntext\n";
   EXPECT_THAT(run("sh -c 'echo text >a; cp a b; cat b'", coffer), testing::MatchesRegex(once));
@@ -89,7 +89,8 @@ TEST_F(Preload, ACallerThatMayNotWriteThePoolIsToldOnceAndUsesTheMount) {
 TEST_F(Preload, AProgramCountsOnlyInTheStatsThatItWasGiven) {
   const MountedPool mount;
   const Finished finished = run_shell(
-      "pmfusectl run --stats sh -c 'mkdir a; PMFUSE_PRELOAD_STATS=${PMFUSE_PRELOAD_STATS%:*}:1 "
+      "pmfusectl run --eager --stats sh -c 'mkdir a; "
+      "PMFUSE_PRELOAD_STATS=${PMFUSE_PRELOAD_STATS%:*}:1 "
       "mkdir b'",
       make_direct_coffer(mount, "direct"));
   EXPECT_THAT(finished.output, ContainsRegex("\n  change a name +1\n"));
@@ -100,7 +101,8 @@ TEST_F(Preload, AFileThatIsMovedOutOfADirectCofferSurvivesACrash) {
   make_direct_coffer(mount, "direct");
   for (const std::string moved : {"file", "tree"}) {
     ASSERT_EQ(mount.shell("cd direct; echo a >file; mkdir -p tree; echo a >tree/file").status, 0);
-    ASSERT_EQ(mount.shell("pmfusectl run mv direct/" + moved + " moved-" + moved).status, 0);
+    ASSERT_EQ(mount.shell("pmfusectl run --eager mv direct/" + moved + " moved-" + moved).status,
+              0);
     mount.kill(SIGKILL);
     mount.mount();
   }
@@ -119,7 +121,7 @@ TEST_F(Preload, CallsFailOnceTheDaemonHasGoneAndThePoolIsLetGo) {
     echo -n , closed
     until [[ -e $2/mounted ]]; do :; done
     [[ -e $1/file ]] && echo -n , found again)";
-  Child client({built_program("pmfusectl"), "run", "bash", "-c", script, "bash",
+  Child client({built_program("pmfusectl"), "run", "--eager", "bash", "-c", script, "bash",
                 make_direct_coffer(mount, "direct"), signals.path()});
   const auto wait_for = [&](const char* word) {
     while (!client.output().ends_with(word) && !client.has_exited()) usleep(1000);

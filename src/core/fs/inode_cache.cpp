@@ -18,11 +18,17 @@ InodeCache::~InodeCache() {
     }
     for (CachedInode* inode : shard.buckets) {
       while (inode != nullptr) {
-        cached_.set(inode->offset, false);
+        show(*inode, false);
         delete std::exchange(inode, inode->next_in_bucket);
       }
     }
   }
+}
+
+// A dead inode can stay here long after its slot has passed to another coffer. So it gives up its
+// bit as it dies, and never touches it again.
+void InodeCache::show(CachedInode& inode, bool is_shown) const {
+  if (std::exchange(inode.is_shown, is_shown) != is_shown) cached_.set(inode.offset, is_shown);
 }
 
 InodeCache::Shard& InodeCache::shard_of(Offset offset) {
@@ -93,9 +99,9 @@ CachedInode* InodeCache::acquire(Offset offset, absl::FunctionRef<bool(CachedIno
     if (!load(shard.blank_spare())) return nullptr;
     if (inode != nullptr) shard.unhash(inode);
     inode = shard.hash_spare();
-    cached_.set(offset, true);
   }
   if (!inode->is_live.load(std::memory_order_acquire)) return nullptr;
+  show(*inode, true);
   ++inode->references;
   return inode;
 }
@@ -105,6 +111,7 @@ CachedInode* InodeCache::acquire_cached(Offset offset, std::uint64_t references)
   const LockGuard lock(shard.lock);
   CachedInode* const inode = shard.find(offset);
   if (inode == nullptr || !inode->is_live.load(std::memory_order_acquire)) return nullptr;
+  show(*inode, true);
   inode->references += references;
   return inode;
 }
@@ -119,7 +126,7 @@ CachedInode* InodeCache::insert(Offset offset) {
   CachedInode& inode = shard.blank_spare();
   inode.offset = offset;
   inode.references = 1;
-  cached_.set(offset, true);
+  show(inode, true);
   return shard.hash_spare();
 }
 
@@ -130,6 +137,7 @@ bool InodeCache::release(CachedInode& inode, std::uint64_t references,
   inode.references -= std::min(references, inode.references);
   if (inode.references != 0) return false;
   if (inode.is_live.load(std::memory_order_relaxed) && needs_more_work()) {
+    if (!inode.is_live.load(std::memory_order_relaxed)) show(inode, false);
     inode.references = 1;
     return true;
   }
@@ -148,7 +156,7 @@ void InodeCache::evict(Shard& shard, CachedInode* inode) const {
   ranges_.revoke(*inode);
   if (inode->is_hashed) {
     shard.unhash(inode);
-    cached_.set(inode->offset, false);
+    show(*inode, false);
   }
   std::unique_ptr<CachedInode> spare(inode);
   if (shard.spares.size() < kSparesMax) shard.spares.push_back(std::move(spare));
@@ -183,6 +191,7 @@ bool InodeCache::retire_if_only_reference(CachedInode& inode,
   const LockGuard lock(shard_of(inode.offset).lock);
   if (inode.references != 1 || !may_retire()) return false;
   inode.is_live.store(false, std::memory_order_relaxed);
+  show(inode, false);
   return true;
 }
 
@@ -194,6 +203,7 @@ std::vector<CachedInode*> InodeCache::take_orphans() {
       for (CachedInode* inode = first; inode != nullptr; inode = inode->next_in_bucket) {
         if (!inode->is_live || inode->attributes().link_count != 0) continue;
         inode->is_live = false;
+        show(*inode, false);
         orphans.push_back(inode);
       }
     }

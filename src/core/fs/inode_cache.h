@@ -73,6 +73,7 @@ class InodeCache {
   };
 
   Shard& shard_of(Offset offset);
+  void show(CachedInode& inode, bool is_shown) const;
   void evict(Shard& shard, CachedInode* inode) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.lock);
   void evict_idle(Shard& shard) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.lock);
 

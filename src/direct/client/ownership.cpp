@@ -26,7 +26,7 @@ bool Ownership::ask(Ino directory, Ino file, bool has_own_open) {
     return false;
   }
   LeaseWish wish{is_ours(directory) ? Ino{} : directory, is_ours(file) ? Ino{} : file,
-                 has_own_open};
+                 member_.mount.header().open_changes, has_own_open};
   if (wish.directory == 0 && wish.file == 0) return true;
 
   const std::chrono::microseconds search_cost =

@@ -343,12 +343,14 @@ bool AttachServer::recover_departed() {
   return !clients_.empty();
 }
 
-// The coffer is left after each step, so that it can be frozen.
-void AttachServer::finish_in(CofferId id, bool (*step)(Call&)) {
-  while (std::chrono::steady_clock::now() < reclaim_until_.load()) {
+// The coffer is left after each step, so that it can be frozen. Returns false after `limit`.
+bool AttachServer::finish_in(CofferId id, bool (*step)(Call&), std::chrono::milliseconds limit) {
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (std::chrono::steady_clock::now() < std::min(end, reclaim_until_.load())) {
     Result<Call> call = volume_.coffers().enter(id);
-    if (!call || !call->fs.health.is_writable() || !step(*call)) break;
+    if (!call || !call->fs.health.is_writable() || !step(*call)) return true;
   }
+  return false;
 }
 
 bool AttachServer::tend_coffers(bool is_unmounting) {
@@ -359,10 +361,12 @@ bool AttachServer::tend_coffers(bool is_unmounting) {
       is_any_shared |= !guard && guard.error() == EAGAIN;
       if (!guard || !(*guard)->fs().is_shared) continue;
     }
-    finish_in(id, step_reclaim);
+    // Reclaim waits for a client that is stopped in a call, and the other coffers must not.
+    constexpr auto kTurn = 250ms;
+    is_any_shared |= !finish_in(id, step_reclaim, is_unmounting ? 1h : kTurn);
     if (is_unmounting) continue;
     is_any_shared |= !unshare_coffer(volume_, id, kRestBeforeUnsharing);
-    finish_in(id, load_one_map);
+    is_any_shared |= !finish_in(id, load_one_map, kTurn);
   }
   return is_any_shared;
 }

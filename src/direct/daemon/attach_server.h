@@ -82,7 +82,7 @@ class AttachServer {
   bool recover_departed();
   // Returns true if some coffer is still to be unshared.
   bool tend_coffers(bool is_unmounting);
-  void finish_in(CofferId id, bool (*step)(Call&));
+  bool finish_in(CofferId id, bool (*step)(Call&), std::chrono::milliseconds limit);
 
   Volume& volume_;
   Hooks hooks_;

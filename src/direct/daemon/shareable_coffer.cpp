@@ -136,7 +136,7 @@ Result<> ShareableCoffer::share() {
   // With nothing pending the two views agree, and the maps say all that the free lists knew.
   PMFUSE_TRY(own.persister.drain());
   std::shared_ptr<Sharing> sharing = PMFUSE_TRY(family_.sharing_for(own.pool));
-  const bool has_clients = sharing->client_count() != 0;
+  const bool has_clients = sharing->is_awaiting_coffer();
   if (has_clients) sharing->forget_old_coffer(table.directory_changes);
   own.inodes.trim();
   table.extents.reread(id);  // Gives back the extents that were taken and never claimed.

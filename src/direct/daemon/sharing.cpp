@@ -31,7 +31,7 @@ bool Sharing::with_coffer(absl::FunctionRef<void(ShareableCoffer&)> use) {
 
 bool Sharing::is_awaiting_coffer() {
   const std::shared_lock lock(coffer_mutex_);
-  return coffer_ == nullptr && block.header().is_halted && client_count() != 0;
+  return coffer_ == nullptr && block.header().is_halted && (client_count() != 0 || guests_ != 0);
 }
 
 void Sharing::note_pinned_generations() {
@@ -123,9 +123,13 @@ void Client::recover_client() {
   record().reopen_token.value = 0;
   record().writers = 0;
   const std::shared_lock lock(sharing_->coffer_mutex_);
-  // With no coffer the clients are halted or cut off, so this one was in no call.
+  // With no coffer the clients are halted or cut off, so this one was changing nothing. It may
+  // have had a slot for just long enough to learn that.
   if (sharing_->coffer_ == nullptr) {
     let_go(0);
+    for (CallSlot& slot : sharing_->block.header().call_slots) {
+      if (slot.is_held_by(number_)) slot.release();
+    }
   } else {
     recover_in(*sharing_->coffer_);
   }

@@ -2,6 +2,7 @@
 
 #include "direct/preload/shadows.h"
 
+#include <sys/single_threaded.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -136,7 +137,9 @@ void forget_numbers(unsigned first, unsigned last) {
 void share_description(int fd) {
   ShadowSlot* const slot = shadow_slot_of(fd);
   if (slot == nullptr || !slot->is_private || !is_in_program()) return;
-  if (has_shadow(fd) || slot->may_be_leased) return change_slots([&] { share_locked(fd); });
+  // Another thread may be making the shadow.
+  if (has_shadow(fd) || slot->may_be_leased || __libc_single_threaded == 0)
+    return change_slots([&] { share_locked(fd); });
   slot->is_private = false;
 }
 

@@ -23,6 +23,14 @@ inline constexpr unsigned kSpaceClassCount = 12;
 // A call holds a call slot from start to end. With it come the intent slot of the same number, a
 // bit in every inode's lock, and a place to allocate from.
 struct alignas(kLineBytes) CallSlot {
+  static constexpr std::uint64_t kHolderMask = 0xff;
+
+  bool is_held_by(unsigned client) const { return (state & kHolderMask) == client + 1; }
+  void release() {
+    state.store((state.load(std::memory_order_relaxed) | kHolderMask) + 1,
+                std::memory_order_release);
+  }
+
   // How many calls have ended here, and below that 0 or the holder's number plus 1.
   std::atomic<std::uint64_t> state;
   // Guarded by the call slot.

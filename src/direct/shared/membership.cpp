@@ -10,7 +10,6 @@
 namespace pmfuse {
 namespace {
 
-constexpr std::uint64_t kHolderMask = 0xff;
 constexpr unsigned kNapsPerQuestion = 64;
 
 // Not nanosleep(3), in which the program could cancel the thread.
@@ -29,7 +28,7 @@ std::optional<unsigned> Membership::take_slot(IfTaken if_taken) const {
   for (unsigned tries = 0, naps = 0, slot = current_cpu(); daemon.is_alive(); ++tries, ++slot) {
     slot %= kIntentSlotCount;
     std::atomic<std::uint64_t>& state = header.call_slots[slot].state;
-    std::uint64_t vacant = state.load(std::memory_order_relaxed) & ~kHolderMask;
+    std::uint64_t vacant = state.load(std::memory_order_relaxed) & ~CallSlot::kHolderMask;
     const bool must_wait = !is_daemon() && header.is_halted;
     if (!must_wait && state.compare_exchange_strong(vacant, vacant + client + 1)) {
       // Asked again with the slot taken: whoever halts either sees this call slot taken, or is seen
@@ -46,13 +45,8 @@ std::optional<unsigned> Membership::take_slot(IfTaken if_taken) const {
   return std::nullopt;
 }
 
-void Membership::release_slot(unsigned slot) const {
-  std::atomic<std::uint64_t>& state = block.header().call_slots[slot].state;
-  state.store((state.load(std::memory_order_relaxed) | kHolderMask) + 1, std::memory_order_release);
-}
-
 void Membership::renew_slot(unsigned slot) const {
-  block.header().call_slots[slot].state += kHolderMask + 1;
+  block.header().call_slots[slot].state += CallSlot::kHolderMask + 1;
 }
 
 Membership::Calls Membership::running_calls() const {
@@ -64,7 +58,8 @@ Membership::Calls Membership::running_calls() const {
 
 bool Membership::have_ended(const Calls& calls) const {
   for (unsigned slot = 0; slot < kIntentSlotCount; ++slot) {
-    if ((calls[slot] & kHolderMask) != 0 && block.header().call_slots[slot].state == calls[slot])
+    if ((calls[slot] & CallSlot::kHolderMask) != 0 &&
+        block.header().call_slots[slot].state == calls[slot])
       return false;
   }
   return true;
@@ -83,7 +78,7 @@ bool Membership::await_running_calls(std::chrono::milliseconds patience) const {
 std::uint32_t Membership::slots_of(unsigned holder) const {
   std::uint32_t slots = 0;
   for (unsigned slot = 0; slot < kIntentSlotCount; ++slot) {
-    if ((block.header().call_slots[slot].state & kHolderMask) == holder + 1) slots |= 1U << slot;
+    if (block.header().call_slots[slot].is_held_by(holder)) slots |= 1U << slot;
   }
   return slots;
 }
@@ -91,7 +86,7 @@ std::uint32_t Membership::slots_of(unsigned holder) const {
 void Membership::await_overwrite(unsigned slot, Offset file) const {
   const CallSlot& call = block.header().call_slots[slot];
   const std::uint64_t state = call.state;
-  const bool is_a_clients = (state & kHolderMask) > 1;
+  const bool is_a_clients = (state & CallSlot::kHolderMask) > 1;
   for (unsigned naps = 1;
        is_a_clients && call.overwritten_file.load() == file && call.state == state; ++naps) {
     if (naps % kNapsPerQuestion == 0 && !daemon.keeps_waiting()) throw CallAborted{};

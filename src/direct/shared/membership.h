@@ -60,7 +60,7 @@ struct Membership {
   // thread may not wait or has given up.
   enum class IfTaken { kWait, kRefuse };
   std::optional<unsigned> take_slot(IfTaken if_taken) const;
-  void release_slot(unsigned slot) const;
+  void release_slot(unsigned slot) const { block.header().call_slots[slot].release(); }
   // Counts as the end of one call and the start of the next.
   void renew_slot(unsigned slot) const;
   // A bit for each call slot that the client holds.

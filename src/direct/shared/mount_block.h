@@ -17,6 +17,7 @@ struct MountHeader {
   std::atomic<bool> has_gates;
   // How long the daemon last took to look for watchers, which a lease needs.
   std::atomic<std::uint32_t> search_us;
+  alignas(kLineBytes) std::atomic<std::uint64_t> open_changes;  // Counts opens and releases.
 };
 static_assert(sizeof(MountHeader) <= kPageBytes);
 

@@ -42,9 +42,10 @@ struct Challenge {
 struct LeaseWish {
   Ino directory;
   Ino file;
-  bool has_own_open;  // The client has the file open through the mount.
-  bool may_search;    // If not, it only wants the kernel to forget them, which is quick.
-  bool is_urgent;     // It does not matter that the kernel has lately used them.
+  std::uint64_t open_changes;  // As in the MountHeader when it asks.
+  bool has_own_open;           // The client has the file open through the mount.
+  bool may_search;             // If not, it only wants the kernel to forget them, which is quick.
+  bool is_urgent;              // It does not matter that the kernel has lately used them.
 };
 
 struct ClientRequest {

@@ -310,8 +310,7 @@ void Session::raise_size(fuse_ino_t ino, std::uint64_t size_bytes, std::byte las
     const std::shared_lock lock(kernel_waits_);
     if (!is_closing_) fuse_lowlevel_notify_store(session_, ino, last, &data, {});
   }
-  // A byte that starts its page is all of it, and the kernel would keep a page that it never read.
-  if (last % getpagesize() == 0) drop_pages(ino, last, 1);
+  drop_pages(ino, last, 1);  // A write may have overtaken the byte.
 }
 
 void Session::drop_name(fuse_ino_t directory, const std::string& name) {

@@ -99,7 +99,7 @@ int run_coffer_create(int argc, const char* const* argv) {
                      "state of its own.");
   SettingsArguments settings(command.line);
   bool direct = false;
-  command.line.flag("--direct", direct, "Let programs use it without the kernel; implies sync");
+  command.line.flag("--direct", direct, "Keep it ready for direct clients; implies sync");
   command.line.required("PATH", command.path, "A new name in a pmfuse mount");
   if (const auto status = command.line.parse(argc, argv)) return *status;
   if (const Outcome<> valid = settings.normalise(); !valid) {

@@ -214,7 +214,7 @@ void add_xattrs(const Pool& pool, Offset inode, const PmTwin& twin, std::uint64_
 
 Json describe_inode(OfflinePool& offline, Offset inode, Offset gate, std::uint64_t rows_max) {
   const Pool pool = offline.view_at(inode);
-  const StoredMaps maps(pool, pool.coffer(), CofferMode::kAsync);
+  const StoredMaps maps(pool, pool.coffer());
   Json json = {{"inode",
                 {{"number", offline.number_of(pool.checked(inode, kInodeBytes))},
                  {"offset", inode},

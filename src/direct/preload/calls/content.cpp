@@ -98,7 +98,9 @@ DirectResult transfer_at_kernels_offset(int fd, OpenFile& file, CallKind kind,
         ::pwritev(fd, pieces.data(), static_cast<int>(pieces.size()), end - bytes);
     done = written >= 0 ? Result<std::size_t>(written) : refuse(errno);
   }
-  if (done != total) ::lseek(fd, static_cast<off_t>(done.value_or(0)) - bytes, SEEK_CUR);
+  // What was not used is given back, unless another process has written after it.
+  if (done != total && (shadow_slots[fd].is_private || ::lseek(fd, 0, SEEK_CUR) == end))
+    ::lseek(fd, static_cast<off_t>(done.value_or(0)) - bytes, SEEK_CUR);
   return done;
 }
 

@@ -169,16 +169,21 @@ PMFUSE_INTERPOSE(int, fcntl, (int fd, int command, ...)) {
   va_start(rest, command);
   void* const argument = va_arg(rest, void*);
   va_end(rest);
+  const auto ready_for_range = [&](LockOwner owner) {
+    const auto* const range = static_cast<const struct flock*>(argument);
+    if (has_shadow(fd) && range != nullptr && range->l_whence == SEEK_END) leave_lease(fd);
+    return ready_to_lock(fd, owner);
+  };
   switch (command) {
     case F_SETLK:
     case F_SETLKW:
-      if (!ready_to_lock(fd, LockOwner::kProcess)) return -1;
+      if (!ready_for_range(LockOwner::kProcess)) return -1;
       break;
     case F_GETLK:
     case F_OFD_GETLK:
     case F_OFD_SETLK:
     case F_OFD_SETLKW:
-      if (!ready_to_lock(fd, LockOwner::kDescription)) return -1;
+      if (!ready_for_range(LockOwner::kDescription)) return -1;
       break;
     default:
       const auto number = static_cast<int>(reinterpret_cast<std::intptr_t>(argument));

@@ -14,7 +14,7 @@ struct CheckContext {
         pool(checked.pool),
         home(checked),
         log(checked, home.errors),
-        space(checked, home.mode, log, contested),
+        space(checked, log, contested),
         defects{.wrong_words = home.corrections} {}
   CheckContext(const CheckContext&) = delete;
 

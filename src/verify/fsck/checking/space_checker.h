@@ -24,12 +24,11 @@ struct MapComparison {
 
 class SpaceChecker {
  public:
-  SpaceChecker(const CofferScope& scope, CofferMode mode, FindingLog& log,
-               std::set<Offset>& contested)
+  SpaceChecker(const CofferScope& scope, FindingLog& log, std::set<Offset>& contested)
       : scope_(scope),
         log_(log),
         contested_(contested),
-        maps_(scope.pool, scope.id, mode),
+        maps_(scope.pool, scope.id),
         claims_(scope.id) {}
 
   const StoredMaps& maps() const { return maps_; }

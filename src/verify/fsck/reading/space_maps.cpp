@@ -21,7 +21,7 @@ bool StoredMaps::is_well_formed(Offset page, std::uint64_t word) const {
   if (has_slots(kind_of(word))) return detail != 0 && (detail & ~all_slots(kind_of(word))) == 0;
   if (kind_of(word) != PageKind::kData) return false;
   // A direct client takes a page first, and stores the page's owner later.
-  if (detail == 0) return mode_ == CofferMode::kDirect;
+  if (detail == 0) return true;
   // The owner of a leaked page may have been in an extent that has been given back.
   return can_be_coffer(pool_, owner_of(detail) / kExtentBytes);
 }

@@ -56,8 +56,7 @@ class StoredMaps {
  public:
   enum class Owner { kNobody, kCoffer, kUnknown };
 
-  StoredMaps(const Pool& pool, CofferId coffer, CofferMode mode)
-      : pool_(pool), coffer_(coffer), mode_(mode) {}
+  StoredMaps(const Pool& pool, CofferId coffer) : pool_(pool), coffer_(coffer) {}
 
   std::uint64_t load(Offset offset) const { return read_word(pool_, offset); }
   std::uint64_t word_for(Offset offset) const { return load(map_word_at(offset)); }
@@ -74,7 +73,6 @@ class StoredMaps {
  private:
   const Pool& pool_;
   const CofferId coffer_;
-  const CofferMode mode_;
 };
 
 // The maps that the coffer should have. They take one page of memory for each extent that holds
