@@ -27,6 +27,8 @@ add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_compile_options(-mprfchw)
 endif()
+# Lets the linker leave out of the preload library whatever only the daemon calls.
+add_compile_options(-ffunction-sections -fdata-sections)
 add_compile_definitions(_FILE_OFFSET_BITS=64)
 
 # pmfuse_layer(NAME SOURCES ... USES ...) declares the static library pmfuse_NAME.

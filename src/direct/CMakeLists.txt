@@ -3,13 +3,16 @@ pmfuse_layer(shared
           shared/multi_process.cpp shared/shared_memory.cpp
   USES pmfuse_core)
 
-pmfuse_layer(direct
+pmfuse_layer(attach
   SOURCES shared/daemon_liveness.cpp shared/protocol.cpp
-          daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/shareable_coffer.cpp
-          daemon/shared_inodes.cpp daemon/sharing.cpp
           client/attachment.cpp client/client_engine.cpp client/connection.cpp client/job_control.cpp
           client/mount_watch.cpp client/ownership.cpp client/protection_key.cpp client/reopen.cpp
   USES pmfuse_control pmfuse_device pmfuse_shared pmfuse_volume)
+
+pmfuse_layer(direct
+  SOURCES daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/shareable_coffer.cpp
+          daemon/shared_inodes.cpp daemon/sharing.cpp
+  USES pmfuse_attach)
 
 add_subdirectory(vfs)
 add_subdirectory(capi)

@@ -41,7 +41,7 @@ struct CachedInode {
   CachedInode* next_idle = nullptr;
   std::uint64_t references = 0;
   bool is_hashed : 1 = false;
-  bool is_shown = false;  // It has set its bit in the InodeBits.
+  bool is_shown : 1 = false;  // It has set its bit in the InodeBits.
   bool is_in_idle_list : 1 = false;
   bool was_used_again : 1 = false;  // Since the inode joined that list.
 

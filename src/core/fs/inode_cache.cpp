@@ -28,7 +28,8 @@ InodeCache::~InodeCache() {
 // A dead inode can stay here long after its slot has passed to another coffer. So it gives up its
 // bit as it dies, and never touches it again.
 void InodeCache::show(CachedInode& inode, bool is_shown) const {
-  if (std::exchange(inode.is_shown, is_shown) != is_shown) cached_.set(inode.offset, is_shown);
+  if (inode.is_shown != is_shown) cached_.set(inode.offset, is_shown);
+  inode.is_shown = is_shown;
 }
 
 InodeCache::Shard& InodeCache::shard_of(Offset offset) {

@@ -5,7 +5,7 @@ add_library(pmfuse-preload MODULE
   calls/attributes.cpp calls/children.cpp calls/content.cpp calls/controls.cpp calls/descriptors.cpp
   calls/directories.cpp calls/kernel.cpp calls/names.cpp calls/open.cpp calls/paths.cpp
   calls/process.cpp calls/stdio.cpp calls/syscall.cpp calls/waits.cpp calls/xattrs.cpp)
-target_link_libraries(pmfuse-preload PRIVATE pmfuse_vfs pmfuse_direct)
+target_link_libraries(pmfuse-preload PRIVATE pmfuse_vfs pmfuse_attach)
 # With _FORTIFY_SOURCE, glibc's inline read and its like take the symbols that the wrappers need.
 # Some distributions define it through -Wp, which a plain -U does not undo.
 target_compile_options(pmfuse-preload PRIVATE -U_FORTIFY_SOURCE -Wp,-U_FORTIFY_SOURCE)

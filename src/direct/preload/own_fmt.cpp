@@ -2,6 +2,7 @@
 // the shared libstdc++ into every process. This file must be compiled by itself.
 
 #define FMT_HEADER_ONLY
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','  // Leaves out std::locale, which is slow to load.
 #include <fmt/format.h>
 
 // From inside, since fmt has moved some of these names between its two namespaces.
