@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "direct/daemon/shareable_coffer.h"
 #include "direct/daemon/shared_inodes.h"
 #include "fuse/watchers.h"
@@ -130,6 +132,9 @@ bool Leases::begin(Session& session, const LeaseRequest& request, Ino ino) {
 }
 
 bool Leases::clear_directory(Session& session, Ino directory) {
+  // The kernel may forget the directory meanwhile, and then a client could remove it.
+  if (!lookup_held(engine_, directory)) return false;
+  const absl::Cleanup let_go = [&] { engine_.forget(directory); };
   const std::optional<MissingNames::Names> names = missing_names_.take(directory);
   if (!names) return false;
   session.await_directory(directory);

@@ -179,6 +179,7 @@ TEST_F(ReopenAsRoot, ANameIsNoUseToAnotherUser) {
 TEST_F(ReopenAsRoot, NeedsNoPermissionAndTheKernelNeverHasFalseAttributes) {
   const DirectMount d;
   must(chown(d.mount.pool().path().c_str(), kBob, kBob));
+  must(chown(d.path().c_str(), kBob, kBob));
   const Finished bob =
       Child([&] {
         become_user(kBob);

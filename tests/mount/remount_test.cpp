@@ -118,7 +118,7 @@ TEST_F(Remount, AnotherReaderKeepsItReadOnly) {
   EXPECT_THAT(change(mount, "rw"), Succeeds());
 }
 
-TEST_F(Remount, WritersAndDirectClientsMakeItBusy) {
+TEST_F(Remount, WritersMakeItBusyAndClientsObeyIt) {
   const DirectMount direct;
   {
     const Descriptor writer = open_file(direct.mount / "f", O_WRONLY | O_CREAT);
@@ -127,20 +127,23 @@ TEST_F(Remount, WritersAndDirectClientsMakeItBusy) {
   }
   {
     const TestClient client(direct.path());
-    for (const std::string options : {"ro", "noexec"})
-      EXPECT_THAT(change(direct.mount, options), FailsWith(1, fmt::format("pid {}", getpid())));
-    EXPECT_THAT(change(direct.mount, "rw"), Succeeds()) << "that changes nothing";
-    EXPECT_FALSE(is_read_only(direct.mount));
-    client.make_file("still", "works");
+    const auto count_writers = [&](int change) {
+      const Attachment::Call call(client.attachment());
+      client.attachment().count_writers(change);
+    };
+    const Ino file = client.make_file("still", "");
+    count_writers(1);
+    EXPECT_THAT(change(direct.mount, "ro"), FailsWith(1, "direct clients have files open"));
+    count_writers(-1);
+    ASSERT_TRUE(eventually([&] { return change(direct.mount, "ro").status == 0; }));
+    EXPECT_EQ(client.write(file, "fails").error(), EROFS);
+    EXPECT_THAT(change(direct.mount, "rw"), Succeeds());
+    EXPECT_TRUE(client.write(file, "works"));
   }
   {
     write_file(direct / "removed", "kept");
-    write_file(direct / "other", "");
     const Descriptor reader = open_file(direct / "removed", O_RDONLY);
-    {
-      const TestClient client(direct.path());
-      client.move(client.root(), "other", client.root(), "removed");
-    }
+    must(unlink((direct / "removed").c_str()));
     EXPECT_THAT(change(direct.mount, "ro"), FailsWith(1, "open and removed"));
     EXPECT_EQ(content_of(reader), "kept");
   }

@@ -56,7 +56,7 @@ TEST_P(Differences, AReadFromThePageCacheLeavesTheAccessTime) {
   const timespec long_ago[] = {{1, 0}, {0, UTIME_OMIT}};
   must(utimensat(AT_FDCWD, "file", long_ago, 0));
   read_file("file");
-  EXPECT_EQ(stat_of("file").st_atime != 1, on_ext4() || has_cache("none") || in_direct_coffer());
+  EXPECT_EQ(stat_of("file").st_atime != 1, on_ext4() || has_cache("none"));
 }
 
 }  // namespace

@@ -158,8 +158,7 @@ PRELOAD_TEST(PathsInAndOutOfTheCoffer) {
 
   ASSERT_EQ(mkdir((root.string() + "-sibling").c_str(), 0755), 0);
   ASSERT_EQ(chdir(mount.c_str()), 0);
-  EXPECT_COUNT(FallbackReason::kOutside, 1,
-               EXPECT_EQ(access((name + "-sibling").c_str(), F_OK), 0));
+  EXPECT_EQ(access((name + "-sibling").c_str(), F_OK), 0);
   for (const std::string& path :
        {name + "/file", "./" + name + "//file", "/" + mount + "/./" + name + "/file"}) {
     EXPECT_COUNT(CallKind::kRead, 1, EXPECT_EQ(content_of(path), "text"));

@@ -5,6 +5,7 @@
 
 #include <climits>
 
+#include "base/check.h"
 #include "core/alloc/mark_bitmap.h"
 #include "format/objects.h"
 
@@ -53,6 +54,7 @@ void SharedBlock::for_each_entry(VisitEntry visit) const {
       visit(inode, entry(inode));
     }
   }
+  PMFUSE_CHECK(errno == ENXIO);  // Reclaim would free what an entry that was left out holds.
 }
 
 // The bit comes last, so a page whose bit is set is in the list. Two threads may both list a page,

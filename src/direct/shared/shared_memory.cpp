@@ -27,6 +27,7 @@ Result<SharedMemory> SharedMemory::map(Descriptor file, std::uint64_t bytes) {
 
 SharedMemory::SharedMemory(SharedMemory&& other) noexcept
     : file_(std::move(other.file_)),
+      borrowed_file_(other.borrowed_file_),
       bytes_(other.bytes_),
       owns_mapping_(std::exchange(other.owns_mapping_, false)) {}
 

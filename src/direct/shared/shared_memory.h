@@ -19,10 +19,14 @@ class SharedMemory {
   SharedMemory& operator=(SharedMemory&&) = delete;
   ~SharedMemory();
 
-  // The same memory at the same address, for as long as this lives.
-  SharedMemory alias() const { return {Descriptor(), bytes_, /*owns_mapping=*/false}; }
+  // The same memory at the same address, and the same file, for as long as this has them.
+  SharedMemory alias() const {
+    SharedMemory copy(Descriptor(), bytes_, /*owns_mapping=*/false);
+    copy.borrowed_file_ = file();
+    return copy;
+  }
 
-  int file() const { return file_.get(); }
+  int file() const { return file_ ? file_.get() : borrowed_file_; }
   void close_file() { file_ = Descriptor(); }
   std::span<std::byte> bytes() const { return bytes_; }
   template <class T>
@@ -35,6 +39,7 @@ class SharedMemory {
       : file_(std::move(file)), bytes_(bytes), owns_mapping_(owns_mapping) {}
 
   Descriptor file_;
+  int borrowed_file_ = -1;
   std::span<std::byte> bytes_;
   bool owns_mapping_;
 };
