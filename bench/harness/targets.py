@@ -212,7 +212,7 @@ def direct_targets() -> list[Target]:
         ),
         Target(
             "two-processes",
-            "Sharing a directory or a file of a direct coffer at most doubles a call's latency",
+            "A second process in a directory or a file adds at most half to a call's latency",
             [
                 Check(
                     f"{call}: time beside a second process against alone",
@@ -220,7 +220,7 @@ def direct_targets() -> list[Target]:
                     Pick("sharing", "direct", f"{call}-shared"),
                     Pick("sharing", "direct", f"{call}-alone"),
                     "at most",
-                    2,
+                    1.5,
                 )
                 for call in ("create", "append")
             ],

@@ -141,8 +141,8 @@ class Runs(unittest.TestCase):
                 time.sleep(0.01)
                 mount = mount_served_for(process.pid)
             process.send_signal(signal.SIGTERM)
-            process.communicate()
-        self.assertEqual(process.returncode, 130)
+            _, errors = process.communicate()
+        self.assertEqual(process.returncode, 130, errors)
         self.assertFalse(mount.parent.exists())
 
 

@@ -30,6 +30,18 @@ TEST_F(Attached, SeesWhatTheMountSees) {
   EXPECT_EQ(is_protected, std::string_view(why_not).empty() ? 1 : 0);
 }
 
+TEST_F(Attached, MoreContextsThanPlacesAllWorkDurably) {
+  mount->remount("persist_interval=3600s");
+  std::vector<Handle> contexts;
+  while (contexts.size() < 70) contexts.emplace_back(pmfuse_attach(mount->path().c_str(), 0));
+  contexts.erase(contexts.begin(), contexts.end() - 1);  // The last one uses the mount.
+  contexts[0].put("file", "kept");
+  mount->kill(SIGKILL);
+  contexts.clear();
+  mount->mount();
+  EXPECT_EQ(read_file(*mount / "file"), "kept");
+}
+
 TEST_F(Attached, OnlyADirectoryOfAMountCanBeJoined) {
   for (const std::string& path : {std::string("/proc"), coffer + "/none"}) {
     EXPECT_EQ(pmfuse_attach(path.c_str(), 0), nullptr);

@@ -2,9 +2,12 @@
 
 #include <sys/syscall.h>
 
+#include <array>
 #include <thread>
+#include <utility>
 
 #include "media/device/flush_policy.h"
+#include "media/device/flush_routines.h"
 #include "media/device/mapped_medium.h"
 #include "media/scratch.h"
 #include "support/test_pool.h"
@@ -204,6 +207,27 @@ TEST(FlushPolicy, ParsesOptionValues) {
   EXPECT_EQ(must(parse_write_split("adaptive")), WriteSplit::kAdaptive);
   EXPECT_EQ(must(parse_write_split("512")), WriteSplit::k512);
   EXPECT_TRUE(is_refused(parse_write_split("128"), EINVAL, "256 or 512"));
+}
+
+TEST(ClientsFlushRoutines, StoreExactlyTheBytesAtEveryAlignment) {
+  alignas(64) std::array<char, 1024> source{};
+  for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<char>(1 + i % 251);
+  for (const bool flush_caches : {false, true}) {
+    const FlushRoutines routines = FlushRoutines::built_in(flush_caches);
+    for (std::size_t at = 0; at <= 64; ++at) {
+      for (const std::size_t bytes : {0, 1, 15, 63, 64, 65, 128, 255, 256, 257, 700}) {
+        for (const char* from : {&std::as_const(source)[3], static_cast<const char*>(nullptr)}) {
+          alignas(64) std::array<char, 1024> stored{};
+          stored.fill('?');
+          std::array<char, 1024> expected = stored;
+          for (std::size_t i = 0; i < bytes; ++i) expected[at + i] = from != nullptr ? from[i] : '\0';
+          routines.stream(&stored[at], from, bytes);
+          routines.drain();
+          ASSERT_TRUE(stored == expected) << bytes << " bytes at " << at;
+        }
+      }
+    }
+  }
 }
 
 }  // namespace

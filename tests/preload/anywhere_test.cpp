@@ -107,6 +107,25 @@ TEST_F(Anywhere, ADirectorysWatcherSeesWhatAClientDoesInIt) {
                                            Pair(IN_DELETE, "moved")));
 }
 
+// On FUSE, tail polls, and by default looks at the name again only after five seconds.
+TEST_F(Anywhere, TailFollowsAClientsAppendsAndRotation) {
+  const MountedPool mount;
+  const TestDirectory outside;
+  const std::string script = R"(
+    echo one >log
+    tail -F -s 0.02 --max-unchanged-stats=1 --pid $$ log >$SEEN 2>/dev/null &
+    await() { until grep -qs $1 $SEEN; do sleep 0.01; done; }
+    await one
+    pmfusectl run --eager sh -c 'echo two >>log'
+    await two
+    pmfusectl run --eager sh -c 'mv log old; echo three >log'
+    await three
+    kill $!
+    wait
+    cat $SEEN)";
+  EXPECT_EQ(mount.shell("SEEN=" + (outside / "seen") + script).output, "one\ntwo\nthree\n");
+}
+
 TEST_F(Anywhere, ARepairLeavesAClientWorking) {
   const MountedPool mount;
   EXPECT_THAT(mount
