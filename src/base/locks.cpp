@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "base/cpu.h"
+#include "base/wait_hook.h"
 
 namespace pmfuse {
 namespace {
@@ -19,6 +20,7 @@ using Word = std::atomic<std::uint32_t>;
 constexpr int kSpins = 100;
 
 void futex_sleep(Word& word, std::uint32_t seen, const timespec* timeout = nullptr) {
+  if (waited_in_hook()) return;
   syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, timeout, nullptr, 0);
 }
 

@@ -1,5 +1,5 @@
 pmfuse_test(crash
-  SOURCES checker_test.cpp medium_test.cpp oracle_test.cpp
+  SOURCES checker_test.cpp medium_test.cpp oracle_test.cpp overlap_test.cpp
   USES pmfuse_crashcheck)
 
 # command_test(NAME EXPECTED ARGUMENT...) runs pmfusectl crashcheck and matches its output and status.

@@ -10,6 +10,7 @@
 
 #include "base/bits.h"
 #include "base/cpu.h"
+#include "base/wait_hook.h"
 
 namespace pmfuse {
 namespace {
@@ -36,7 +37,8 @@ void InodeEntry::await(bool as_writer) {
   }
   // Not for long: whoever should wake us may be killed first, and the daemon with it.
   constexpr timespec kPatience{0, 10'000'000};
-  if (lock_.compare_exchange_strong(seen, seen | kSleepers, std::memory_order_relaxed))
+  if (lock_.compare_exchange_strong(seen, seen | kSleepers, std::memory_order_relaxed) &&
+      !waited_in_hook())
     futex(lock_, FUTEX_WAIT, (seen | kSleepers) >> kWriterShift, &kPatience);
 }
 

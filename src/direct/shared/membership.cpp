@@ -6,6 +6,7 @@
 #include <ctime>
 
 #include "base/cpu.h"
+#include "base/wait_hook.h"
 
 namespace pmfuse {
 namespace {
@@ -14,6 +15,7 @@ constexpr unsigned kNapsPerQuestion = 64;
 
 // Not nanosleep(3), in which the program could cancel the thread.
 void nap() {
+  if (waited_in_hook()) return;
   const int saved_errno = errno;
   constexpr timespec kNap{0, 100'000};
   ::syscall(SYS_nanosleep, &kNap, nullptr);

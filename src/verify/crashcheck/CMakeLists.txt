@@ -14,6 +14,8 @@ pmfuse_layer(crashcheck
           explorer.cpp images.cpp inspect.cpp maintenance.cpp mount_session.cpp mutation.cpp
           observe.cpp pending_records.cpp repairs.cpp scratch_pool.cpp shortage.cpp
           usability_check.cpp
+          overlap/actors.cpp overlap/orders.cpp overlap/overlap.cpp overlap/scheduler.cpp
+          overlap/stage.cpp
           workloads/cleaning.cpp workloads/coffers.cpp
           workloads/random.cpp workloads/scenarios.cpp workloads/sequences.cpp
           workloads/workload.cpp
