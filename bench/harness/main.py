@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import machine, results
 from .options import catalogue, default_thread_counts, parse
-from .process import SOURCE_DIR, BenchError, output_of
+from .process import SOURCE_DIR, STOP_SIGNALS, BenchError, output_of
 from .results import Run
 from .runner import Choice, plan_turns, take_turns
 from .scales import SCALES
@@ -25,7 +25,6 @@ from .vm import run_in_vm
 
 BUILD_DIR = Path(os.environ.get("PMFUSE_BUILD_DIR", SOURCE_DIR / "build")).resolve()
 PROGRAMS = ("pmfuse-bench", "pmfuse-floor", "pmfuse", "pmfusectl", "mkfs.pmfuse")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 INTERRUPTED = 130
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .process import BenchError, Command, output_of, stop, words_of
+from .process import BenchError, Command, output_of, stop, uninterrupted, words_of
 from .testbed import Testbed
 
 START_SECONDS_MAX = 300
@@ -75,10 +75,13 @@ def wait_until_idle(pid: int) -> None:
 def fuse_mount(testbed: Testbed, command: Command) -> Iterator[Mount]:
     """Runs a server that stays in front, with the mount point as its last argument."""
     with mount_point(testbed) as path, tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(
-            words_of([*command, path]), stdout=log, stderr=log, text=True, start_new_session=True
-        )
+        server = None
         try:
+            words = words_of([*command, path])
+            with uninterrupted():
+                server = subprocess.Popen(
+                    words, stdout=log, stderr=log, text=True, start_new_session=True
+                )
             deadline = time.monotonic() + START_SECONDS_MAX
             while not is_mounted(path):
                 if server.poll() is not None or time.monotonic() > deadline:
@@ -88,7 +91,8 @@ def fuse_mount(testbed: Testbed, command: Command) -> Iterator[Mount]:
             wait_until_idle(server.pid)
             yield Mount(path, server.pid)
         finally:
-            stop(server)
+            if server is not None:
+                stop(server)
             if is_mounted(path):
                 output_of(["fusermount3", "-uz", path])
 

@@ -3,13 +3,14 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 TIMEOUT_SECONDS = 1800
 GRACE_SECONDS = 60
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 Command = Sequence[str | int | float | Path]
 
@@ -20,6 +21,20 @@ class BenchError(Exception):
 
 def words_of(command: Command) -> list[str]:
     return [str(word) for word in command]
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Puts off a stop signal, so that a child is not lost between its start and its clean-up."""
+    caught: list[int] = []
+    handlers = [signal.signal(each, lambda got, _: caught.append(got)) for each in STOP_SIGNALS]
+    try:
+        yield
+    finally:
+        for number, handler in zip(STOP_SIGNALS, handlers, strict=True):
+            signal.signal(number, handler)
+        for got in caught:
+            signal.raise_signal(got)
 
 
 def stop(process: "subprocess.Popen[str]") -> None:

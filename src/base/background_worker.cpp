@@ -8,8 +8,14 @@
 namespace pmfuse {
 
 BackgroundWorker::BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass,
-                                   const char* name)
-    : interval_(interval), pass_(std::move(pass)), thread_([this, name] { run(name); }) {}
+                                   const char* name, std::function<void()> rest)
+    : interval_(interval),
+      pass_(std::move(pass)),
+      rest_(std::move(rest)),
+      name_(name),
+      is_resting_(rest_) {
+  if (!is_resting_) thread_ = std::thread([this] { run(); });
+}
 
 void BackgroundWorker::stop() {
   {
@@ -32,21 +38,43 @@ std::chrono::milliseconds BackgroundWorker::lateness() {
 }
 
 void BackgroundWorker::start_by(Clock::time_point time) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (time >= due_) return;
-    due_ = time;
-  }
+  std::unique_lock lock(mutex_);
+  if (time >= due_ || stopping_) return;
+  const bool has_thread = !is_resting_ || start_thread();
+  if (has_thread) due_ = time;
+  lock.unlock();
   changed_.notify_one();
+  while (!has_thread && pass_()) {
+  }
 }
 
-void BackgroundWorker::run(const char* name) {
-  become_background_thread(name);
+bool BackgroundWorker::start_thread() {
+  if (thread_.joinable()) thread_.join();
+  try {
+    thread_ = std::thread([this] { run(); });
+  } catch (const std::exception&) {
+    return false;
+  }
+  is_resting_ = false;
+  return true;
+}
+
+void BackgroundWorker::run() {
+  constexpr std::chrono::seconds kIdleMax{2};
+  become_background_thread(name_);
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const Clock::time_point now = Clock::now();
-    if (due_ == Clock::time_point::max()) {
+    const auto is_needed = [&] { return stopping_ || due_ != Clock::time_point::max(); };
+    if (!is_needed() && !rest_) {
       changed_.wait(lock);
+    } else if (!is_needed()) {
+      if (changed_.wait_for(lock, kIdleMax, is_needed)) continue;
+      lock.unlock();
+      rest_();
+      lock.lock();
+      is_resting_ = !is_needed();
+      if (is_resting_) return;
     } else if (now < due_) {
       changed_.wait_until(lock, Clock::time_point(due_));
     } else {

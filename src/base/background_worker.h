@@ -13,9 +13,11 @@ namespace pmfuse {
 
 class BackgroundWorker {
  public:
-  // `pass` returns true if more work arrived while it ran.
-  BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass,
-                   const char* name);
+  // `pass` returns true if more work arrived while it ran. With `rest`, the thread starts only when
+  // there is work, and after two seconds with none calls `rest` and ends. If it cannot be started,
+  // whoever brings the work makes the pass.
+  BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass, const char* name,
+                   std::function<void()> rest = {});
   ~BackgroundWorker() { stop(); }
 
   // Waits for the current pass, and starts no other.
@@ -29,17 +31,20 @@ class BackgroundWorker {
   using Clock = std::chrono::steady_clock;
 
   void start_by(Clock::time_point time);
-  void run(const char* name);
+  bool start_thread();
+  void run();
 
   const std::chrono::milliseconds interval_;
   const std::function<bool()> pass_;
+  const std::function<void()> rest_;
+  const char* const name_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   Clock::time_point due_ = Clock::time_point::max();  // When the next pass starts.
   Clock::time_point running_was_due_ = Clock::time_point::max();
   bool stopping_ = false;
-
+  bool is_resting_;  // There is no thread, or it is about to end.
   std::thread thread_;
 };
 

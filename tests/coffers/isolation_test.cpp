@@ -81,5 +81,26 @@ TEST_F(Isolation, EachCofferHasItsOwnMode) {
   EXPECT_THAT(mount.shell("echo */*"), Prints("born/file turned/after turned/before\n"));
 }
 
+class IdleCoffer : public MountTest {};
+
+TEST_F(IdleCoffer, HasNoThreadAndGetsOneBackWhenItIsWritten) {
+  MountedPool mount("persist_interval=1ms");
+  const auto persisters = [&] {
+    return run_shell(fmt::format("grep -lx pmfuse-persist /proc/{}/task/*/comm 2>/dev/null | wc -l",
+                                 mount.pid()))
+        .output;
+  };
+  const std::string at_first = persisters();
+  ASSERT_THAT(mount.shell("pmfusectl coffer create c"), Succeeds());
+  for (const std::string round : {"a", "b"}) {
+    ASSERT_TRUE(eventually([&] { return persisters() == at_first; }));
+    ASSERT_THAT(mount.shell("seq -f c/" + round + "%g 300 | xargs touch"), Succeeds());
+    ASSERT_TRUE(eventually([&] { return statistic(mount.path(), "backlog.records") == 0; }));
+  }
+  mount.kill(SIGKILL);
+  mount.mount();
+  EXPECT_THAT(mount.shell("ls c | wc -l"), Prints("600\n"));
+}
+
 }  // namespace
 }  // namespace pmfuse

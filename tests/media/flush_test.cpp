@@ -220,7 +220,8 @@ TEST(ClientsFlushRoutines, StoreExactlyTheBytesAtEveryAlignment) {
           alignas(64) std::array<char, 1024> stored{};
           stored.fill('?');
           std::array<char, 1024> expected = stored;
-          for (std::size_t i = 0; i < bytes; ++i) expected[at + i] = from != nullptr ? from[i] : '\0';
+          for (std::size_t i = 0; i < bytes; ++i)
+            expected[at + i] = from != nullptr ? from[i] : '\0';
           routines.stream(&stored[at], from, bytes);
           routines.drain();
           ASSERT_TRUE(stored == expected) << bytes << " bytes at " << at;

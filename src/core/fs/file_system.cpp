@@ -16,11 +16,16 @@ Persister::Options persister_options(const FileSystem& fs) {
       fs.mode == CofferMode::kDirect)
     return {.commit = options.commit, .threads = 0, .queues = 1, .backlog_records = 1};
   // A backlog takes memory, and there may be many coffers.
-  const unsigned records = fs.id == fs.pool.root_coffer()
-                               ? options.backlog_records
-                               : std::min(options.backlog_records, 2048U);
-  return {options.commit, options.persisters,    options.persist_interval,     cpus_of(options),
-          records,        options.shares_rounds, options.persists_newest_first};
+  const bool is_root = fs.id == fs.pool.root_coffer();
+  return {.commit = options.commit,
+          .threads = options.persisters,
+          .interval = options.persist_interval,
+          .queues = cpus_of(options),
+          .backlog_records =
+              is_root ? options.backlog_records : std::min(options.backlog_records, 2048U),
+          .shares_rounds = options.shares_rounds,
+          .is_newest_first = options.persists_newest_first,
+          .rests = !is_root};
 }
 
 }  // namespace

@@ -1,14 +1,55 @@
 #include "core/persist/backlog.h"
 
+#include <sys/mman.h>
+
 #include "base/check.h"
 #include "base/cpu.h"
 
 namespace pmfuse {
 
-Backlog::Backlog(unsigned queue_count, unsigned records)
+Backlog::Backlog(unsigned queue_count, unsigned records, bool is_resident)
     : queues_(std::min(queue_count, 1U << kQueueBits)),
       queue_records_(std::bit_floor(std::max<std::uint64_t>(records / queues_.size(), 1))),
-      entries_(new Entry[capacity()]) {}
+      entries_(static_cast<Entry*>(
+          ::mmap(nullptr, capacity() * sizeof(Entry), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | (is_resident ? MAP_POPULATE : 0), -1, 0))) {
+  if (entries_ == MAP_FAILED) throw std::bad_alloc();
+  if (!is_resident) ::madvise(entries_, capacity() * sizeof(Entry), MADV_NOHUGEPAGE);
+}
+
+Backlog::~Backlog() {
+  for (unsigned index = 0; index < queue_count(); ++index) {
+    Queue& queue = queues_[index];
+    const LockGuard lock(queue.lock);
+    clear_entries(index, queue);
+  }
+  ::munmap(entries_, capacity() * sizeof(Entry));
+}
+
+void Backlog::clear_entries(unsigned index, Queue& queue) {
+  const std::uint64_t end = queue.end;
+  const std::uint64_t used = std::min(end - std::exchange(queue.shrunk_at, end), queue_records_);
+  for (std::uint64_t sequence = end - used; sequence < end; ++sequence) {
+    Entry& entry = entry_of(id_of(index, sequence));
+    std::destroy_at(&entry.record);
+    entry.state = 0;
+  }
+}
+
+void Backlog::shrink(unsigned index) {
+  Queue& queue = queues_[index];
+  const LockGuard lock(queue.lock);
+  if (queue.begin != queue.end) return;
+  clear_entries(index, queue);
+  // Only the pages that the queue has to itself.
+  const std::uint64_t bytes = queue_records_ * sizeof(Entry);
+  const std::uint64_t first = pages_for(index * bytes);
+  const std::uint64_t end = (index + 1) * bytes / kPageBytes;
+  if (first < end) {
+    ::madvise(reinterpret_cast<std::byte*>(entries_) + first * kPageBytes,
+              (end - first) * kPageBytes, MADV_DONTNEED);
+  }
+}
 
 Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors& predecessors) {
   Queue& queue = queues_[index];
@@ -16,7 +57,9 @@ Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors
   const std::uint64_t sequence = queue.end.load(std::memory_order_relaxed);
   const RecordId next = id_of(index, sequence);
   Entry& entry = entry_of(next);
-  if ((entry.state.load(std::memory_order_acquire) & kDurable) != kDurable) {
+  if (sequence - queue.shrunk_at < queue_records_) {
+    std::construct_at(&entry.record);
+  } else if ((entry.state.load(std::memory_order_acquire) & kDurable) != kDurable) {
     return {.oldest = id_of(index, sequence - queue_records_)};
   }
 

@@ -35,7 +35,9 @@ class Backlog {
     bool frees_much;     // A nearly full pool would run out unless these frees are persisted soon.
   };
 
-  Backlog(unsigned queue_count, unsigned records);
+  // Unless `is_resident`, the rings take memory only as they are used.
+  Backlog(unsigned queue_count, unsigned records, bool is_resident = true);
+  ~Backlog();
 
   unsigned queue_count() const { return static_cast<unsigned>(queues_.size()); }
   std::uint64_t capacity() const { return queues_.size() * queue_records_; }
@@ -72,16 +74,19 @@ class Backlog {
   std::uint64_t pushed_count() const;
   // If the queue is empty, returns true, and the next push will report it unwatched.
   bool unwatch_if_empty(unsigned queue);
+  // If the queue is empty, gives its memory back.
+  void shrink(unsigned queue);
 
  private:
   static constexpr int kQueueBits = 8;
   static constexpr std::uint64_t kFreedBytesMax = 2 * kExtentBytes;
 
+  // An entry starts as zeros, which status() reads as durable. Its record is then not constructed.
   struct alignas(kLineBytes) Entry {
-    std::atomic<std::uint64_t> state{kDurable};
+    std::atomic<std::uint64_t> state;
     // These are atomic since they are read before the record is claimed, while the entry could be
     // reused.
-    std::array<std::atomic<std::uint64_t>, Record::kInodesMax + 1> predecessors{};
+    std::array<std::atomic<std::uint64_t>, Record::kInodesMax + 1> predecessors;
     Record record;
   };
 
@@ -89,6 +94,7 @@ class Backlog {
     Lock lock;                                   // Held to push.
     bool watched ABSL_GUARDED_BY(lock) = false;  // The worker knows that there are records.
     std::uint64_t freed_bytes ABSL_GUARDED_BY(lock) = 0;  // Since a push last said frees_much.
+    std::uint64_t shrunk_at ABSL_GUARDED_BY(lock) = 1;    // What `end` then was.
     std::atomic<std::uint64_t> end{1};
     std::atomic<std::uint64_t> freeing_end{1};  // Just past the last record that frees something.
     alignas(kLineBytes) std::atomic<std::uint64_t> begin{1};
@@ -103,9 +109,11 @@ class Backlog {
                     ((id.bits >> kQueueBits) & (queue_records_ - 1))];
   }
 
+  void clear_entries(unsigned index, Queue& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue.lock);
+
   std::vector<Queue> queues_;
   const std::uint64_t queue_records_;  // A power of two.
-  const std::unique_ptr<Entry[]> entries_;
+  Entry* const entries_;
 };
 
 }  // namespace pmfuse

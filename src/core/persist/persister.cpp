@@ -87,11 +87,16 @@ Persister::Persister(Medium& medium, Health& health, Coordination& coordination,
       commit_(options.commit),
       shares_rounds_(options.shares_rounds),
       is_newest_first_(options.is_newest_first),
-      backlog_(std::max(options.queues, options.threads), options.backlog_records) {
+      backlog_(std::max(options.queues, options.threads), options.backlog_records, !options.rests) {
   const unsigned count = std::min(options.threads, backlog_.queue_count());
   for (unsigned i = 0; i < count; ++i) {
+    const auto rest = [this, i, count] {
+      for (unsigned queue = i; queue < backlog_.queue_count(); queue += count)
+        backlog_.shrink(queue);
+    };
     workers_.push_back(std::make_unique<BackgroundWorker>(
-        options.interval, [this, i, count] { return make_pass(i, count); }, "pmfuse-persist"));
+        options.interval, [this, i, count] { return make_pass(i, count); }, "pmfuse-persist",
+        options.rests ? std::function(rest) : nullptr));
   }
 }
 
@@ -195,6 +200,8 @@ void Persister::hurry() {
 }
 
 void Persister::wake_threads() {
+  const std::uint64_t persisted = backlog_persisted_;  // First, or a new record could hide an old.
+  if (backlog_.pushed_count() <= persisted) return;
   for (const std::unique_ptr<BackgroundWorker>& worker : workers_) worker->hurry();
 }
 

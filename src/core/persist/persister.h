@@ -27,6 +27,7 @@ class Persister {
     unsigned backlog_records;
     bool shares_rounds = true;
     bool is_newest_first = false;
+    bool rests = false;  // While it is idle it has no thread, and its backlog takes no memory.
   };
 
   struct Counts {
