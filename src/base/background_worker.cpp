@@ -39,13 +39,15 @@ std::chrono::milliseconds BackgroundWorker::lateness() {
 
 void BackgroundWorker::start_by(Clock::time_point time) {
   std::unique_lock lock(mutex_);
-  if (time >= due_ || stopping_) return;
-  const bool has_thread = !is_resting_ || start_thread();
-  if (has_thread) due_ = time;
+  if (time >= due_) return;
+  while (!stopping_ && is_resting_ && !start_thread()) {
+    lock.unlock();
+    if (!pass_()) return;
+    lock.lock();
+  }
+  due_ = std::min(due_, time);
   lock.unlock();
   changed_.notify_one();
-  while (!has_thread && pass_()) {
-  }
 }
 
 bool BackgroundWorker::start_thread() {

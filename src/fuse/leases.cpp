@@ -178,7 +178,7 @@ void Leases::finish(Session& session, const std::vector<Ino>& pending) {
       continue;
     }
     lease.state = State::kGranted;
-    lease.is_size_in_doubt = !lease.is_directory;
+    lease.is_size_untold = lease.is_size_in_doubt = !lease.is_directory;
     sharing->block.entry(lease.inode).is_leased = true;
   }
 }
@@ -282,24 +282,37 @@ bool Leases::is_size_in_doubt(Ino file) {
   return found != leases_.end() && found->second.is_size_in_doubt;
 }
 
+// When the last lease of the file began, if the kernel has yet to be told the size since.
+std::optional<Leases::Clock::time_point> Leases::untold_lease(Ino file) {
+  if (!has_had_leases_) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  const auto found = leases_.find(file);
+  if (found == leases_.end() || !found->second.is_size_untold) return std::nullopt;
+  return found->second.since;
+}
+
+// The size is told once for each lease. Later the kernel may have a dirty page with a newer byte.
 void Leases::end_and_tell_size(Session& session, Ino file) {
   end(file);
-  if (!is_size_in_doubt(file)) return;
+  if (!untold_lease(file)) return;
   // No other open gets its reply meanwhile, and so none changes what is about to be stored.
   const std::scoped_lock telling(size_mutexes_[file / kPageBytes % size_mutexes_.size()]);
-  if (!is_size_in_doubt(file)) return;
-  const std::uint64_t endings_before = endings_;
+  const std::optional<Clock::time_point> since = untold_lease(file);
+  if (!since) return;
   const auto size_now = [&] { return engine_.get_attributes(file).value_or(Stat{}).size_bytes; };
   const std::uint64_t size = size_now();
   std::byte last{};
   if (size != 0 && engine_.read(file, size - 1, {&last, 1}, /*keep_times=*/true) == 1U)
     session.raise_size(file, size, last);
-  if (size_now() != size) return session.expire_attributes(file);
+  const bool has_changed = size_now() != size;
+  if (has_changed) session.expire_attributes(file);
   const std::scoped_lock lock(mutex_);
   const auto found = leases_.find(file);
   // The client that has the only open may have had it leased again meanwhile.
-  if (found != leases_.end() && found->second.state == State::kNone && endings_ == endings_before)
-    found->second.is_size_in_doubt = false;
+  if (found == leases_.end() || found->second.state != State::kNone || found->second.since != since)
+    return;
+  found->second.is_size_untold = false;
+  found->second.is_size_in_doubt = has_changed;
 }
 
 }  // namespace pmfuse

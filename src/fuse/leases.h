@@ -61,7 +61,8 @@ class Leases {
   struct Lease {
     State state = State::kNone;
     bool is_directory = false;
-    bool is_size_in_doubt = false;
+    bool is_size_untold = false;
+    bool is_size_in_doubt = false;  // It is untold, or changed while it was being told.
     std::weak_ptr<Sharing> sharing;
     Offset inode = 0;
     Clock::time_point since;  // When it became pending.
@@ -79,6 +80,7 @@ class Leases {
   bool clear_directory(Session& session, Ino directory);
   void finish(Session& session, const std::vector<Ino>& pending);
   void end_if_disturbed(const fuse_in_header& request);
+  std::optional<Clock::time_point> untold_lease(Ino file);
   // These need the mutex.
   Lease* find_active(Ino ino);
   void end_locked(Lease& lease);

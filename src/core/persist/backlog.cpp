@@ -1,6 +1,7 @@
 #include "core/persist/backlog.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/check.h"
 #include "base/cpu.h"
@@ -43,11 +44,12 @@ void Backlog::shrink(unsigned index) {
   clear_entries(index, queue);
   // Only the pages that the queue has to itself.
   const std::uint64_t bytes = queue_records_ * sizeof(Entry);
-  const std::uint64_t first = pages_for(index * bytes);
-  const std::uint64_t end = (index + 1) * bytes / kPageBytes;
+  const std::uint64_t page = ::getpagesize();
+  const std::uint64_t first = (index * bytes + page - 1) / page;
+  const std::uint64_t end = (index + 1) * bytes / page;
   if (first < end) {
-    ::madvise(reinterpret_cast<std::byte*>(entries_) + first * kPageBytes,
-              (end - first) * kPageBytes, MADV_DONTNEED);
+    ::madvise(reinterpret_cast<std::byte*>(entries_) + first * page, (end - first) * page,
+              MADV_DONTNEED);
   }
 }
 

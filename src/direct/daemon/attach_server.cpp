@@ -366,7 +366,7 @@ bool AttachServer::tend_coffers(bool is_unmounting) {
     is_any_shared |= !finish_in(id, step_reclaim, is_unmounting ? 1h : kTurn);
     if (is_unmounting) continue;
     is_any_shared |= !unshare_coffer(volume_, id, kRestBeforeUnsharing);
-    is_any_shared |= !finish_in(id, load_one_map, kTurn);
+    finish_in(id, load_one_map, 1h);  // That waits for no client.
   }
   return is_any_shared;
 }
