@@ -119,19 +119,30 @@ class Shortage : public MountTest {
   }
 };
 
-TEST_F(Shortage, ACofferThatGetsNoThreadIsRefusedAndTakesNoSpace) {
+TEST_F(Shortage, ACofferThatGetsNoMemoryIsRefusedAndTakesNoSpace) {
   MountedPool mount;
   const std::uint64_t free_before = free_bytes_at(mount.path());
   {
     const Limit limit(mount.pid(), RLIMIT_AS, kNoMore);
-    // The stack of a thread that has ended may serve one.
     EXPECT_THAT(mount.shell("for c in a b c d; do pmfusectl coffer create $c; done"),
-                FailsWith(1, "cannot start a thread"));
+                FailsWith(1, "out of memory"));
     EXPECT_THAT(mount.shell("for c in $(ls); do pmfusectl coffer delete $c; done"), Succeeds());
     EXPECT_EQ(free_bytes_at(mount.path()), free_before);
   }
   EXPECT_THAT(mount.shell("for c in a b c d; do pmfusectl coffer create $c; done"), Succeeds());
   expect_sound(mount);
+}
+
+TEST_F(Shortage, WhoeverWritesToACofferThatGetsNoThreadPersistsIt) {
+  const SharedAllowances allowances;
+  MountedPool mount("persist_interval=3600s");
+  ASSERT_THAT(mount.shell("pmfusectl coffer create c"), Succeeds());
+  allowances.remount(mount);
+  allowances->threads.limit_to(0);
+  ASSERT_THAT(mount.shell("echo kept >c/file"), Succeeds());
+  mount.kill(SIGKILL);
+  mount.mount();
+  EXPECT_EQ(read_file(mount / "c/file"), "kept\n");
 }
 
 TEST_F(Shortage, OutOfMemoryRefusesNewFilesAndGoesOnOnceThereIsSome) {

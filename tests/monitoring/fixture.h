@@ -49,8 +49,14 @@ inline const std::string kOnePersister = "persisters=1,persist_interval=1ms";
 // Holds a daemon's persister threads still, as a device that does not answer would.
 class StalledPersisters {
  public:
-  StalledPersisters(const MountedPool& mount, std::size_t coffers) {
+  StalledPersisters(const MountedPool& mount, const std::vector<std::string>& coffers) {
     const auto are_all_asleep = [&] {
+      // An idle coffer has no thread.
+      for (const std::string& coffer : coffers)
+        must(utimensat(AT_FDCWD, (mount / coffer).c_str(), nullptr, 0));
+      if (!eventually([&] { return statistic(mount.path(), "backlog.records") == 0; }))
+        return false;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
       threads_.clear();
       for (const auto& task :
            std::filesystem::directory_iterator(fmt::format("/proc/{}/task", mount.pid()))) {
@@ -59,7 +65,7 @@ class StalledPersisters {
         if (status.find("(pmfuse-persist) S") != std::string::npos)
           threads_.push_back(std::stoi(status));
       }
-      return threads_.size() == coffers;
+      return threads_.size() == coffers.size();
     };
     require(eventually(are_all_asleep), "the persisters never rest");
     for (const pid_t thread : threads_) {

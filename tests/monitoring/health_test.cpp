@@ -116,7 +116,7 @@ TEST_F(HealthCommand, ReportsAStuckBacklog) {
   ASSERT_THAT(mount.shell("pmfusectl coffer create c; seq 9999 >c/old; pmfusectl sync ."),
               Succeeds());
   {
-    const StalledPersisters stalled(mount, 2);
+    const StalledPersisters stalled(mount, {".", "c"});
     ASSERT_THAT(mount.shell("rm c/old; touch c/new"), Succeeds());
     EXPECT_THAT(health(mount, "--timeout 60"),
                 ReportsOnly("backlog: coffer /c has a stuck backlog"));
@@ -170,7 +170,7 @@ TEST_P(FrozenCoffer, KeepsNoReportWaitingThoughEveryWorkerWaitsForIt) {
   const Descriptor other = open_file(mount / "c/inner", O_RDONLY);
   std::list<Child> waiters;
   {
-    const StalledPersisters stalled(mount, 3);
+    const StalledPersisters stalled(mount, {".", "c", "c/inner"});
     must(truncate((place + "/file").c_str(), 0));
     // Most kernels now ask for the directory's attributes before they next let anyone in.
     must(mkdirat(directory.get(), "new", 0755));
