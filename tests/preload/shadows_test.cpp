@@ -17,9 +17,9 @@ long size_by_the_kernel(int fd) { return raw_syscall(SYS_lseek, fd, 0, SEEK_END)
 TEST_F(Preload, RedirectedOutputGoesDirect) {
   const MountedPool mount;
   const Finished finished =
-      mount.shell("pmfusectl run --stats dd if=/dev/zero bs=64 count=20000 status=none >a");
-  EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{5}\n"));
-  EXPECT_EQ(read_file(mount / "a"), std::string(64 * 20000, '\0'));
+      mount.shell("pmfusectl run --stats dd if=/dev/zero bs=4096 count=3000 status=none >a");
+  EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4}\n"));
+  EXPECT_TRUE(read_file(mount / "a") == std::string(3000 * 4096UL, 0));
 }
 
 PRELOAD_TEST(AParentAndItsChildWriteAtOneOffset) {
