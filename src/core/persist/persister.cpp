@@ -105,11 +105,15 @@ Persister::~Persister() {
   for (const std::atomic<RoundScratch*>& scratch : scratches_) delete scratch.load();
 }
 
+// Once a coffer is shared, others guard its intent slots. A persister thread may then still make
+// one late pass, which has no record and so leaves the round alone, but may be the first to come
+// here.
 Persister::RoundScratch& Persister::scratch_of(const Intent& intent) {
-  std::atomic<RoundScratch*>& scratch = scratches_[intent.index()];
-  if (scratch.load(std::memory_order_relaxed) == nullptr)
-    scratch = new RoundScratch{Round(medium_, health_, commit_)};
-  return *scratch.load(std::memory_order_relaxed);
+  std::atomic<RoundScratch*>& slot = scratches_[intent.index()];
+  RoundScratch* scratch = slot.load(std::memory_order_acquire);
+  if (scratch != nullptr) return *scratch;
+  std::unique_ptr<RoundScratch> made(new RoundScratch{Round(medium_, health_, commit_)});
+  return slot.compare_exchange_strong(scratch, made.get()) ? *made.release() : *scratch;
 }
 
 Result<RecordId> Persister::submit(Record& record, const Predecessors& predecessors) {
