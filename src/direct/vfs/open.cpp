@@ -18,8 +18,10 @@ Result<> check_open_flags(int flags) {
 Result<std::unique_ptr<OpenFile>> open_new(const PathWalker& walker, Ino directory,
                                            const Result<Stat>& made, int flags) {
   if (!made) return refuse(made.error());
-  return std::make_unique<OpenFile>(InodeRef::adopt(walker.engine(), made->ino), S_IFREG, flags,
-                                    walker.kernel(), directory);
+  auto file = std::make_unique<OpenFile>(InodeRef::adopt(walker.engine(), made->ino), S_IFREG,
+                                         flags, walker.kernel(), directory);
+  file->was_created = true;
+  return file;
 }
 
 std::unique_ptr<OpenFile> open_as_found(const PathWalker& walker, FoundInode& found, int flags) {

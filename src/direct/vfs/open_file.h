@@ -60,7 +60,8 @@ class OpenFile {
   Result<> allocate(int mode, off_t offset, off_t bytes) const;
   Result<> sync() const;
 
-  std::string path;  // For whoever opened it: from the root, at the time. Only a hint.
+  std::string path;          // For whoever opened it: from the root, at the time. Only a hint.
+  bool was_created = false;  // By this open.
 
  private:
   Engine& engine() const { return inode_.engine(); }

@@ -43,8 +43,8 @@ DirectResult open_on_placeholder(const Target& target, int fd, int flags, mode_t
   Description& description = make_description(*coffer);
   description.file = std::move(file);
   description.file->path = std::move(path);
-  // Such a file is the kernel's, so this open has neither made nor truncated it.
-  if (may_hold_locks(description)) {
+  // A new file only has the number of one that was locked, and must not be created a second time.
+  if (!description.file->was_created && may_hold_locks(description)) {
     close_description(description);
     ::close(fd);
     return refuse(kUseTheMount);
