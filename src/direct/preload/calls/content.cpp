@@ -10,6 +10,7 @@
 
 #include "direct/preload/calls/calls.h"
 #include "direct/preload/route.h"
+#include "direct/shared/membership.h"
 
 namespace pmfuse::preload {
 
