@@ -46,7 +46,7 @@ ClientConfig rules_of(const MountOptions& options, const MappedMedium& medium) {
   options.hot_extensions.copy(rules.hot_extensions.data(), rules.hot_extensions.size() - 1);
   options.cold_extensions.copy(rules.cold_extensions.data(), rules.cold_extensions.size() - 1);
   // With more bad blocks than fit, clients give up.
-  const std::vector<BadBlock> bad = medium.bad_blocks();
+  const std::vector<BadBlock>& bad = medium.bad_blocks();
   rules.bad_block_count = bad.size();
   if (bad.size() <= rules.bad_blocks.size()) std::ranges::copy(bad, rules.bad_blocks.begin());
   return rules;
