@@ -67,12 +67,14 @@ TEST_F(HealthCommand, ReportsMediaErrors) {
   EXPECT_GT(statistic(mount.path(), "errors.eio"), 0);
 }
 
-// The pool is a file on another mount, where msync fails once the file is immutable.
+// The pool is a file on another mount, where msync fails once the file is immutable. That
+// mount also sends SIGBUS for the stores that it drops. A disk would not, so the signal is ignored.
 TEST_F(HealthCommand, ReportsAPoolThatItsDiskRefuses) {
   PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can make a file immutable");
   MountedPool disk = small_mount();
   const TestDirectory mount;
-  Child daemon({built_program("pmfuse"), disk / "pool", mount.path(), "-f", "-o", "size=8M"});
+  Child daemon({"env", "--ignore-signal=BUS", built_program("pmfuse"), disk / "pool", mount.path(),
+                "-f", "-o", "size=8M"});
   ASSERT_TRUE(eventually([&] { return daemon.output().find("mounted ") != std::string::npos; }));
   EXPECT_THAT(run_shell("echo kept >file; sync file; pmfusectl health .", mount.path()),
               Prints(""));
@@ -82,7 +84,7 @@ TEST_F(HealthCommand, ReportsAPoolThatItsDiskRefuses) {
   EXPECT_THAT(run_shell("pmfusectl health " + mount.path()),
               FailsWith(1, "media: the pool could not be written to its medium"));
   daemon.signal(SIGTERM);
-  EXPECT_NE(daemon.wait().status, 0);
+  EXPECT_EQ(daemon.wait().status, 1);
   EXPECT_NE(disk.kill(SIGTERM), 0);
 }
 
