@@ -12,10 +12,6 @@ namespace pmfuse {
 
 inline constexpr FileRange kWholeFile{0, kFileBytesMax};
 
-inline bool overlap(FileRange one, FileRange other) {
-  return one.begin < other.end && other.begin < one.end;
-}
-
 class RangeSet {
  public:
   std::uint64_t bytes() const { return bytes_; }

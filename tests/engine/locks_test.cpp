@@ -1,5 +1,7 @@
 #include "base/locks.h"
 
+#include <future>
+#include <list>
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
@@ -69,6 +71,34 @@ TEST(RangeLocks, AGrantLastsUntilItIsRevoked) {
   }
   locks.revoke(file);
   EXPECT_EQ(granted(), nullptr);
+}
+
+// One thread takes them all, so a wait would never end.
+TEST(RangeLocks, SeparateRangesAndFilesNeverWait) {
+  RangeLocks locks;
+  std::list<RangeLocks::Guard> held;
+  constexpr std::uint64_t kBytes = 999'999;
+  for (std::uint64_t file = 1; file <= 20; ++file) {
+    for (std::uint64_t part = 0; part < 20; ++part)
+      EXPECT_EQ(held.emplace_back(locks, file * kInodeBytes, part * kBytes, kBytes).granted(),
+                nullptr);
+  }
+}
+
+TEST(RangeLocks, ARevocationWaitsForAnOverwriteWhoseGrantHasBeenDisplaced) {
+  RangeLocks locks;
+  std::array<CachedInode, 500> files;
+  for (std::size_t i = 0; i < files.size(); ++i) files[i].offset = (i + 1) * kInodeBytes;
+  RangeLocks::Guard(locks, files[0].offset, 0, 1).grant(files[0]);
+  std::optional<RangeLocks::Guard> overwrite(std::in_place, locks, files[0].offset, 0, 1);
+  ASSERT_EQ(overwrite->granted(), files.data());
+  for (CachedInode& other : std::span(files).subspan(1))
+    RangeLocks::Guard(locks, other.offset, 0, 1).grant(other);
+  ASSERT_EQ(RangeLocks::Guard(locks, files[0].offset, 1, 1).granted(), nullptr);
+
+  const auto revoked = std::async(std::launch::async, [&] { locks.revoke(files[0]); });
+  EXPECT_EQ(revoked.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  overwrite.reset();
 }
 
 TEST(Signal, NoWakeUpIsLost) {

@@ -67,6 +67,9 @@ struct FileRange {
   FilePosition begin;
   FilePosition end;
 };
+inline bool overlap(FileRange one, FileRange other) {
+  return one.begin < other.end && other.begin < one.end;
+}
 
 struct Appended {
   FilePosition offset;
