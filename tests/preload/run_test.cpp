@@ -56,6 +56,9 @@ TEST(Run, TheLibraryBringsAndExportsOnlyWhatItMust) {
             "io_uring_queue_init_params io_uring_setup\n");
   EXPECT_THAT(run_shell("ldd " PMFUSE_PRELOAD).output,
               testing::Not(ContainsRegex("libstdc|libpmem2|libblkid|libfmt")));
+  const Finished libraries = run_shell("ldd " + built_program("pmfusectl"));
+  EXPECT_THAT(libraries.output, ContainsRegex("libc.so"));
+  EXPECT_THAT(libraries.output, testing::Not(ContainsRegex("libpmem2")));
 }
 
 TEST_F(Preload, StatsAddUpOverTheProcessTree) {

@@ -10,22 +10,6 @@
 
 namespace pmfuse::preload {
 
-// A client has its own flush routines, and gets the bad blocks from its daemon.
-PMFUSE_ABSENT(pmem2_badblock_context_delete)
-PMFUSE_ABSENT(pmem2_badblock_context_new)
-PMFUSE_ABSENT(pmem2_badblock_next)
-PMFUSE_ABSENT(pmem2_errormsg)
-PMFUSE_ABSENT(pmem2_get_drain_fn)
-PMFUSE_ABSENT(pmem2_get_flush_fn)
-PMFUSE_ABSENT(pmem2_get_memcpy_fn)
-PMFUSE_ABSENT(pmem2_get_memset_fn)
-PMFUSE_ABSENT(pmem2_map_from_existing)
-PMFUSE_ABSENT(pmem2_source_delete)
-PMFUSE_ABSENT(pmem2_source_device_id)
-PMFUSE_ABSENT(pmem2_source_device_usc)
-PMFUSE_ABSENT(pmem2_source_from_anon)
-PMFUSE_ABSENT(pmem2_source_from_fd)
-
 // For mkfs.
 PMFUSE_ABSENT(blkid_do_fullprobe)
 PMFUSE_ABSENT(blkid_free_probe)

@@ -1,6 +1,9 @@
 // What pmfuse takes from libpmem2: the flush and copy routines that suit this CPU, and the health
 // of the NVDIMMs. The pool is not mapped by the library, whose mapping call cannot cope with a
 // devdax device that has no NVDIMM namespace, and takes its granularity from the environment.
+//
+// The library is loaded at its first use. With those that it needs, it takes milliseconds to load,
+// which `pmfusectl run` and direct clients should not pay.
 #pragma once
 
 #include <libpmem2.h>
@@ -29,7 +32,7 @@ class Pmem2 {
 
  private:
   struct Delete {
-    void operator()(pmem2_source* source) const { pmem2_source_delete(&source); }
+    void operator()(pmem2_source* source) const;
   };
 
   Pmem2() = default;
