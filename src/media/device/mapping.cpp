@@ -18,6 +18,9 @@
 namespace pmfuse {
 namespace {
 
+// MADV_COLLAPSE, from Linux 6.1: move the range into a huge page, if there is one to be had.
+constexpr int kCollapseAdvice = 25;
+
 std::uint64_t round_up(std::uint64_t number, std::uint64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
@@ -151,6 +154,8 @@ void Mapping::prefault() {
   // An extent at a time, since the kernel holds the address space's lock meanwhile.
   for (Offset offset = 0; offset < end && !stopping_; offset += kExtentBytes) {
     const std::uint64_t bytes = std::min(kExtentBytes, end - offset);
+    // As on devdax, a client then maps the extent with one page table entry instead of 512.
+    if (kind_ == PoolKind::kMemoryFile) ::madvise(base_ + offset, bytes, kCollapseAdvice);
     if (::madvise(base_ + offset, bytes, is_cached ? MADV_POPULATE_READ : MADV_POPULATE_WRITE) == 0)
       continue;
     // Any other error is a bad page, which is left for whoever needs it to find.
