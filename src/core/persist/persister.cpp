@@ -191,21 +191,24 @@ bool Persister::make_pass(unsigned worker, unsigned worker_count) {
   return more;
 }
 
+std::uint64_t Persister::pending_count() const {
+  const std::uint64_t persisted = backlog_persisted_;  // First, or a new record could hide an old.
+  const std::uint64_t pushed = backlog_.pushed_count();
+  return pushed - std::min(pushed, persisted);
+}
+
 void Persister::hurry() {
   constexpr std::uint64_t kQuickRecordsMax = 64;
-  const std::uint64_t persisted = backlog_persisted_;
-  const std::uint64_t pushed = backlog_.pushed_count();
-  if (pushed <= persisted) return;
-  if (pushed - persisted <= kQuickRecordsMax && !medium_.is_paged()) {
-    std::ignore = drain();  // A failed medium fails every later call.
-  } else {
+  const std::uint64_t count = pending_count();
+  if (count > kQuickRecordsMax || medium_.is_paged()) {
     wake_threads();
+  } else if (count != 0) {
+    std::ignore = drain();  // A failed medium fails every later call.
   }
 }
 
 void Persister::wake_threads() {
-  const std::uint64_t persisted = backlog_persisted_;  // First, or a new record could hide an old.
-  if (backlog_.pushed_count() <= persisted) return;
+  if (pending_count() == 0) return;
   for (const std::unique_ptr<BackgroundWorker>& worker : workers_) worker->hurry();
 }
 
@@ -243,9 +246,7 @@ std::vector<RecordId> Persister::pending() const {
 }
 
 Persister::Counts Persister::counts() const {
-  const std::uint64_t persisted = backlog_persisted_;
-  const std::uint64_t pushed = backlog_.pushed_count();
-  Counts counts{pushed - std::min(pushed, persisted), backlog_.capacity(), backlog_waits_};
+  Counts counts{pending_count(), backlog_.capacity(), backlog_waits_};
   for (const std::atomic<RoundScratch*>& slot : scratches_) {
     const RoundScratch* const scratch = slot;
     if (scratch == nullptr) continue;

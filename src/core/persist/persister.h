@@ -88,6 +88,7 @@ class Persister {
     std::vector<RecordId> to_visit;
   };
 
+  std::uint64_t pending_count() const;
   RoundScratch& scratch_of(const Intent& intent);
   Result<> drain_queues(unsigned first, unsigned stride);
   bool make_pass(unsigned worker, unsigned worker_count);
