@@ -246,7 +246,7 @@ SUITES = (
         lambda system: (
             file_systems(system)
             or system.name in (*LIBRARIES, "pmfuse-batched")
-            or system.is_preloaded
+            or system.name == "preload"
         ),
         (
             Chart("Time per call", "call_seconds", MICROSECONDS),
@@ -410,7 +410,7 @@ SUITES = (
         "apps",
         "postmark, RocksDB's db_bench and sqlite3",
         apps,
-        lambda system: real_mounts(system) or system.is_preloaded,
+        lambda system: real_mounts(system) or system.name == "preload",
         (Chart("Rate", RATE, THOUSANDS_PER_SECOND),),
         is_survey=True,
     ),

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from .mounts import Mount, fuse_mount, kernel_mount
-from .process import output_of
+from .process import BenchError, output_of, stop, uninterrupted, words_of
 from .scales import MIB
 from .testbed import Testbed, private_directory
 
@@ -21,6 +23,19 @@ LOOP_BYTES_MIN = 320 * MIB  # mkfs.xfs makes nothing smaller.
 EAGER = "nodiscard,lazy_itable_init=0,lazy_journal_init=0"
 EXT4 = ("mkfs.ext4", "-qF", "-b", "4096", "-i", "8192", "-E", EAGER)
 XFS = ("mkfs.xfs", "-qfK")
+
+# It pauses, or on a small machine the jobs would only show that a core is missing.
+BUSY_CLIENT = """
+import itertools, os, sys, time
+os.mkdir(sys.argv[1])
+for turn in itertools.count():
+    for _ in range(50):
+        os.mkdir(sys.argv[1] + "/d")
+        os.rmdir(sys.argv[1] + "/d")
+    if turn == 10:
+        print("attached", flush=True)
+    time.sleep(0.01)
+"""
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,27 @@ def mount_preload(testbed: Testbed) -> Iterator[Mount]:
     control = testbed.programs / "pmfusectl"
     with mount_pmfuse(testbed) as mount:
         yield Mount(mount.path, mount.server_pid, (control, "run", "--"))
+
+
+@contextmanager
+def mount_beside_client(testbed: Testbed) -> Iterator[Mount]:
+    with mount_preload(testbed) as mount:
+        command = [*mount.runner, sys.executable, "-c", BUSY_CLIENT, mount.path / "client"]
+        client = None
+        try:
+            with uninterrupted():
+                client = subprocess.Popen(
+                    words_of(command), stdout=subprocess.PIPE, text=True, start_new_session=True
+                )
+            assert client.stdout is not None
+            with client.stdout:
+                client.stdout.readline()
+            yield Mount(mount.path, mount.server_pid)
+            if client.poll() is not None:
+                raise BenchError("the client beside the jobs has ended early")
+        finally:
+            if client is not None:
+                stop(client)
 
 
 def mount_floor(testbed: Testbed) -> AbstractContextManager[Mount]:
@@ -148,6 +184,13 @@ SYSTEMS = (
         "preload",
         "An unmodified program on the same mount, under pmfusectl run",
         mount_preload,
+        is_preloaded=True,
+        needs_fuse=True,
+    ),
+    System(
+        "beside-client",
+        "pmfuse's mount, while a client is busy in another directory of the coffer",
+        mount_beside_client,
         is_preloaded=True,
         needs_fuse=True,
     ),

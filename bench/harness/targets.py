@@ -201,6 +201,19 @@ def direct_targets() -> list[Target]:
             + versus("jobs", "preload", PROCESS_JOBS, TIME, "pmfuse", "at most", 1.2),
         ),
         Target(
+            "beside-client",
+            "A client that is busy elsewhere in the coffer costs the mount's users little",
+            versus(
+                "jobs",
+                "beside-client",
+                (*TREE_JOBS, *OTHER_JOBS, *PROCESS_JOBS),
+                TIME,
+                "pmfuse",
+                "at most",
+                1.1,
+            ),
+        ),
+        Target(
             "preload-dax",
             "Under the preload library, calls and those programs outrun the DAX file systems",
             [
