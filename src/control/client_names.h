@@ -33,5 +33,7 @@ inline constexpr char kEntryToLink[] = "unnamed";
 // second it gets no other lease until it has been closed.
 inline constexpr unsigned kEndLeaseIoctl = _IO(0xb9, 0x71);
 inline constexpr unsigned kForbidLeaseIoctl = _IO(0xb9, 0x72);
+// On an open file, with its descriptor as the argument: gives 1 if no process has another for it.
+inline constexpr unsigned kIsOnlyDescriptorIoctl = _IO(0xb9, 0x73);
 
 }  // namespace pmfuse

@@ -84,6 +84,8 @@ class Coordination {
   virtual void finish_inode(CachedInode& inode) = 0;
   // The inode's cached state has changed, and the durable view is about to.
   virtual void announce(CachedInode& inode, InodeUpdate& update) = 0;
+  // A rename is about to take the locked inode to another directory.
+  virtual void announce_move(const CachedInode& /*inode*/, const CachedInode& /*directory*/) {}
   virtual Intent take_intent_slot() = 0;
 
   virtual void end_call() = 0;

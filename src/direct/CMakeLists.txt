@@ -10,8 +10,8 @@ pmfuse_layer(attach
   USES pmfuse_control pmfuse_device pmfuse_shared pmfuse_volume)
 
 pmfuse_layer(direct
-  SOURCES daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/shareable_coffer.cpp
-          daemon/shared_inodes.cpp daemon/sharing.cpp
+  SOURCES daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/mount_alarm.cpp
+          daemon/shareable_coffer.cpp daemon/shared_inodes.cpp daemon/sharing.cpp
   USES pmfuse_attach)
 
 add_subdirectory(vfs)

@@ -96,10 +96,18 @@ void end_lease(Request request, Ino ino, bool is_for_good) {
   fuse_reply_ioctl(request.raw(), 0, nullptr, 0);
 }
 
-void control(Request request, Ino ino, unsigned number, void* /*address*/, fuse_file_info* /*file*/,
+void answer_if_only_descriptor(Request request, void* argument) {
+  request.session().workers().expect_to_block();
+  const bool is_only = request.server().leases.is_only_descriptor(
+      request.session(), static_cast<int>(reinterpret_cast<std::intptr_t>(argument)));
+  fuse_reply_ioctl(request.raw(), is_only ? 1 : 0, nullptr, 0);
+}
+
+void control(Request request, Ino ino, unsigned number, void* argument, fuse_file_info* /*file*/,
              unsigned /*flags*/, const void* in, std::size_t in_bytes, std::size_t /*out_bytes*/) {
   if (number == kEndLeaseIoctl || number == kForbidLeaseIoctl)
     return end_lease(request, ino, number == kForbidLeaseIoctl);
+  if (number == kIsOnlyDescriptorIoctl) return answer_if_only_descriptor(request, argument);
   if (is_flags_ioctl(number)) return serve_flags_ioctl(request, ino, number, in, in_bytes);
   ControlMessage message{};
   if (number != kControlIoctl || in_bytes != sizeof message) return request.reply_error(ENOTTY);

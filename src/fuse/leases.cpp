@@ -33,6 +33,11 @@ bool leaves_lease_alone(std::uint32_t opcode, bool is_directory) {
          opcode == FUSE_FSYNC || opcode == FUSE_STATFS;
 }
 
+// Without allow_other, other users cannot reach the mount. From root, few processes are hidden.
+bool trusts_hidden(const Session& session) {
+  return !session.options().allow_other || geteuid() == 0;
+}
+
 }  // namespace
 
 Leases::Leases(Volume& engine, OpenFiles& open_files)
@@ -155,9 +160,8 @@ bool Leases::clear_directory(Session& session, Ino directory) {
 
 void Leases::finish(Session& session, const std::vector<Ino>& pending) {
   const Clock::time_point start = Clock::now();
-  // Without allow_other, other users cannot reach the mount. From root, few processes are hidden.
-  const bool trusts_hidden = !session.options().allow_other || geteuid() == 0;
-  const Watched watched = find_watched(session.device_number(), seen_threads_, trusts_hidden);
+  const Watched watched =
+      find_watched(session.device_number(), seen_threads_, trusts_hidden(session));
   const Clock::time_point now = Clock::now();
   // One search that was held up must not keep clients from asking.
   std::atomic<std::uint32_t>& search_us = block_->header().search_us;
@@ -280,6 +284,12 @@ bool Leases::is_size_in_doubt(Ino file) {
   const std::scoped_lock lock(mutex_);
   const auto found = leases_.find(file);
   return found != leases_.end() && found->second.is_size_in_doubt;
+}
+
+bool Leases::is_only_descriptor(const Session& session, int fd) const {
+  return !has_unseen_users_ &&
+         is_only_one(static_cast<pid_t>(current_request->pid), fd, current_request->nodeid,
+                     seen_threads_, trusts_hidden(session));
 }
 
 // When the last lease of the file began, if the kernel has yet to be told the size since.

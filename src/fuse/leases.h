@@ -54,6 +54,8 @@ class Leases {
   // it. It locks the last page, so it is not for a READ or a WRITE.
   void end_and_tell_size(Session& session, Ino file);
   bool is_size_in_doubt(Ino file);
+  // For a descriptor of the current request's caller. False if that cannot be told.
+  bool is_only_descriptor(const Session& session, int fd) const;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -7,7 +7,9 @@
 
 #include <array>
 #include <cctype>
+#include <climits>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 
 #include <absl/functional/function_ref.h>
@@ -51,6 +53,36 @@ void add_marks(const std::string& marks, dev_t device, Watched& watched) {
   }
 }
 
+// Visits every descriptor of every process, with its link's target. False if one may have been
+// missed.
+bool for_each_descriptor(
+    const SeenThreads& seen, bool trusts_hidden,
+    absl::FunctionRef<void(const char*, const char*, std::string_view)> visit) {
+  bool has_missed = !is_proc_ours();
+  std::array<char, PATH_MAX> target{};
+  const auto visit_process = [&](int /*proc*/, const char* process) {
+    bool is_hidden = false;
+    // A process that has just ended, or a descriptor that has been closed, hides nothing.
+    const auto note_failure = [&] {
+      is_hidden |= errno == EACCES || errno == EPERM;
+      has_missed |= !is_hidden && errno != ENOENT && errno != ESRCH;
+    };
+    const auto visit_descriptor = [&](int descriptors, const char* fd) {
+      const ssize_t bytes = readlinkat(descriptors, fd, target.data(), target.size());
+      if (bytes < 0) return note_failure();
+      visit(process, fd, std::string_view(target.data(), bytes));
+    };
+    if (!has_missed && !for_each_number_in(fmt::format("/proc/{}/fd", process), visit_descriptor))
+      note_failure();
+    if (!is_hidden) return;
+    has_missed |= !trusts_hidden;
+    for_each_number_in(
+        fmt::format("/proc/{}/task", process),
+        [&](int /*tasks*/, const char* thread) { has_missed |= seen.has(std::atoi(thread)); });
+  };
+  return for_each_number_in("/proc", visit_process) && !has_missed;
+}
+
 }  // namespace
 
 SeenThreads::SeenThreads()
@@ -59,33 +91,38 @@ SeenThreads::SeenThreads()
 }
 
 Watched find_watched(dev_t device, const SeenThreads& seen, bool trusts_hidden) {
-  Watched watched{.may_be_any = !is_proc_ours()};
-  const auto visit_process = [&](int /*proc*/, const char* process) {
-    bool is_hidden = false;
-    // A process that has just ended, or a descriptor that has been closed, hides nothing.
-    const auto note_failure = [&] {
-      is_hidden |= errno == EACCES || errno == EPERM;
-      watched.may_be_any |= !is_hidden && errno != ENOENT && errno != ESRCH;
-    };
-    const auto visit_descriptor = [&](int descriptors, const char* fd) {
-      std::array<char, 32> target{};
-      if (readlinkat(descriptors, fd, target.data(), target.size() - 1) < 0) return note_failure();
-      const std::string_view kind(target.data());
-      if (kind == "anon_inode:inotify" || kind == "anon_inode:[fanotify]")
-        add_marks(read_text(fmt::format("/proc/{}/fdinfo/{}", process, fd)), device, watched);
-    };
-    if (!watched.may_be_any &&
-        !for_each_number_in(fmt::format("/proc/{}/fd", process), visit_descriptor))
-      note_failure();
-    if (!is_hidden) return;
-    watched.may_be_any |= !trusts_hidden;
-    for_each_number_in(fmt::format("/proc/{}/task", process),
-                       [&](int /*tasks*/, const char* thread) {
-                         watched.may_be_any |= seen.has(std::atoi(thread));
-                       });
+  Watched watched;
+  const auto visit = [&](const char* process, const char* fd, std::string_view target) {
+    if (target == "anon_inode:inotify" || target == "anon_inode:[fanotify]")
+      add_marks(read_text(fmt::format("/proc/{}/fdinfo/{}", process, fd)), device, watched);
   };
-  watched.may_be_any |= !for_each_number_in("/proc", visit_process);
+  if (!for_each_descriptor(seen, trusts_hidden, visit)) watched.may_be_any = true;
   return watched;
+}
+
+// The rest of the path depends on each process's root and mounts. A rename during the search could
+// hide a descriptor, so the name is read again.
+bool is_only_one(pid_t thread, int fd, Ino ino, const SeenThreads& seen, bool trusts_hidden) {
+  const auto last_name = [](std::string_view path) { return path.substr(path.rfind('/') + 1); };
+  const auto own_name = [&] {
+    std::error_code unreadable;
+    return std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", thread, fd), unreadable)
+        .filename()
+        .string();
+  };
+  const std::string name = own_name();
+  unsigned count = 0;
+  const auto visit = [&](const char* process, const char* other, std::string_view target) {
+    if (last_name(target) != name) return;
+    const std::string facts = read_text(fmt::format("/proc/{}/fdinfo/{}", process, other)) + '\n';
+    // Before Linux 5.14 it does not show the inode.
+    count += facts.find("\nino:") == std::string::npos ||
+                     facts.find(fmt::format("\nino:\t{}\n", ino)) != std::string::npos
+                 ? 1
+                 : 0;
+  };
+  return !name.empty() && for_each_descriptor(seen, trusts_hidden, visit) && count == 1 &&
+         own_name() == name;
 }
 
 bool may_be_adding_watch(pid_t thread) {

@@ -1,5 +1,5 @@
-// Who is watching a mount with inotify or fanotify. The kernel does not tell a FUSE daemon, but
-// /proc/PID/fdinfo lists each process's marks.
+// Who is watching a mount with inotify or fanotify, or shares an open file. The kernel does not
+// tell a FUSE daemon, but /proc lists each process's descriptors and marks.
 #pragma once
 
 #include <sys/types.h>
@@ -44,6 +44,8 @@ class SeenThreads {
 // Looks at every descriptor of every process. One that /proc hides counts as watching everything if
 // it has been `seen`, or if `trusts_hidden` is false.
 Watched find_watched(dev_t device, const SeenThreads& seen, bool trusts_hidden);
+// The same search. True if it finds no descriptor of that thread's file but `fd`.
+bool is_only_one(pid_t thread, int fd, Ino ino, const SeenThreads& seen, bool trusts_hidden);
 
 // For the thread behind a request: false only if it is certainly not adding a watch.
 bool may_be_adding_watch(pid_t thread);

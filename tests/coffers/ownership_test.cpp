@@ -2,6 +2,8 @@
 
 #include <sys/inotify.h>
 
+#include <thread>
+
 #include "coffers/client.h"
 
 namespace pmfuse {
@@ -113,6 +115,52 @@ TEST_F(InodeOwner, ANewWatchEndsALease) {
   ASSERT_TRUE(try_to_make("before"));
   const Descriptor watcher = watch("");
   EXPECT_EQ(try_to_make("after").error(), kUseTheMount);
+}
+
+TEST_F(InodeOwner, ClientsOverwriteOneFileSideBySideAndNeverMix) {
+  constexpr std::size_t kBytes = 20'000;
+  const Ino file = client_->make_file("file", std::string(3 * kBytes, '-'));
+  const TestClient other(path(""));
+  other(&Engine::lookup, other.root(), "file").value();
+  const auto fill = [&](const TestClient& client, std::uint64_t part, char letter) {
+    const std::string text(kBytes, letter);
+    client(&Engine::write, file, part * kBytes, std::as_bytes(std::span(text)), true).value();
+  };
+  for (int round = 0; round < 300; ++round) {
+    const char first = static_cast<char>('a' + round % 26);
+    const char second = static_cast<char>('A' + round % 26);
+    std::atomic<int> ready = 0;
+    const auto work = [&](const TestClient& client, std::uint64_t own_part, char letter) {
+      for (++ready; ready != 2;) std::this_thread::yield();
+      fill(client, 1, letter);
+      fill(client, own_part, letter);
+    };
+    std::jthread rival([&] { work(other, 2, second); });
+    work(*client_, 0, first);
+    rival.join();
+    std::string found(3 * kBytes, 0);
+    other(&Engine::read, file, 0U, std::as_writable_bytes(std::span(found)), true).value();
+    ASSERT_TRUE(found[kBytes] == first || found[kBytes] == second);
+    ASSERT_TRUE(found == std::string(kBytes, first) + std::string(kBytes, found[kBytes]) +
+                             std::string(kBytes, second));
+  }
+}
+
+class SharedMode : public MountTest {};
+
+TEST_F(SharedMode, LastsOnlyWhileThereAreClients) {
+  const MountedPool mount(kLazy);
+  int made = 0;
+  const auto is_deferred = [&] {
+    must(mkdir((mount / std::to_string(++made)).c_str(), 0755));
+    return statistic(mount.path(), "backlog.records") > 0;
+  };
+  EXPECT_TRUE(is_deferred());
+  {
+    const TestClient client(mount.path());
+    EXPECT_FALSE(is_deferred());
+  }
+  EXPECT_TRUE(eventually(is_deferred));
 }
 
 }  // namespace

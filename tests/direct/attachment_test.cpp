@@ -162,7 +162,7 @@ TEST_F(Attaching, AClientProvesNothingToAnotherUsersSocket) {
             "bind");
     require(listen(listener.get(), 1) == 0 && write(STDOUT_FILENO, "ready", 5) == 5, "listen");
     const Descriptor line(accept(listener.get(), nullptr, nullptr));
-    send_message(line.get(), Challenge{SharedHeader::kVersion, own_user_namespace(), kNonce});
+    send_message(line.get(), Challenge{SharedHeader::kVersion, own_namespace("user"), kNonce});
     ClientRequest request{};
     return receive_message(line.get(), request) ? 1 : 0;
   });

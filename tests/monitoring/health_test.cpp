@@ -73,8 +73,8 @@ TEST_F(HealthCommand, ReportsAPoolThatItsDiskRefuses) {
   PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can make a file immutable");
   MountedPool disk = small_mount();
   const TestDirectory mount;
-  Child daemon({"env", "--ignore-signal=BUS", built_program("pmfuse"), disk / "pool", mount.path(),
-                "-f", "-o", "size=8M"});
+  Child daemon({"/usr/bin/env", "--ignore-signal=BUS", built_program("pmfuse"), disk / "pool",
+                mount.path(), "-f", "-o", "size=8M"});
   ASSERT_TRUE(eventually([&] { return daemon.output().find("mounted ") != std::string::npos; }));
   EXPECT_THAT(run_shell("echo kept >file; sync file; pmfusectl health .", mount.path()),
               Prints(""));

@@ -40,6 +40,13 @@ TEST_F(Anywhere, AProcessAttachesOnlyOnceItHasMadeManyCalls) {
   EXPECT_EQ(mount.shell("ls d | wc -l; stat -c %h d").output, "3002\n3004\n");
 }
 
+TEST_F(Anywhere, AShellThatKeepsStartingProgramsDoesNotAttach) {
+  const MountedPool mount;
+  const Finished finished = mount.shell(
+      "pmfusectl run --stats sh -c 'for i in $(seq 100); do echo $i >f; cat f; done >/dev/null'");
+  EXPECT_THAT(direct_calls(finished), ContainsRegex("^direct calls +0\n"));
+}
+
 TEST_F(Anywhere, NestedCoffersAreEachEntered) {
   const MountedPool mount;
   ASSERT_EQ(mount.shell("pmfusectl coffer create a; pmfusectl coffer create a/b").status, 0);

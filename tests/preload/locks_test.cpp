@@ -67,6 +67,18 @@ PRELOAD_TEST(ALockThroughATrueDescriptorIsKeptToo) {
   EXPECT_TRUE(is_locked("file"));
 }
 
+PRELOAD_TEST(ALockIsKeptOnANumberThatHasLockedAnotherFile) {
+  const int first = new_file("first", "text");
+  ASSERT_EQ(lockf(first, F_TLOCK, 0) | lockf(first, F_TLOCK, 0), 0);
+  const int other = new_file("second", "text");
+  close(first);
+  ASSERT_EQ(open("second", O_RDWR), first);
+  munmap(map_shared(first), 4);
+  ASSERT_EQ(lockf(first, F_TLOCK, 0), 0);
+  munmap(map_shared(other), 4);
+  EXPECT_TRUE(is_locked("second"));
+}
+
 PRELOAD_TEST(ClosingAnyDescriptorReleasesPosixLocks) {
   const int other = new_file("file");
   const int locked = open("file", O_RDWR);

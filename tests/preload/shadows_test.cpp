@@ -1,7 +1,10 @@
 // Descriptors that are the kernel's, and whose I/O is direct all the same.
 
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+
+#include <cstring>
 
 #include <gmock/gmock.h>
 
@@ -17,9 +20,46 @@ long size_by_the_kernel(int fd) { return raw_syscall(SYS_lseek, fd, 0, SEEK_END)
 TEST_F(Preload, RedirectedOutputGoesDirect) {
   const MountedPool mount;
   const Finished finished =
-      mount.shell("pmfusectl run --stats dd if=/dev/zero bs=4096 count=3000 status=none >a");
+      mount.shell("exec pmfusectl run --stats dd if=/dev/zero bs=4096 count=3000 status=none >a");
   EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4}\n"));
   EXPECT_TRUE(read_file(mount / "a") == std::string(3000 * 4096UL, 0));
+}
+
+// The shell keeps the descriptor, and writes after the program.
+TEST_F(Preload, AKilledWriterLeavesNoHoleForTheNext) {
+  const MountedPool mount;
+  const std::string script = R"(
+    exec 2>/dev/null
+    for i in 1 2 3 4 5 6 7 8; do
+      { yes | pmfusectl run --eager dd bs=64 &
+        until test $(stat -c %b log) -gt 100; do :; done
+        kill -KILL $!; wait; echo end; } >log
+      tr -d 'y\n' <log; rm log
+    done)";
+  EXPECT_EQ(mount.shell(script).output, "endendendendendendendend");
+}
+
+TEST_F(Preload, OutputThatAnotherProcessSharesIsLeftToTheKernel) {
+  const MountedPool mount;
+  const Finished finished = mount.shell(
+      "exec >a; pmfusectl run --stats dd if=/dev/zero bs=4096 count=300 status=none; echo");
+  EXPECT_THAT(finished.output, testing::Not(testing::HasSubstr("  write ")));
+  EXPECT_TRUE(read_file(mount / "a") == std::string(300 * 4096UL, 0) + '\n');
+}
+
+PRELOAD_TEST(ADescriptorOnItsWayToAnotherProcessIsShared) {
+  const int fd = open("file", O_WRONLY | O_CREAT, 0644);
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()), 0);
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fd)> control{};
+  const msghdr message{.msg_control = control.data(), .msg_controllen = control.size()};
+  cmsghdr* const header = CMSG_FIRSTHDR(&message);
+  header->cmsg_len = CMSG_LEN(sizeof fd);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  ASSERT_EQ(sendmsg(ends[0], &message, 0), 0);
+  EXPECT_COUNT(CallKind::kWrite, 0, put(fd, "text"));
 }
 
 PRELOAD_TEST(AParentAndItsChildWriteAtOneOffset) {

@@ -23,6 +23,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "base/result.h"
+#include "core/coordination.h"
 #include "core/fs/types.h"
 
 namespace pmfuse {
@@ -41,7 +42,8 @@ class Engine {
   // Names.
 
   virtual Result<Stat> lookup(Ino directory, std::string_view name);  // +1. Knows "." and "..".
-  Result<Stat> hold(Ino ino);  // +1. For an inode that somebody holds already.
+  // +1. For an inode that somebody holds already. With kPin, any other gives ESTALE.
+  Result<Stat> hold(Ino ino, PinSource source = PinSource::kNumber);
   virtual void forget(Ino ino, std::uint64_t references = 1);
 
   // +1. `mode` has the type: anything but a symlink.

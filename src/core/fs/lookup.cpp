@@ -52,10 +52,11 @@ Result<Stat> Engine::lookup(Ino directory, std::string_view name) {
   }
 }
 
-Result<Stat> Engine::hold(Ino ino) {
+Result<Stat> Engine::hold(Ino ino, PinSource source) {
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kLookup));
   try {
-    Pin inode = PMFUSE_TRY(call.pin(ino));
+    Pin inode = call.try_pin(call.fs.pool.offset_of(ino), source);
+    if (!inode) return refuse(ESTALE);
     return call.hand_over(inode);
   } catch (...) {
     return call.fail();

@@ -75,6 +75,8 @@ void move(Transaction& transaction, const End& source, const End& destination) {
   entries_of(destination.directory)
       .put(transaction.draft(), destination.position, source.inode->pointer());
   transaction.edit_changed(*source.inode);
+  if (&source.directory != &destination.directory)
+    transaction.call.coordination.announce_move(*source.inode, destination.directory);
   if (!source.is_directory()) return;
   // Two moves that share no inode can still make a cycle if only the later survives. And an fsync
   // needs the path to its file, but has no list of the directories on it.

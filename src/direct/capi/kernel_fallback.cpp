@@ -90,8 +90,8 @@ Result<long> through_mount(Attachment& attachment, OpenFile& file, bool moves_of
   return with_own_descriptors([&]() -> Result<long> {
     // By its path if it can, so that a watcher of its directory hears of it.
     const std::string hint = file.path.empty() ? "" : attachment.root_path() + '/' + file.path;
-    const Descriptor fd =
-        PMFUSE_TRY(reopen_on_mount(attachment, file.ino(), file.flags() & ~O_DIRECT, hint));
+    const Descriptor fd = PMFUSE_TRY(
+        reopen_on_mount(attachment, file.ino(), file.flags() & ~O_DIRECT, hint, file.directory()));
     if (moves_offset && lseek(fd.get(), file.offset(), SEEK_SET) < 0) return refuse(errno);
     const long result = PMFUSE_TRY(result_of_system_call(system_call(fd.get())));
     if (moves_offset) file.set_offset(lseek(fd.get(), 0, SEEK_CUR));

@@ -254,8 +254,14 @@ bool Attachment::claim(Ino directory, Ino file, bool has_own_open) {
   return parts_->ownership->claim(directory, file, has_own_open);
 }
 
+Ino Attachment::moved_to(Ino ino) const {
+  const Membership& member = parts_->member();
+  const Offset directory = member.entry(member.pool.offset_of(ino)).moved_to;
+  return directory != 0 ? member.pool.ino_of(directory) : Ino{};
+}
+
 MountWatch& Attachment::current_mounts() {
-  if (!std::exchange(has_seen_mounts, true)) parts_->mounts.refresh();
+  if (!std::exchange(has_seen_mounts, true)) parts_->mounts.refresh(parts_->member().mount);
   return parts_->mounts;
 }
 

@@ -17,7 +17,7 @@
 namespace pmfuse {
 namespace {
 
-constexpr char kMountTablePath[] = "/proc/self/mountinfo";
+constexpr char kMountTablePath[] = "/proc/thread-self/mountinfo";
 
 unsigned long statvfs_flags_of(const MountEntry& mount) {
   static constexpr std::pair<std::string_view, unsigned long> kFlags[] = {
@@ -54,12 +54,16 @@ Outcome<> MountWatch::start(const std::string& path, dev_t device) {
   if (own->is_idmapped())
     return cannot_attach(path, EOPNOTSUPP, "its mount is idmapped; use the mount");
   id_ = own->id;
+  namespace_ = own_namespace("mnt");
   take_in(mounts);
   return {};
 }
 
 // A poll uses the event up, so no other thread may go on until the table has been read again.
-void MountWatch::refresh() {
+void MountWatch::refresh(const MountBlock& block) {
+  const bool hears_alarm = namespace_ != 0 && namespace_ == block.header().alarm_namespace;
+  const std::uint64_t stamp = hears_alarm ? block.mounts_stamp() : 0;
+  if (stamp != 0 && stamp == stamp_) return;
   const int saved_errno = errno;
   const std::scoped_lock guard(lock);
   pollfd change{table.get(), POLLPRI};
@@ -71,6 +75,7 @@ void MountWatch::refresh() {
   const long events = ::syscall(SYS_ppoll, &change, 1, &no_wait, nullptr, 0);
 #endif
   if (events != 0) take_in(read_mounts(kMountTablePath));
+  stamp_ = stamp;
   errno = saved_errno;
 }
 

@@ -66,20 +66,35 @@ class Ancestry {
         engine.forget(parent);
         break;
       }
-      std::string& name = steps_.emplace_back(Step{parent}).name;
-      const auto match = [&](const DirectoryEntry& entry) {
-        if (entry.ino == directory && entry.name != "." && entry.name != "..") name = entry.name;
-        return name.empty();
-      };
-      PMFUSE_TRY(engine.read_directory(parent, 0, match, /*keep_times=*/true));
-      if (name.empty()) return refuse(ENOENT);
+      PMFUSE_TRY(add_step(directory, parent));
     }
     return {};
+  }
+  // The first step for a file, which does not know its directory. ENOENT unless it is in that one.
+  Result<> start_in(Ino directory, Ino file) {
+    const Attachment::Call call(attachment_);
+    if (!call) return refuse(ENOTCONN);
+    // A number alone is safe only if some process holds the inode, as the daemon does a watched
+    // one.
+    PMFUSE_TRY(attachment_.engine().hold(directory, PinSource::kPin));
+    return add_step(file, directory);
   }
   const std::vector<Step>& steps() const { return steps_; }  // The last is in top().
   Ino top() const { return top_; }
 
  private:
+  // Takes over a reference to `parent`.
+  Result<> add_step(Ino child, Ino parent) {
+    std::string& name = steps_.emplace_back(Step{parent}).name;
+    const auto match = [&](const DirectoryEntry& entry) {
+      if (entry.ino == child && entry.name != "." && entry.name != "..") name = entry.name;
+      return name.empty();
+    };
+    PMFUSE_TRY(attachment_.engine().read_directory(parent, 0, match, /*keep_times=*/true));
+    if (name.empty()) return refuse(ENOENT);
+    return {};
+  }
+
   Attachment& attachment_;
   std::vector<Step> steps_;
   Ino top_ = 0;
@@ -89,9 +104,11 @@ class Reopener {
  public:
   Reopener(Attachment& attachment, Ino ino) : attachment_(attachment), ino_(ino) {}
 
-  Result<Descriptor> reopen(int flags, const std::string& path_hint) const {
+  Result<Descriptor> reopen(int flags, const std::string& path_hint, Ino directory) const {
     const Stat stat = PMFUSE_TRY(ask_engine());
     Result<Descriptor> opened = open_found([&] { return find(path_hint, ino_); }, flags);
+    if (!opened && !S_ISDIR(stat.mode) && stat.link_count != 0)
+      opened = open_found([&] { return find_moved(directory); }, flags);
     if (!opened && S_ISDIR(stat.mode)) {
       opened = open_directory(flags);
     } else if (!opened) {
@@ -215,10 +232,12 @@ class Reopener {
   }
 
   // From the attachment's root, unless that has moved, or the directory has left it.
-  Result<Descriptor> walk_down() const {
-    Result<Descriptor> root = find(attachment_.root_path(), attachment_.root());
+  // `directory` is the inode itself, or the one that it is in.
+  Result<Descriptor> walk_down(Ino directory) const {
     Ancestry ancestry(attachment_);
-    PMFUSE_TRY(ancestry.climb(ino_, root ? attachment_.root() : Ino{}));
+    if (directory != ino_) PMFUSE_TRY(ancestry.start_in(directory, ino_));
+    Result<Descriptor> root = find(attachment_.root_path(), attachment_.root());
+    PMFUSE_TRY(ancestry.climb(directory, root ? attachment_.root() : Ino{}));
     if (!root || ancestry.top() != attachment_.root()) root = find_coffer(ancestry.top());
     Descriptor at = PMFUSE_TRY(std::move(root));
     for (auto step = ancestry.steps().rbegin(); step != ancestry.steps().rend(); ++step) {
@@ -227,11 +246,24 @@ class Reopener {
     return verified(std::move(at), ino_);
   }
 
+  // A directory's watchers hear only of what is done by way of a name in it.
+  Result<Descriptor> find_moved(Ino opened_in) const {
+    const Ino moved_to = [&] {
+      const Attachment::Call call(attachment_);
+      return attachment_.moved_to(ino_);
+    }();
+    for (const Ino directory : {moved_to, opened_in}) {
+      if (directory == 0 || directory == ino_) continue;
+      if (Result<Descriptor> found = walk_down(directory)) return found;
+    }
+    return refuse(ENOENT);
+  }
+
   // The kernel allows a directory one name, so it must be the real one while there is one.
   Result<Descriptor> open_directory(int flags) const {
     for (int attempt = 1;; ++attempt) {
       if (PMFUSE_TRY(ask_engine()).link_count == 0) return open_granted(kEntryToFind, flags);
-      Result<Descriptor> opened = open_found([&] { return walk_down(); }, flags);
+      Result<Descriptor> opened = open_found([&] { return walk_down(ino_); }, flags);
       const bool has_moved = !opened && (opened.error() == ENOENT || opened.error() == ENOTDIR);
       if (!has_moved || attempt == kReopenAttemptsMax) return opened;
     }
@@ -244,8 +276,8 @@ class Reopener {
 }  // namespace
 
 Result<Descriptor> reopen_on_mount(Attachment& attachment, Ino ino, int open_flags,
-                                   const std::string& path_hint) {
-  return Reopener(attachment, ino).reopen(reopening_flags(open_flags), path_hint);
+                                   const std::string& path_hint, Ino directory) {
+  return Reopener(attachment, ino).reopen(reopening_flags(open_flags), path_hint, directory);
 }
 
 Result<> link_on_mount(Attachment& attachment, Ino ino, int directory, const char* path) {

@@ -10,6 +10,7 @@
 
 #include "base/cpu.h"
 #include "base/log.h"
+#include "direct/daemon/mount_alarm.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 #include "volume/coffer_table.h"
@@ -183,11 +184,16 @@ bool AttachServer::watch(int operation, int descriptor, std::uint32_t events, vo
 void AttachServer::listen() {
   become_background_thread("pmfuse-direct");
   const std::scoped_lock alive(liveness_);
+  MountAlarm alarm(*mount_block_of(volume_));
+  // Without its bell the alarm stays off after the first change, which only slows clients.
+  std::ignore = watch(EPOLL_CTL_ADD, alarm.bell(), EPOLLIN, &alarm);
   // One event at a time, since serving one can end another's connection.
   for (epoll_event event{};
        TEMP_FAILURE_RETRY(::epoll_wait(events_.get(), &event, 1, -1)) == 1 && event.data.ptr;) {
     if (event.data.ptr == &socket_) {
       accept_connection();
+    } else if (event.data.ptr == &alarm) {
+      alarm.set();
     } else if (Connection& connection = *static_cast<Connection*>(event.data.ptr);
                !serve(connection)) {
       hang_up(connection);
@@ -206,7 +212,7 @@ void AttachServer::accept_connection() {
   const uid_t user = peer_of(accepted.get());
   Connection& connection = connections_.emplace_back(
       Connection{std::make_shared<Descriptor>(std::move(accepted)), user, random_word()});
-  const Challenge challenge{SharedHeader::kVersion, own_user_namespace(), connection.nonce};
+  const Challenge challenge{SharedHeader::kVersion, own_namespace("user"), connection.nonce};
   if (!watch(EPOLL_CTL_ADD, connection.socket->get(), EPOLLIN, &connection) ||
       !send_message(connection.socket->get(), challenge)) {
     hang_up(connection);

@@ -28,7 +28,8 @@ void for_each_number(int fd, Description& description, const Visit& visit) {
 Result<Descriptor> reopen(Description& description, int flags) {
   Attachment& attachment = description.coffer->attachment();
   return reopen_on_mount(attachment, description.file->ino(), flags,
-                         attachment.root_path() + "/" + description.file->path);
+                         attachment.root_path() + "/" + description.file->path,
+                         description.file->directory());
 }
 
 // dup3 closes each placeholder, which releases no lock on the file. The caller then closes

@@ -47,8 +47,6 @@ Result<> expect_locks(FileId file) {
 
 Result<> expect_locks_through(int fd) {
   if (Description* const slot = slot_of(fd); is_direct(slot)) return expect_locks(id_of(*slot));
-  // A database locks and unlocks all the time, and a shadow knows its file.
-  if (has_shadow(fd)) return expect_locks(id_of(*shadow_slots[fd].shadow));
   struct statx file {};
   if (::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &file) != 0) return {};
   return expect_locks({makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino});
@@ -57,7 +55,11 @@ Result<> expect_locks_through(int fd) {
 Result<> prepare_lock(int fd, LockOwner owner) {
   const ReentryGuard guard;
   const std::scoped_lock lock(descriptor_table_lock);
-  if (owner == LockOwner::kProcess) PMFUSE_TRY(expect_locks_through(fd));
+  if (owner == LockOwner::kProcess) {
+    PMFUSE_TRY(expect_locks_through(fd));
+    // A number that is not open will not be closed, which is what clears the note.
+    if (::fcntl(fd, F_GETFD) >= 0) note_lockable(fd);
+  }
   Description* const slot = slot_of(fd);
   return is_direct(slot) ? make_lockable(fd, *slot) : Result<>();
 }
@@ -66,6 +68,9 @@ Result<> prepare_lock(int fd, LockOwner owner) {
 
 bool ready_to_lock(int fd, LockOwner owner) {
   if (!has_ever_attached || !is_in_program()) return true;
+  // A database locks and unlocks all the time.
+  const ShadowSlot* const slot = shadow_slot_of(fd);
+  if (slot != nullptr && slot->is_lockable && !is_direct(slot_of(fd))) return true;
   const Result<> prepared = prepare_lock(fd, owner);
   if (!prepared) errno = prepared.error() == EMFILE ? ENOLCK : prepared.error();
   return prepared.has_value();
@@ -104,6 +109,7 @@ bool may_hold_locks(const Description& description) {
 
 void forget_locks() {
   if (locked_files != nullptr) locked_files->clear();
+  forget_lockable();
 }
 
 }  // namespace pmfuse::preload

@@ -51,6 +51,9 @@ Description* open_in_coffer(DirectCoffer& coffer, std::string_view path, const s
 // The functions below take their own guard where they need one, so call them from program code too.
 
 void note_new_working_directory();
+// Starts the count of calls again. A shell or make, whose time goes into starting children, would
+// gain nothing by attaching, and each child would cost it conversions.
+void note_new_child();
 // Between these two calls libc may change the working directory without passing a wrapper, as nftw
 // does, so relative paths go to the kernel.
 void begin_libc_walk();

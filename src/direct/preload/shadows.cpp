@@ -23,6 +23,7 @@ namespace {
 constexpr unsigned kFileHeat = 48 * kWriteWeight;
 
 constinit std::atomic<int> end_of_shadow_slots{0};
+constinit std::atomic<bool> has_shared_all{false};  // As with a child.
 
 void note_use(int fd) {
   for (int end = end_of_shadow_slots;
@@ -35,8 +36,11 @@ void drop_shadow(ShadowSlot& slot) {
   if (Description* const shadow = slot.shadow.exchange(nullptr)) close_description(*shadow);
 }
 
-bool is_safe_to_share(int flags) {
-  return (flags & O_ACCMODE) == O_RDONLY || (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY;
+// libc's streams may use such a descriptor out of the library's sight, but not the file's size.
+bool is_plain_output(int flags) { return (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY; }
+
+bool may_depend_on_size(int flags) {
+  return (flags & O_ACCMODE) != O_RDONLY && !is_plain_output(flags);
 }
 
 void share_locked(int fd) {
@@ -45,7 +49,7 @@ void share_locked(int fd) {
   drop_shadow(slot);
   // The daemon may have yet to see a request for a lease, so it is told to grant none.
   if (slot.is_private.exchange(false) && has_had_shadow &&
-      !is_safe_to_share(::fcntl(fd, F_GETFL))) {
+      may_depend_on_size(::fcntl(fd, F_GETFL))) {
     ::ioctl(fd, kForbidLeaseIoctl, 0);
     slot.may_be_leased = false;
   }
@@ -69,6 +73,16 @@ std::optional<struct statx> status_if_fit(int fd, mode_t type) {
   return is_fit ? std::optional(status) : std::nullopt;
 }
 
+// The daemon cannot see a descriptor that is on its way to another process. Another thread may
+// share this one at any moment, and sets its mark before it looks at `is_private`.
+void make_private_if_alone(int fd) {
+  ShadowSlot& slot = shadow_slots[fd];
+  const auto was_shared = [&] { return slot.was_shared || has_shared_all; };
+  if (was_shared() || ::ioctl(fd, kIsOnlyDescriptorIoctl, fd) != 1) return;
+  slot.is_private = true;
+  if (was_shared()) slot.is_private = false;
+}
+
 bool make_shadow(int fd, mode_t type) {
   ShadowSlot& slot = shadow_slots[fd];
   const std::optional<struct statx> status = status_if_fit(fd, type);
@@ -84,9 +98,10 @@ bool make_shadow(int fd, mode_t type) {
   const int flags = type == S_IFREG ? ::fcntl(fd, F_GETFL) : O_PATH;
   const bool is_same = ::statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &now) == 0 &&
                        now.stx_ino == status->stx_ino && now.stx_dev_minor == status->stx_dev_minor;
-  const bool is_safe = type != S_IFREG || slot.is_private || is_safe_to_share(flags);
+  note_use(fd);
+  if (is_same && !slot.is_private && is_plain_output(flags)) make_private_if_alone(fd);
+  const bool is_safe = type != S_IFREG || slot.is_private || (flags & O_ACCMODE) == O_RDONLY;
   if (slot.shadow == nullptr && is_same && is_safe && !is_direct(slot_of(fd))) {
-    note_use(fd);
     slot.shadow = open_in_coffer(*place.coffer, place.path, *status, flags);
   }
   slot.is_unfit = slot.shadow == nullptr;
@@ -117,8 +132,10 @@ void forget_number_locked(int fd, bool is_private) {
   if (is_private) note_use(fd);
   slot->heat.store(0, std::memory_order_relaxed);
   slot->is_private.store(is_private, std::memory_order_relaxed);
+  slot->was_shared.store(false, std::memory_order_relaxed);
   slot->is_unfit.store(false, std::memory_order_relaxed);
   slot->may_be_leased.store(false, std::memory_order_relaxed);
+  slot->is_lockable.store(false, std::memory_order_relaxed);
 }
 
 void forget_number(int fd, bool is_private) {
@@ -136,7 +153,9 @@ void forget_numbers(unsigned first, unsigned last) {
 
 void share_description(int fd) {
   ShadowSlot* const slot = shadow_slot_of(fd);
-  if (slot == nullptr || !slot->is_private || !is_in_program()) return;
+  if (slot == nullptr || !is_in_program()) return;
+  slot->was_shared = true;
+  if (!slot->is_private) return;
   // Another thread may be making the shadow.
   if (has_shadow(fd) || slot->may_be_leased || __libc_single_threaded == 0)
     return change_slots([&] { share_locked(fd); });
@@ -144,6 +163,7 @@ void share_description(int fd) {
 }
 
 void share_descriptions_locked(bool only_inherited) {
+  has_shared_all = true;
   for (int fd = 0; fd < end_of_shadow_slots; ++fd) {
     const ShadowSlot& slot = shadow_slots[fd];
     if (!slot.is_private && slot.shadow == nullptr) continue;
@@ -152,8 +172,20 @@ void share_descriptions_locked(bool only_inherited) {
 }
 
 void share_descriptions(bool only_inherited) {
+  has_shared_all = true;
   if (end_of_shadow_slots != 0 && is_in_program())
     change_slots([&] { share_descriptions_locked(only_inherited); });
+}
+
+void note_lockable(int fd) {
+  ShadowSlot* const slot = shadow_slot_of(fd);
+  if (slot == nullptr) return;
+  note_use(fd);
+  slot->is_lockable = true;
+}
+
+void forget_lockable() {
+  for (int fd = 0; fd < end_of_shadow_slots; ++fd) shadow_slots[fd].is_lockable = false;
 }
 
 void leave_lease(int fd, bool drops_shadow) {

@@ -8,8 +8,10 @@
 //
 // Under a lease the kernel does not learn that the file grows. That is safe while this process
 // alone has the description, since the library ends the lease before any call that depends on the
-// size. Such a description is called private. A shared one is written directly only if nobody could
-// make such a call: it is write-only, without O_APPEND, as after a shell's `>`.
+// size. Such a description is called private, and only it is written directly: a process that died
+// between moving a shared offset and writing would leave a hole for the next writer. One that is
+// write-only, as after a shell's `>`, becomes private if the daemon finds no other descriptor of
+// it.
 #pragma once
 
 #include "direct/preload/descriptor_table.h"
@@ -20,8 +22,10 @@ struct ShadowSlot {
   std::atomic<Description*> shadow;  // Writers hold descriptor_table_lock.
   std::atomic<std::uint16_t> heat;   // Rises with each call that the kernel serves.
   std::atomic<bool> is_private;
+  std::atomic<bool> was_shared;     // By this process, so it never becomes private again.
   std::atomic<bool> is_unfit;       // It is not worth looking at again.
   std::atomic<bool> may_be_leased;  // The kernel may have its size wrong.
+  std::atomic<bool> is_lockable;    // ready_to_lock() has prepared it for the process's locks.
 };
 
 inline constexpr int kShadowSlotCount = 1 << 14;
@@ -51,6 +55,8 @@ void share_description(int fd);
 void share_descriptions(bool only_inherited);
 // Before the kernel serves a call that the file's shadow could not, or changes its flags.
 void leave_lease(int fd, bool drops_shadow = false);
+void note_lockable(int fd);
+void forget_lockable();
 
 // These need a ReentryGuard and descriptor_table_lock.
 void forget_number_locked(int fd, bool is_private = false);

@@ -1,12 +1,8 @@
 #include "direct/shared/block.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-
-#include <climits>
-
 #include "base/check.h"
 #include "core/alloc/mark_bitmap.h"
+#include "direct/shared/futex.h"
 #include "format/objects.h"
 
 namespace pmfuse {
@@ -17,15 +13,12 @@ std::uint64_t in_whole_pages(std::uint64_t bytes) { return pages_for(bytes) * kP
 }  // namespace
 
 void ClientRecord::await_lease_answer(std::uint32_t seen, std::chrono::microseconds patience) {
-  const int saved_errno = errno;
-  const timespec timeout{patience.count() / 1'000'000, patience.count() % 1'000'000 * 1000};
-  ::syscall(SYS_futex, &lease_answers, FUTEX_WAIT, seen, &timeout);
-  errno = saved_errno;
+  sleep_on_shared(&lease_answers, seen, patience);
 }
 
 void ClientRecord::answer_lease() {
   ++lease_answers;
-  ::syscall(SYS_futex, &lease_answers, FUTEX_WAKE, INT_MAX);
+  wake_all_on_shared(&lease_answers);
 }
 
 SharedBlock::Layout::Layout(std::uint64_t pool_bytes)

@@ -67,7 +67,7 @@ struct alignas(kLineBytes) ClientRecord {
 
 struct SharedHeader {
   // Rises with each change to anything in this folder that another build could misread.
-  static constexpr std::uint32_t kVersion = 7;
+  static constexpr std::uint32_t kVersion = 8;
 
   std::atomic<std::uint32_t> extent_count;  // In the list.
   // Rises once extents have lost kOwned, or `atime` has changed.

@@ -1,16 +1,9 @@
 #include "direct/shared/inode_entry.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <climits>
-#include <ctime>
-
 #include "base/bits.h"
 #include "base/cpu.h"
 #include "base/wait_hook.h"
+#include "direct/shared/futex.h"
 
 namespace pmfuse {
 namespace {
@@ -19,11 +12,8 @@ namespace {
 constexpr int kSharedSpins = 1000;
 
 // Sleepers wait on the upper half of the word, which every wake-up changes.
-void futex(std::atomic<std::uint64_t>& word, int operation, std::uint32_t value,
-           const timespec* timeout) {
-  const int saved_errno = errno;
-  ::syscall(SYS_futex, reinterpret_cast<std::uint32_t*>(&word) + 1, operation, value, timeout);
-  errno = saved_errno;
+const void* upper_half(const std::atomic<std::uint64_t>& word) {
+  return reinterpret_cast<const std::uint32_t*>(&word) + 1;
 }
 
 }  // namespace
@@ -36,15 +26,15 @@ void InodeEntry::await(bool as_writer) {
     relax_cpu();
   }
   // Not for long: whoever should wake us may be killed first, and the daemon with it.
-  constexpr timespec kPatience{0, 10'000'000};
+  constexpr std::chrono::milliseconds kPatience{10};
   if (lock_.compare_exchange_strong(seen, seen | kSleepers, std::memory_order_relaxed) &&
       !waited_in_hook())
-    futex(lock_, FUTEX_WAIT, (seen | kSleepers) >> kWriterShift, &kPatience);
+    sleep_on_shared(upper_half(lock_), (seen | kSleepers) >> kWriterShift, kPatience);
 }
 
 void InodeEntry::wake_all() {
   lock_.fetch_and(~kSleepers, std::memory_order_relaxed);
-  futex(lock_, FUTEX_WAKE, INT_MAX, nullptr);
+  wake_all_on_shared(upper_half(lock_));
 }
 
 void InodeEntry::break_locks(std::uint32_t slots) {

@@ -75,6 +75,9 @@ class alignas(32) InodeEntry {
   std::atomic<std::uint32_t> version;  // Rises, under the lock, before the attributes change.
   // The kernel holds the inode but caches nothing of it, so clients may change its content.
   std::atomic<bool> is_leased;
+  // The directory to which it was last renamed, or 0. That may have watchers, of which a client
+  // that opened the inode earlier knows nothing. It is a hint: the directory may have gone.
+  std::atomic<Offset> moved_to;
 
  private:
   static constexpr int kWriterShift = 32;
@@ -97,5 +100,6 @@ class alignas(32) InodeEntry {
   std::atomic<std::uint64_t> lock_;
   std::atomic<std::uint64_t> pins_;
 };
+static_assert(sizeof(InodeEntry) == 32);
 
 }  // namespace pmfuse

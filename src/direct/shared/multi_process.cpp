@@ -194,6 +194,7 @@ std::uint64_t MultiProcess::start_inode(Offset inode) {
   if (!member.is_daemon()) member.block.note_touch(member.client, inode);
   entry.set_gone();
   entry.is_leased.store(false, std::memory_order_relaxed);
+  entry.moved_to.store(Offset{}, std::memory_order_relaxed);
 
   // The slot's counter moves on before the generation is used, so a kill can only waste one.
   std::atomic<std::uint64_t>& next = call_slot(slot).next_generation;

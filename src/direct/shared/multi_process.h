@@ -43,6 +43,9 @@ class MultiProcess final : public Coordination {
   std::uint64_t start_inode(Offset inode) override;
   void finish_inode(CachedInode& inode) override;
   void announce(CachedInode& inode, InodeUpdate& update) override;
+  void announce_move(const CachedInode& inode, const CachedInode& directory) override {
+    member.entry(inode.offset).moved_to.store(directory.offset, std::memory_order_release);
+  }
   Intent take_intent_slot() override { return {member.pool.medium(), member.pool.coffer(), slot}; }
 
   void end_call() override {

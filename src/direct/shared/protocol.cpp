@@ -32,9 +32,10 @@ sockaddr_un socket_address_of(std::uint64_t address) {
   return result;
 }
 
-std::uint32_t own_user_namespace() {
+std::uint32_t own_namespace(const char* kind) {
   struct stat status {};
-  return ::stat("/proc/self/ns/user", &status) == 0 ? static_cast<std::uint32_t>(status.st_ino) : 0;
+  const std::string path = std::string("/proc/thread-self/ns/") + kind;
+  return ::stat(path.c_str(), &status) == 0 ? static_cast<std::uint32_t>(status.st_ino) : 0;
 }
 
 uid_t peer_of(int socket) {

@@ -98,7 +98,8 @@ struct ClientReply {
 
 // In the abstract namespace, so there is no file to clean up.
 sockaddr_un socket_address_of(std::uint64_t address);
-std::uint32_t own_user_namespace();
+// The number of the thread's "user" or "mnt" namespace, or 0 if that is not known.
+std::uint32_t own_namespace(const char* kind);
 // Who connected, or listened, at the other end. -1 if that is not known.
 uid_t peer_of(int socket);
 

@@ -21,6 +21,13 @@ class KernelView {
   // directory too, since a watcher of the directory must hear of its changes. If not, this may ask
   // the daemon for them, and wait a moment.
   virtual bool claim(Ino directory, Ino file = 0, bool has_own_open = false) = 0;
+  // The directory to which the inode was last renamed while the coffer was shared, or 0.
+  virtual Ino moved_to(Ino ino) const = 0;
+  // For an open inode, which was in `directory` and may have moved since.
+  bool claim_new_directory(Ino ino, Ino directory) {
+    const Ino now = moved_to(ino);
+    return now == 0 || now == directory || claim(now);
+  }
 
   // These two may make a system call.
 

@@ -60,8 +60,11 @@ OpenFile::~OpenFile() {
 }
 
 Result<> OpenFile::claim() const {
-  if (kernel_ == nullptr || kernel_->claim(directory_, ino(), has_own_open_)) return {};
-  return refuse(kCachedElsewhere);
+  if (kernel_ == nullptr) return {};
+  if (!kernel_->claim(directory_, ino(), has_own_open_) ||
+      !kernel_->claim_new_directory(ino(), directory_))
+    return refuse(kCachedElsewhere);
+  return {};
 }
 
 bool OpenFile::is_readable() const {

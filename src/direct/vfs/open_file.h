@@ -24,12 +24,13 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
 
-  // The next eight functions do not call the engine, and so need no Attachment::Call. The
+  // The next nine functions do not call the engine, and so need no Attachment::Call. The
   // destructor does call it, unless abandon() came first.
   Ino ino() const { return inode_.ino(); }
   Ino directory() const { return directory_; }
   mode_t type() const { return type_; }
   int flags() const { return flags_.load(std::memory_order_relaxed); }  // As F_GETFL.
+  bool is_writable() const;
   off_t offset() const { return offset_; }
   void set_offset(off_t offset) { offset_ = offset; }
   // The process also has the file open through the mount, and will not use that meanwhile.
@@ -66,7 +67,6 @@ class OpenFile {
  private:
   Engine& engine() const { return inode_.engine(); }
   bool is_readable() const;
-  bool is_writable() const;
   Result<Appended> put(std::span<const std::byte> data, off_t offset) const;
 
   InodeRef inode_;

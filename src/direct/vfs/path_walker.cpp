@@ -185,7 +185,7 @@ Result<FoundInode> PathWalker::find(At at, int flags) {
 Result<FoundInode> PathWalker::find_to_change(At at, int flags) {
   Result<FoundInode> found = find(at, flags);
   if (!found) return found;
-  if (is_read_only()) return refuse(EROFS);
+  if (!at.is_writable && is_read_only()) return refuse(EROFS);
   PMFUSE_TRY(claim_attributes(*found));
   return found;
 }
@@ -196,7 +196,10 @@ Result<> PathWalker::claim_entries(Ino directory) const {
 }
 
 Result<> PathWalker::claim_attributes(const FoundInode& found) const {
-  if (kernel() != nullptr && (found.directory == 0 || kernel()->holds(found.stat.ino)))
+  if (kernel() == nullptr) return {};
+  if (found.directory == 0 || kernel()->holds(found.stat.ino)) return refuse(kCachedElsewhere);
+  const bool was_open = !found.inode.is_own();
+  if (was_open && !kernel()->claim_new_directory(found.stat.ino, found.directory))
     return refuse(kCachedElsewhere);
   return claim_entries(found.directory);
 }

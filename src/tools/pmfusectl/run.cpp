@@ -189,6 +189,9 @@ int run_with_stats(const char* const* words) {
     ::sigprocmask(SIG_SETMASK, &mask_before, nullptr);
     ::_exit(become_command(words));
   }
+  // A file that this process shared with the command could not be written directly.
+  ::close_range(STDIN_FILENO, STDOUT_FILENO, 0);
+  ::close_range(STDERR_FILENO + 1, ~0U, 0);
   const int status = wait_for_command(command, signals);
   print_call_stats(*call_stats);
   return status;

@@ -60,6 +60,7 @@ bool ready_for_exec(int directory, const char* path) {
 
 // File actions may name any descriptor.
 bool ready_for_spawn(const char* path, const posix_spawn_file_actions_t* actions) {
+  note_new_child();
   if (actions != nullptr) convert_all(ConversionCause::kExec);
   return ready_for_exec(AT_FDCWD, path);
 }
@@ -79,6 +80,7 @@ int with_words(const char* first, va_list rest, const Execute& execute) {
 }
 
 void before_fork() {
+  note_new_child();
   if (is_in_program()) running_fork = new (room_for_fork.data()) ForkGuard;
 }
 
@@ -119,6 +121,7 @@ PMFUSE_INTERPOSE(pid_t, _Fork, ()) {
 // register, of which each process has its own copy.
 extern "C" [[gnu::used]] ThreadMode pmfuse_before_vfork() {
   const int saved_errno = errno;
+  note_new_child();
   convert_all(ConversionCause::kFork);
   errno = saved_errno;
   const ThreadMode before = this_thread.mode;

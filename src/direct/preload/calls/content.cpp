@@ -77,30 +77,30 @@ Result<std::size_t> write_pieces(OpenFile& file, std::span<const iovec> pieces, 
   return offset ? file.write_at({data, total}, *offset) : file.write({data, total});
 }
 
-// The kernel keeps a shadow's offset. A write takes its range by moving the offset first, which is
-// one step even if other processes share it. Readers that share an offset are left to the kernel.
+// The kernel keeps a shadow's offset. A call takes its range by moving the offset first, which is
+// one step even if another thread uses a stream on the descriptor.
 DirectResult transfer_at_kernels_offset(int fd, OpenFile& file, CallKind kind,
                                         std::span<const iovec> pieces, std::size_t total) {
+  if (!shadow_slots[fd].is_private) return refuse(kNotServed);
   if (kind == CallKind::kWrite && (file.flags() & O_APPEND) != 0) {
     const std::size_t written = PMFUSE_TRY(write_pieces(file, pieces, total, kAtOffset));
     if (written != 0) ::lseek(fd, file.offset(), SEEK_SET);
     return static_cast<long>(written);
   }
-  if (kind == CallKind::kRead && !shadow_slots[fd].is_private) return refuse(kNotServed);
   const auto bytes = static_cast<off_t>(total);
   const off_t end = ::lseek(fd, bytes, SEEK_CUR);
   if (end < 0) return refuse(kNotServed);
   Result<std::size_t> done = kind == CallKind::kRead
                                  ? read_pieces(file, pieces, total, end - bytes)
                                  : write_pieces(file, pieces, total, end - bytes);
-  // The lease has just ended. Another process may already have taken the range after this one.
+  // The lease has just ended. A stream may already have taken the range after this one.
   if (done == refuse(kUseTheMount) && kind == CallKind::kWrite) {
     const ssize_t written =
         ::pwritev(fd, pieces.data(), static_cast<int>(pieces.size()), end - bytes);
     done = written >= 0 ? Result<std::size_t>(written) : refuse(errno);
   }
-  // What was not used is given back, unless another process has written after it.
-  if (done != total && (shadow_slots[fd].is_private || ::lseek(fd, 0, SEEK_CUR) == end))
+  // What was not used is given back, unless another write has come after it.
+  if (done != total && (kind == CallKind::kRead || ::lseek(fd, 0, SEEK_CUR) == end))
     ::lseek(fd, static_cast<off_t>(done.value_or(0)) - bytes, SEEK_CUR);
   return done;
 }
@@ -109,14 +109,9 @@ DirectResult transfer_by_shadow(int fd, OpenFile& file, CallKind kind,
                                 std::span<const iovec> pieces, std::size_t total,
                                 std::optional<off_t> offset) {
   if (kind == CallKind::kWrite) {
-    ShadowSlot& slot = shadow_slots[fd];
-    // Whoever shares the description can give it O_APPEND.
-    if ((file.flags() & O_ACCMODE) == O_RDONLY ||
-        (!slot.is_private && (::fcntl(fd, F_GETFL) & O_APPEND) != 0)) {
-      return refuse(kNotServed);
-    }
+    if (!file.is_writable()) return refuse(kNotServed);
     PMFUSE_TRY(file.claim());
-    slot.may_be_leased.store(true, std::memory_order_relaxed);
+    shadow_slots[fd].may_be_leased.store(true, std::memory_order_relaxed);
   }
   if (!offset) return transfer_at_kernels_offset(fd, file, kind, pieces, total);
   return kind == CallKind::kRead ? read_pieces(file, pieces, total, offset)

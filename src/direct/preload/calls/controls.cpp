@@ -69,9 +69,7 @@ Answer direct_copy(int from, off_t* from_offset, int to, off_t* to_offset, std::
 }
 
 Answer direct_ioctl(int fd, unsigned long request, int number) {
-  // These requests carry a second descriptor in their argument. Type 'L' is for loop devices.
-  const bool may_name_another = request == FICLONE || request == FICLONERANGE ||
-                                request == FIDEDUPERANGE || _IOC_TYPE(request) == 'L';
+  // Type 'L' is for loop devices, which are handed a descriptor.
   if (_IOC_TYPE(request) == 'L') share_descriptions(/*only_inherited=*/false);
   leave_lease(fd);  // The kernel answers some, such as FIONREAD, from the size that it knows.
   if (!has_direct_descriptors() || !is_in_program()) return {};
@@ -84,6 +82,8 @@ Answer direct_ioctl(int fd, unsigned long request, int number) {
     if (request == FIONCLEX) return ::fcntl(fd, F_SETFD, 0);
     if (request == TCGETS || request == TIOCGWINSZ) return fail(ENOTTY);
   }
+  const bool may_name_another = request == FICLONE || request == FICLONERANGE ||
+                                request == FIDEDUPERANGE || _IOC_TYPE(request) == 'L';
   const bool is_ready = may_name_another ? convert_all(ConversionCause::kControl)
                                          : convert(fd, ConversionCause::kControl);
   return is_ready ? Answer() : Answer(-1);
