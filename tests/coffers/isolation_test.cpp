@@ -83,6 +83,15 @@ TEST_F(Isolation, EachCofferHasItsOwnMode) {
 
 class IdleCoffer : public MountTest {};
 
+TEST_F(IdleCoffer, LetsGoOfTheInodesThatWereWaitingForTheirRecords) {
+  const MountedPool mount("persist_interval=200ms");
+  const auto cached = [&] { return statistic(mount / "c", "cached_inodes"); };
+  ASSERT_THAT(mount.shell("pmfusectl coffer create c; cd c; seq 300 | xargs touch"), Succeeds());
+  EXPECT_GT(cached(), 300);
+  ASSERT_THAT(mount.shell("rm c/*"), Succeeds());
+  EXPECT_TRUE(eventually([&] { return cached() < 10; }));
+}
+
 TEST_F(IdleCoffer, HasNoThreadAndGetsOneBackWhenItIsWritten) {
   MountedPool mount("persist_interval=1ms");
   const auto persisters = [&] {

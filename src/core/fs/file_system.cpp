@@ -9,7 +9,7 @@
 namespace pmfuse {
 namespace {
 
-Persister::Options persister_options(const FileSystem& fs) {
+Persister::Options persister_options(FileSystem& fs) {
   const MountOptions& options = fs.options;
   // These never queue a record. Any other sync coffer may be made async while it is mounted.
   if ((options.sync && !options.sync_may_end) || fs.opened.epoch == kNoEpoch ||
@@ -25,7 +25,7 @@ Persister::Options persister_options(const FileSystem& fs) {
               is_root ? options.backlog_records : std::min(options.backlog_records, 2048U),
           .shares_rounds = options.shares_rounds,
           .is_newest_first = options.persists_newest_first,
-          .rests = !is_root};
+          .on_rest = is_root ? std::function<void()>() : [&fs] { fs.inodes.trim(); }};
 }
 
 }  // namespace
@@ -45,7 +45,8 @@ FileSystem::FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as,
       marks(pool.extent_count()),
       health(pool, options.read_only || opened.was_damaged),
       persister(pool.medium(), health, background, persister_options(*this)),
-      inodes(persister, ranges, surroundings.cached_inodes),
+      inodes(persister, ranges, surroundings.cached_inodes,
+             /*keeps_spares=*/id == pool.root_coffer() || opened.epoch == kNoEpoch),
       counters_(cpus_of(options)) {
   if (opened.was_damaged)
     health.report({coffer_at(id), "an earlier mount found damage that has not been repaired"});

@@ -54,6 +54,7 @@ class FileSystem {
   // `background` is for the persister's threads.
   FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as, const Surroundings& surroundings,
              SpaceManager& own_space, Coordination& background);
+  ~FileSystem() { persister.stop_threads(); }  // They use the inode cache.
   // Persists everything. Marks the coffer clean, unless `has_leaks` or reclaim is unfinished.
   Result<> close(bool has_leaks);
   // Persists all that is pending, on this thread.

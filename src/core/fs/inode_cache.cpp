@@ -160,7 +160,8 @@ void InodeCache::evict(Shard& shard, CachedInode* inode) const {
     show(*inode, false);
   }
   std::unique_ptr<CachedInode> spare(inode);
-  if (shard.spares.size() < kSparesMax) shard.spares.push_back(std::move(spare));
+  if (keeps_spares_ && shard.spares.size() < kSparesMax) shard.spares.push_back(std::move(spare));
+  if (!keeps_spares_ && shard.count == 0) shard.buckets = std::vector<CachedInode*>();
 }
 
 void InodeCache::evict_idle(Shard& shard) const {

@@ -21,9 +21,10 @@ struct HeldInode {
 
 class InodeCache {
  public:
-  // Other processes can see in `cached` which inodes are here.
-  InodeCache(const Persister& persister, RangeLocks& ranges, InodeBits cached)
-      : persister_(persister), ranges_(ranges), cached_(cached) {}
+  // Other processes can see in `cached` which inodes are here. Without `keeps_spares` it gives
+  // memory back as it empties, for there may be many coffers.
+  InodeCache(const Persister& persister, RangeLocks& ranges, InodeBits cached, bool keeps_spares)
+      : persister_(persister), ranges_(ranges), cached_(cached), keeps_spares_(keeps_spares) {}
   ~InodeCache();
 
   // The callbacks run with the inode's shard locked.
@@ -82,6 +83,7 @@ class InodeCache {
   const Persister& persister_;
   RangeLocks& ranges_;
   const InodeBits cached_;
+  const bool keeps_spares_;
   std::array<Shard, 1 << kShardBits> shards_;
 };
 

@@ -87,16 +87,18 @@ Persister::Persister(Medium& medium, Health& health, Coordination& coordination,
       commit_(options.commit),
       shares_rounds_(options.shares_rounds),
       is_newest_first_(options.is_newest_first),
-      backlog_(std::max(options.queues, options.threads), options.backlog_records, !options.rests) {
+      backlog_(std::max(options.queues, options.threads), options.backlog_records,
+               !options.on_rest) {
   const unsigned count = std::min(options.threads, backlog_.queue_count());
   for (unsigned i = 0; i < count; ++i) {
-    const auto rest = [this, i, count] {
+    const auto rest = [this, i, count, on_rest = options.on_rest] {
       for (unsigned queue = i; queue < backlog_.queue_count(); queue += count)
         backlog_.shrink(queue);
+      on_rest();
     };
     workers_.push_back(std::make_unique<BackgroundWorker>(
         options.interval, [this, i, count] { return make_pass(i, count); }, "pmfuse-persist",
-        options.rests ? std::function(rest) : nullptr));
+        options.on_rest ? std::function(rest) : nullptr));
   }
 }
 

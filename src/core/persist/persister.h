@@ -27,7 +27,8 @@ class Persister {
     unsigned backlog_records;
     bool shares_rounds = true;
     bool is_newest_first = false;
-    bool rests = false;  // While it is idle it has no thread, and its backlog takes no memory.
+    // With this, an idle persister has no thread and its backlog no memory. It calls this too.
+    std::function<void()> on_rest;
   };
 
   struct Counts {
