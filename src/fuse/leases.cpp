@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 // Each question costs the kernel's user a round trip. At this rate that is a tenth of its time.
 constexpr unsigned kQuestionsMax = 32;
 constexpr auto kQuestionPeriod = 10ms;
-// After a lease that ended early the next must wait, and twice as long each time.
+// After a lease that another ended early the next must wait, and twice as long each time.
 constexpr auto kShortLease = 1s;
 constexpr auto kPauseMin = 2ms;
 constexpr auto kPauseMax = 2s;
@@ -122,6 +122,7 @@ bool Leases::begin(Session& session, const LeaseRequest& request, Ino ino) {
     if (find_active(ino) != nullptr) return true;
     lease.state = State::kPending;
     lease.is_directory = is_directory;
+    lease.is_for_own_open = !is_directory && request.wish.has_own_open;
     lease.sharing = request.sharing;
     lease.inode = request.sharing->pool.offset_of(ino);
     lease.since = now;
@@ -201,11 +202,11 @@ Leases::Lease* Leases::find_active(Ino ino) {
 
 // This needs no inode lock. A client checks with the inode locked, so whoever locks it next waits
 // for a change that has begun, and no other follows.
-void Leases::end_locked(Lease& lease) {
+void Leases::end_locked(Lease& lease, bool is_clients_doing) {
   if (const std::shared_ptr<Sharing> sharing = lease.sharing.lock())
     sharing->block.entry(lease.inode).is_leased = false;
   const Clock::time_point now = Clock::now();
-  lease.pause = now - lease.since < kShortLease
+  lease.pause = !is_clients_doing && now - lease.since < kShortLease
                     ? std::clamp<Clock::duration>(2 * lease.pause, kPauseMin, kPauseMax)
                     : 0s;
   lease.not_before = now + lease.pause;
@@ -238,7 +239,8 @@ void Leases::end_if_disturbed(const fuse_in_header& request) {
     const std::scoped_lock lock(mutex_);
     Lease* const lease = find_active(request.nodeid);
     if (lease == nullptr) return;
-    if (!leaves_lease_alone(request.opcode, lease->is_directory)) return end_locked(*lease);
+    if (!leaves_lease_alone(request.opcode, lease->is_directory))
+      return end_locked(*lease, lease->is_for_own_open && request.opcode != FUSE_OPEN);
     if (request.opcode != FUSE_GETATTR) return;
     const Clock::time_point now = Clock::now();
     if (now - lease->questions_since > kQuestionPeriod) {

@@ -63,6 +63,7 @@ class Leases {
   struct Lease {
     State state = State::kNone;
     bool is_directory = false;
+    bool is_for_own_open = false;  // The client has the file's only open.
     bool is_size_untold = false;
     bool is_size_in_doubt = false;  // It is untold, or changed while it was being told.
     std::weak_ptr<Sharing> sharing;
@@ -85,7 +86,7 @@ class Leases {
   std::optional<Clock::time_point> untold_lease(Ino file);
   // These need the mutex.
   Lease* find_active(Ino ino);
-  void end_locked(Lease& lease);
+  void end_locked(Lease& lease, bool is_clients_doing = false);
 
   Volume& engine_;
   OpenFiles& open_files_;

@@ -250,8 +250,8 @@ bool Attachment::may_have_dirty_pages(Ino file) const {
   return parts_->member().may_have_dirty_pages(parts_->member().pool.offset_of(file));
 }
 
-bool Attachment::claim(Ino directory, Ino file, bool has_own_open) {
-  return parts_->ownership->claim(directory, file, has_own_open);
+bool Attachment::claim(Ino directory, Ino file, bool has_own_open, std::size_t bytes) {
+  return parts_->ownership->claim(directory, file, has_own_open, bytes);
 }
 
 Ino Attachment::moved_to(Ino ino) const {

@@ -73,7 +73,8 @@ class Attachment final : public client::KernelView {
   bool holds(Ino ino) const override;
   bool may_change_content(Ino ino) const override;
   bool may_have_dirty_pages(Ino file) const override;
-  bool claim(Ino directory, Ino file = 0, bool has_own_open = false) override;
+  bool claim(Ino directory, Ino file = 0, bool has_own_open = false,
+             std::size_t bytes = 0) override;
   Ino moved_to(Ino ino) const override;
   unsigned long mount_flags() override;
   bool meets_mount_point(std::string_view path) override;

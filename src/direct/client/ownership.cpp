@@ -10,6 +10,8 @@ using namespace std::chrono_literals;
 
 // About what it takes to have the kernel forget an inode.
 constexpr std::chrono::microseconds kForgettingCost = 60us;
+// Writing this much through the mount costs as much again as the call itself.
+constexpr std::size_t kBytesPerRefusal = 64 << 10;
 constexpr int kTimePerCredit = 10;
 constexpr int kSearchesSavedMax = 4;
 // The daemon may be waiting for a lock of the kernel's, whose holder waits for a stopped client.
@@ -18,7 +20,7 @@ constexpr std::chrono::microseconds kEagerPatience = 5s;
 
 }  // namespace
 
-bool Ownership::ask(Ino directory, Ino file, bool has_own_open) {
+bool Ownership::ask(Ino directory, Ino file, bool has_own_open, std::size_t bytes) {
   std::unique_lock lock(lock_, std::defer_lock);
   if (policy_.is_eager) {
     lock.lock();
@@ -32,8 +34,8 @@ bool Ownership::ask(Ino directory, Ino file, bool has_own_open) {
   const std::chrono::microseconds search_cost =
       kForgettingCost + std::chrono::microseconds(member_.mount.header().search_us);
   const Clock::time_point start = Clock::now();
-  credit_ +=
-      policy_.refusal_cost + (start - std::exchange(credited_until_, start)) / kTimePerCredit;
+  credit_ += policy_.refusal_cost * (1 + bytes / kBytesPerRefusal) +
+             (start - std::exchange(credited_until_, start)) / kTimePerCredit;
   credit_ = std::min<Clock::duration>(credit_, kSearchesSavedMax * search_cost);
   const Ino wanted = wish.file != 0 ? wish.file : wish.directory;
   Ino& kept = kept_[wanted % kept_.size()];

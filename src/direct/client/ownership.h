@@ -26,8 +26,8 @@ class Ownership {
       : member_(member), daemon_(daemon), policy_(policy) {}
 
   // See KernelView::claim().
-  bool claim(Ino directory, Ino file, bool has_own_open) {
-    return (is_ours(directory) && is_ours(file)) || ask(directory, file, has_own_open);
+  bool claim(Ino directory, Ino file, bool has_own_open, std::size_t bytes) {
+    return (is_ours(directory) && is_ours(file)) || ask(directory, file, has_own_open, bytes);
   }
   bool is_ours(Ino ino) const {
     return ino == 0 || member_.is_open_to(Change::kContent, member_.pool.offset_of(ino));
@@ -36,7 +36,7 @@ class Ownership {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool ask(Ino directory, Ino file, bool has_own_open);
+  bool ask(Ino directory, Ino file, bool has_own_open, std::size_t bytes);
 
   const Membership& member_;
   RemoteDaemonService& daemon_;

@@ -19,8 +19,9 @@ class KernelView {
   virtual bool may_have_dirty_pages(Ino file) const = 0;
   // True if that holds for the directory, and for the file in it unless that is 0. A file needs its
   // directory too, since a watcher of the directory must hear of its changes. If not, this may ask
-  // the daemon for them, and wait a moment.
-  virtual bool claim(Ino directory, Ino file = 0, bool has_own_open = false) = 0;
+  // the daemon for them, and wait a moment. `bytes` is what the call would write.
+  virtual bool claim(Ino directory, Ino file = 0, bool has_own_open = false,
+                     std::size_t bytes = 0) = 0;
   // The directory to which the inode was last renamed while the coffer was shared, or 0.
   virtual Ino moved_to(Ino ino) const = 0;
   // For an open inode, which was in `directory` and may have moved since.

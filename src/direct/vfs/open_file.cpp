@@ -59,9 +59,9 @@ OpenFile::~OpenFile() {
   if (kernel_ != nullptr && is_writable()) kernel_->count_writers(-1);
 }
 
-Result<> OpenFile::claim() const {
+Result<> OpenFile::claim(std::size_t bytes) const {
   if (kernel_ == nullptr) return {};
-  if (!kernel_->claim(directory_, ino(), has_own_open_) ||
+  if (!kernel_->claim(directory_, ino(), has_own_open_, bytes) ||
       !kernel_->claim_new_directory(ino(), directory_))
     return refuse(kCachedElsewhere);
   return {};
@@ -115,7 +115,7 @@ Result<Appended> OpenFile::put(std::span<const std::byte> data, off_t offset) co
   if (data.empty()) return written;
   data = data.first(std::min(data.size(), kTransferBytesMax));
 
-  PMFUSE_TRY(claim());
+  PMFUSE_TRY(claim(data.size()));
   PMFUSE_TRY(drop_set_id_bits(engine(), ino()));
   if ((flags() & O_APPEND) != 0) {
     written = PMFUSE_TRY(engine().append(ino(), data));

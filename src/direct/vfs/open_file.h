@@ -44,7 +44,7 @@ class OpenFile {
   Result<Stat> stat() const;
   // Refuses unless the content may be changed directly. The calls that change it do this
   // themselves.
-  Result<> claim() const;
+  Result<> claim(std::size_t bytes = 0) const;
 
   // The next four functions use and move the offset.
   Result<std::size_t> read(std::span<std::byte> buffer);

@@ -110,7 +110,7 @@ DirectResult transfer_by_shadow(int fd, OpenFile& file, CallKind kind,
                                 std::optional<off_t> offset) {
   if (kind == CallKind::kWrite) {
     if (!file.is_writable()) return refuse(kNotServed);
-    PMFUSE_TRY(file.claim());
+    PMFUSE_TRY(file.claim(total));
     shadow_slots[fd].may_be_leased.store(true, std::memory_order_relaxed);
   }
   if (!offset) return transfer_at_kernels_offset(fd, file, kind, pieces, total);
