@@ -8,6 +8,7 @@
 
 #include "direct/daemon/shareable_coffer.h"
 #include "direct/daemon/shared_inodes.h"
+#include "fuse/callers.h"
 #include "fuse/watchers.h"
 #include "volume/coffer_table.h"
 
@@ -18,6 +19,7 @@ using namespace std::chrono_literals;
 
 // Each question costs the kernel's user a round trip. At this rate that is a tenth of its time.
 constexpr unsigned kQuestionsMax = 32;
+constexpr unsigned kQuestionsPerChange = 4;
 constexpr auto kQuestionPeriod = 10ms;
 // After a lease that another ended early the next must wait, and twice as long each time.
 constexpr auto kShortLease = 1s;
@@ -234,7 +236,29 @@ void Leases::note_request() {
   if (active_count_ != 0) end_if_disturbed(request);
 }
 
+// A client's own questions are worth their cost while it also changes the inode. They come from its
+// calls on files that the kernel still holds, and without the lease every new file would be one.
+bool Leases::is_asked_too_often(Lease& lease, pid_t asker) {
+  const std::shared_ptr<Sharing> sharing = lease.sharing.lock();
+  if (!sharing) return true;
+  const std::uint32_t version = sharing->block.entry(lease.inode).version;
+  const Clock::time_point now = Clock::now();
+  if (now - lease.questions_since > kQuestionPeriod) {
+    lease.questions_since = now;
+    lease.questions = 0;
+    lease.version_then = version;
+  }
+  const bool is_client = asker != 0 && std::ranges::any_of(sharing->block.header().clients,
+                                                           [&](const ClientRecord& client) {
+                                                             return client.process == asker;
+                                                           });
+  const std::uint64_t changes = is_client ? version - lease.version_then : 0;
+  return ++lease.questions > kQuestionsMax + kQuestionsPerChange * changes;
+}
+
 void Leases::end_if_disturbed(const fuse_in_header& request) {
+  const pid_t asker =
+      request.opcode == FUSE_GETATTR ? process_of(static_cast<pid_t>(request.pid)) : 0;
   {
     const std::scoped_lock lock(mutex_);
     Lease* const lease = find_active(request.nodeid);
@@ -242,12 +266,7 @@ void Leases::end_if_disturbed(const fuse_in_header& request) {
     if (!leaves_lease_alone(request.opcode, lease->is_directory))
       return end_locked(*lease, lease->is_for_own_open && request.opcode != FUSE_OPEN);
     if (request.opcode != FUSE_GETATTR) return;
-    const Clock::time_point now = Clock::now();
-    if (now - lease->questions_since > kQuestionPeriod) {
-      lease->questions_since = now;
-      lease->questions = 0;
-    }
-    if (++lease->questions > kQuestionsMax) return end_locked(*lease);
+    if (is_asked_too_often(*lease, asker)) return end_locked(*lease);
   }
   if (!may_be_adding_watch(static_cast<pid_t>(request.pid))) return;
   const std::scoped_lock lock(mutex_);

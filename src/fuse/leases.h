@@ -74,6 +74,7 @@ class Leases {
     Clock::time_point watched_until;
     Clock::time_point questions_since;
     unsigned questions = 0;
+    std::uint32_t version_then = 0;  // The inode's, at `questions_since`.
   };
 
   bool is_held(Ino ino) const;
@@ -85,6 +86,7 @@ class Leases {
   void end_if_disturbed(const fuse_in_header& request);
   std::optional<Clock::time_point> untold_lease(Ino file);
   // These need the mutex.
+  static bool is_asked_too_often(Lease& lease, pid_t asker);
   Lease* find_active(Ino ino);
   void end_locked(Lease& lease, bool is_clients_doing = false);
 

@@ -110,6 +110,22 @@ TEST_F(InodeOwner, AStickyDirectoryIsNotLeased) {
   EXPECT_EQ(try_to_make("after").error(), kUseTheMount);
 }
 
+TEST_F(InodeOwner, AClientsOwnQuestionsEndALeaseOnlyIfItMakesNoChanges) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can be sure to see what a caller is doing");
+  const Descriptor directory = open_file(path(""), O_DIRECTORY);
+  const auto is_leased_after_questions = [&](int count) {
+    struct stat status {};
+    while (count-- > 0) must(fstat(directory.get(), &status));
+    const Attachment::Call call(client_->attachment());
+    return client_->attachment().may_change_content(client_->root());
+  };
+  for (int i = 0; i < 300; ++i) {
+    ASSERT_TRUE(try_to_make(std::to_string(i)));
+    ASSERT_TRUE(is_leased_after_questions(2));
+  }
+  EXPECT_TRUE(eventually([&] { return !is_leased_after_questions(100); }));
+}
+
 TEST_F(InodeOwner, ANewWatchEndsALease) {
   const Descriptor keeps_it_held = open_file(path(""), O_DIRECTORY);
   ASSERT_TRUE(try_to_make("before"));

@@ -60,7 +60,7 @@ Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpo
     return cannot_attach(path, EPROTO, "its daemon is of another version; mount the pool again");
   if (challenge.user_namespace != own_namespace("user"))
     return cannot_attach(path, EPERM, "its daemon is in another user namespace; use the mount");
-  if (!has_proved_write_access(pool_file, daemon_nonce(peer_of(socket), endpoint.address))) {
+  if (!has_proved_write_access(pool_file, daemon_nonce(peer_of(socket).uid, endpoint.address))) {
     return cannot_attach(path, ESTALE,
                          endpoint.pool + " is not the file that the daemon has; use the mount");
   }

@@ -209,7 +209,7 @@ void AttachServer::accept_connection() {
   std::ignore = watch(EPOLL_CTL_MOD, socket_.get(), kEachConnection, &socket_);  // Are there more?
   has_logged_refusal_ = false;
   limit_unauthenticated();
-  const uid_t user = peer_of(accepted.get());
+  const uid_t user = peer_of(accepted.get()).uid;
   Connection& connection = connections_.emplace_back(
       Connection{std::make_shared<Descriptor>(std::move(accepted)), user, random_word()});
   const Challenge challenge{SharedHeader::kVersion, own_namespace("user"), connection.nonce};
@@ -318,6 +318,7 @@ bool AttachServer::admit(Connection& connection, CofferId coffer) {
   }
   if (!client) return turn_away(client.error());
   connection.client = *std::move(client);
+  connection.client->record().process = peer_of(connection.socket->get()).pid;
 
   // If the client never gets the file, closing ours lets the recovery thread take its number back.
   const Descriptor block = open_with_liveness_lock(*connection.client);

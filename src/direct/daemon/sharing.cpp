@@ -122,6 +122,7 @@ void Client::recover_client() {
   if (std::exchange(is_recovered_, true)) return;
   record().reopen_token.value = 0;
   record().writers = 0;
+  record().process = 0;
   const std::shared_lock lock(sharing_->coffer_mutex_);
   // With no coffer the clients are halted or cut off, so this one was changing nothing. It may
   // have had a slot for just long enough to learn that.

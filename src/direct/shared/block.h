@@ -59,6 +59,7 @@ struct alignas(kLineBytes) ClientRecord {
   void answer_lease();
 
   ReopenToken reopen_token;
+  std::atomic<pid_t> process;  // In the daemon's namespace, or 0.
   std::atomic<std::uint32_t> lease_answers;
   std::atomic<std::uint32_t> writers;        // Its files that are open for writing.
   std::atomic<std::uint32_t> touched_pages;  // See SharedBlock::note_touch().

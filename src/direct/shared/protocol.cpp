@@ -38,10 +38,11 @@ std::uint32_t own_namespace(const char* kind) {
   return ::stat(path.c_str(), &status) == 0 ? static_cast<std::uint32_t>(status.st_ino) : 0;
 }
 
-uid_t peer_of(int socket) {
+ucred peer_of(int socket) {
   ucred peer{};
   socklen_t bytes = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) == 0 ? peer.uid : -1;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0) peer.uid = -1;
+  return peer;
 }
 
 bool send_bytes(int socket, std::span<const std::byte> message, std::span<const int> descriptors) {

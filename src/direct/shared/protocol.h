@@ -20,6 +20,7 @@
 // daemon.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include <span>
@@ -100,8 +101,8 @@ struct ClientReply {
 sockaddr_un socket_address_of(std::uint64_t address);
 // The number of the thread's "user" or "mnt" namespace, or 0 if that is not known.
 std::uint32_t own_namespace(const char* kind);
-// Who connected, or listened, at the other end. -1 if that is not known.
-uid_t peer_of(int socket);
+// Who connected, or listened, at the other end. The uid is -1 if that is not known.
+ucred peer_of(int socket);
 
 // The nonces of the two sides' proofs. No challenge can make a client take a daemon's.
 inline std::uint64_t daemon_nonce(uid_t daemon, std::uint64_t address) {
