@@ -23,6 +23,9 @@ struct KnownCredentials {
 };
 std::atomic<const KnownCredentials*> known_credentials{nullptr};
 std::atomic<std::uint64_t> credentials_version{1};
+std::atomic<std::uint64_t> umask_version{0};
+
+constexpr const char* kStatus = "/proc/thread-self/status";
 
 // Raw system calls, since the preload library stands in for libc's. Scans from `label` on, and
 // leaves `value` alone if anything is missing.
@@ -46,6 +49,13 @@ void read_capabilities(Credentials& credentials) {
     credentials.real_capabilities = words[0].permitted | std::uint64_t{words[1].permitted} << 32;
 }
 
+void read_umask(Credentials& credentials) {
+  if (scan_proc(kStatus, "\nUmask:", "%o", credentials.umask)) return;
+  // The only other way to read it is to change it, so other threads briefly get a strict one.
+  credentials.umask = static_cast<mode_t>(syscall(SYS_umask, 077));
+  syscall(SYS_umask, credentials.umask);
+}
+
 Credentials ask_kernel() {
   Credentials own{.uid = geteuid(), .gid = getegid(), .real_uid = getuid(), .real_gid = getgid()};
   own.groups.resize(std::max(getgroups(0, nullptr), 0));
@@ -54,14 +64,9 @@ Credentials ask_kernel() {
   std::sort(own.groups.begin(), own.groups.end());
   read_capabilities(own);
 
-  constexpr const char* kStatus = "/proc/thread-self/status";
   scan_proc(kStatus, "\nUid:", "%*u %*u %*u %u", own.uid);
   scan_proc(kStatus, "\nGid:", "%*u %*u %*u %u", own.gid);
-  if (!scan_proc(kStatus, "\nUmask:", "%o", own.umask)) {
-    // The only other way to read it is to change it, so other threads briefly get a strict one.
-    own.umask = static_cast<mode_t>(syscall(SYS_umask, 077));
-    syscall(SYS_umask, own.umask);
-  }
+  read_umask(own);
   // A change of user or of root can put these out of reach. The last values then stand.
   if (const KnownCredentials* const last = known_credentials) {
     own.protected_hardlinks = last->credentials.protected_hardlinks;
@@ -74,9 +79,11 @@ Credentials ask_kernel() {
   return own;
 }
 
-[[gnu::noinline]] const Credentials& learn_credentials() {
+// With `before`, only the umask may have changed since.
+[[gnu::noinline]] const Credentials& learn_credentials(const Credentials* before) {
   const int error = errno;
-  Credentials credentials = ask_kernel();
+  Credentials credentials = before != nullptr ? *before : ask_kernel();
+  if (before != nullptr) read_umask(credentials);
   errno = error;
   for (const KnownCredentials* known = known_credentials; known != nullptr; known = known->next) {
     if (known->credentials == credentials) return known->credentials;
@@ -92,9 +99,13 @@ const Credentials& Credentials::current() {
   thread_local struct {
     const Credentials* credentials;
     std::uint64_t version;
+    std::uint64_t umasks;
   } cached;
   const std::uint64_t version = credentials_version.load(std::memory_order_acquire);
-  if (cached.version != version) cached = {&learn_credentials(), version};
+  const std::uint64_t umasks = umask_version.load(std::memory_order_acquire);
+  if (cached.version != version || cached.umasks != umasks)
+    cached = {&learn_credentials(cached.version == version ? cached.credentials : nullptr), version,
+              umasks};
   return *cached.credentials;
 }
 
@@ -111,5 +122,6 @@ Credentials Credentials::real() const {
 }
 
 void refresh_credentials() { credentials_version.fetch_add(1, std::memory_order_release); }
+void refresh_umask() { umask_version.fetch_add(1, std::memory_order_release); }
 
 }  // namespace pmfuse::client

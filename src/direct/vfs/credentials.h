@@ -37,5 +37,7 @@ struct Credentials {
 
 // Call after a change of ids, groups, capabilities or umask. Safe in a signal handler.
 void refresh_credentials();
+// Quicker, for the umask alone, which some programs change for each file.
+void refresh_umask();
 
 }  // namespace pmfuse::client

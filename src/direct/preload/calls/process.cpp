@@ -121,7 +121,7 @@ PMFUSE_INTERPOSE(int, prctl, (int option, ...)) {
 
 PMFUSE_INTERPOSE(mode_t, umask, (mode_t mask)) {
   const mode_t before = PMFUSE_NEXT(umask)(mask);
-  if (before != mask) client::refresh_credentials();
+  if (before != mask) client::refresh_umask();
   return before;
 }
 
