@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 // Each question costs the kernel's user a round trip. At this rate that is a tenth of its time.
 constexpr unsigned kQuestionsMax = 32;
-constexpr unsigned kQuestionsPerChange = 4;
+constexpr unsigned kQuestionsPerChange = 6;
 constexpr auto kQuestionPeriod = 10ms;
 // After a lease that another ended early the next must wait, and twice as long each time.
 constexpr auto kShortLease = 1s;
@@ -241,18 +241,17 @@ void Leases::note_request() {
 bool Leases::is_asked_too_often(Lease& lease, pid_t asker) {
   const std::shared_ptr<Sharing> sharing = lease.sharing.lock();
   if (!sharing) return true;
-  const std::uint32_t version = sharing->block.entry(lease.inode).version;
+  const std::uint16_t changes_now = sharing->block.entry(lease.inode).client_changes;
   const Clock::time_point now = Clock::now();
   if (now - lease.questions_since > kQuestionPeriod) {
     lease.questions_since = now;
     lease.questions = 0;
-    lease.version_then = version;
+    lease.changes_then = changes_now;
   }
-  const bool is_client = asker != 0 && std::ranges::any_of(sharing->block.header().clients,
-                                                           [&](const ClientRecord& client) {
-                                                             return client.process == asker;
-                                                           });
-  const std::uint64_t changes = is_client ? version - lease.version_then : 0;
+  const auto has_asked = [&](const ClientRecord& client) { return client.process == asker; };
+  const bool is_client =
+      asker != 0 && std::ranges::any_of(sharing->block.header().clients, has_asked);
+  const std::uint16_t changes = is_client ? changes_now - lease.changes_then : 0;
   return ++lease.questions > kQuestionsMax + kQuestionsPerChange * changes;
 }
 

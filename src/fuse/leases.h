@@ -74,7 +74,7 @@ class Leases {
     Clock::time_point watched_until;
     Clock::time_point questions_since;
     unsigned questions = 0;
-    std::uint32_t version_then = 0;  // The inode's, at `questions_since`.
+    std::uint16_t changes_then = 0;  // The inode's client_changes at `questions_since`.
   };
 
   bool is_held(Ino ino) const;

@@ -75,6 +75,7 @@ class alignas(32) InodeEntry {
   std::atomic<std::uint32_t> version;  // Rises, under the lock, before the attributes change.
   // The kernel holds the inode but caches nothing of it, so clients may change its content.
   std::atomic<bool> is_leased;
+  std::atomic<std::uint16_t> client_changes;  // Of its content. It wraps round.
   // The directory to which it was last renamed, or 0. That may have watchers, of which a client
   // that opened the inode earlier knows nothing. It is a hint: the directory may have gone.
   std::atomic<Offset> moved_to;

@@ -74,7 +74,11 @@ bool MultiProcess::may_change(const CachedInode& inode, Change change) {
   if (member.is_daemon() || !inode.is_live) return true;
   if (change == Change::kContent && inode.offset == permitted_) return true;
   if (!member.is_open_to(change, inode.offset) || inode.is_mount_point()) return false;
-  if (change == Change::kContent && inode.is_write_locked) permitted_ = inode.offset;
+  if (change == Change::kContent && inode.is_write_locked) {
+    permitted_ = inode.offset;
+    std::atomic<std::uint16_t>& count = member.entry(inode.offset).client_changes;
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
   return true;
 }
 
