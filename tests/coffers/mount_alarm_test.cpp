@@ -18,15 +18,21 @@ class MountChanges : public MountTest {};
 void hear_of_mounts(const std::string& directory) {
   const MountBlock block = MountBlock::create(8 * kMebi).value();
   std::optional<MountAlarm> alarm(std::in_place, block);
-  if (block.mounts_stamp() == 0) GTEST_SKIP() << "this kernel refuses such an io_uring";
+  // It also rings when another test removes a mount point of which this namespace has a copy.
+  const auto set_alarm = [&] {
+    std::uint64_t stamp = block.mounts_stamp();
+    for (int attempt = 0; stamp == 0 && attempt < 100; ++attempt, stamp = block.mounts_stamp())
+      alarm->set();
+    return stamp;
+  };
+  if (set_alarm() == 0) GTEST_SKIP() << "this kernel refuses such an io_uring";
   for (int round = 0; round < 3; ++round) {
-    const std::uint64_t before = block.mounts_stamp();
+    const std::uint64_t before = set_alarm();
     must(mount("none", directory.c_str(), "tmpfs", 0, nullptr));
     EXPECT_EQ(block.mounts_stamp(), 0);
     pollfd bell{alarm->bell(), POLLIN};
     EXPECT_EQ(poll(&bell, 1, 30000), 1);
-    alarm->set();
-    EXPECT_GT(block.mounts_stamp(), before);
+    EXPECT_GT(set_alarm(), before);
   }
   alarm.reset();
   EXPECT_EQ(block.mounts_stamp(), 0);
@@ -36,7 +42,7 @@ TEST(MountAlarms, RingsBeforeTheMountReturns) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can mount";
   const TestDirectory directory;
   Child child([&] {
-    // In a namespace of its own, no other test's mounts ring it.
+    // Its mounts end with its namespace.
     must(unshare(CLONE_NEWNS));
     must(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr));
     hear_of_mounts(directory.path());

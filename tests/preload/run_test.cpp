@@ -61,6 +61,26 @@ TEST(Run, TheLibraryBringsAndExportsOnlyWhatItMust) {
   EXPECT_THAT(libraries.output, testing::Not(ContainsRegex("libpmem2")));
 }
 
+TEST_F(Preload, CountingCallsKeepsTheLocksThatItInherits) {
+  const MountedPool mount;
+  write_file(mount / "script", R"(
+import fcntl, os, sys
+for fd in (1, 9):
+    if len(sys.argv) == 1:
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        continue
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        sys.exit("the lock has gone")
+    except BlockingIOError:
+        pass
+if len(sys.argv) == 1:
+    os.execvp("pmfusectl", "pmfusectl run --stats python3 script again".split())
+)");
+  const Finished finished = mount.shell("exec python3 script >out 9>other");
+  EXPECT_EQ(finished.status, 0) << finished;
+}
+
 TEST_F(Preload, StatsAddUpOverTheProcessTree) {
   const MountedPool mount;
   const Finished finished =

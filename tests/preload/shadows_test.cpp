@@ -60,6 +60,9 @@ PRELOAD_TEST(ADescriptorOnItsWayToAnotherProcessIsShared) {
   std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
   ASSERT_EQ(sendmsg(ends[0], &message, 0), 0);
   EXPECT_COUNT(CallKind::kWrite, 0, put(fd, "text"));
+  const int copy = dup(fd);
+  close(fd);
+  EXPECT_COUNT(CallKind::kWrite, 0, put(copy, "text"));
 }
 
 PRELOAD_TEST(AParentAndItsChildWriteAtOneOffset) {

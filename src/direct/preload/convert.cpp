@@ -77,7 +77,6 @@ Result<> convert_locked(int fd, Description& description, ConversionCause cause)
     replace_placeholders(fd, description, opened.get());
     for_each_number(fd, description, [&](int number) {
       forget_number_locked(number, /*is_private=*/description.numbers == 1 && keeps_private(cause));
-      if (ShadowSlot* const slot = shadow_slot_of(number)) slot->was_shared = !keeps_private(cause);
       set_slot(number, kConvertedSlot);
     });
   }

@@ -25,6 +25,7 @@ constexpr bool keeps_private(ConversionCause cause) {
 }
 
 inline bool convert(int fd, ConversionCause cause) {
+  if (cause == ConversionCause::kPassing) note_handing_on();
   if (!keeps_private(cause)) share_description(fd);
   return !is_direct(slot_of(fd)) || convert_direct(fd, cause);
 }

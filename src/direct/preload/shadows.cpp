@@ -23,7 +23,7 @@ namespace {
 constexpr unsigned kFileHeat = 48 * kWriteWeight;
 
 constinit std::atomic<int> end_of_shadow_slots{0};
-constinit std::atomic<bool> has_shared_all{false};  // As with a child.
+constinit std::atomic<bool> has_handed_on{false};
 
 void note_use(int fd) {
   for (int end = end_of_shadow_slots;
@@ -77,7 +77,7 @@ std::optional<struct statx> status_if_fit(int fd, mode_t type) {
 // share this one at any moment, and sets its mark before it looks at `is_private`.
 void make_private_if_alone(int fd) {
   ShadowSlot& slot = shadow_slots[fd];
-  const auto was_shared = [&] { return slot.was_shared || has_shared_all; };
+  const auto was_shared = [&] { return slot.was_shared || has_handed_on; };
   if (was_shared() || ::ioctl(fd, kIsOnlyDescriptorIoctl, fd) != 1) return;
   slot.is_private = true;
   if (was_shared()) slot.is_private = false;
@@ -151,6 +151,8 @@ void forget_numbers(unsigned first, unsigned last) {
   for (unsigned fd = first; fd <= last && fd < end; ++fd) forget_number(static_cast<int>(fd));
 }
 
+void note_handing_on() { has_handed_on = true; }
+
 void share_description(int fd) {
   ShadowSlot* const slot = shadow_slot_of(fd);
   if (slot == nullptr || !is_in_program()) return;
@@ -163,7 +165,7 @@ void share_description(int fd) {
 }
 
 void share_descriptions_locked(bool only_inherited) {
-  has_shared_all = true;
+  note_handing_on();
   for (int fd = 0; fd < end_of_shadow_slots; ++fd) {
     const ShadowSlot& slot = shadow_slots[fd];
     if (!slot.is_private && slot.shadow == nullptr) continue;
@@ -172,7 +174,7 @@ void share_descriptions_locked(bool only_inherited) {
 }
 
 void share_descriptions(bool only_inherited) {
-  has_shared_all = true;
+  note_handing_on();
   if (end_of_shadow_slots != 0 && is_in_program())
     change_slots([&] { share_descriptions_locked(only_inherited); });
 }

@@ -49,6 +49,8 @@ bool warm_directory(int fd);
 // For a number that is being closed, or that the kernel has just given out.
 void forget_number(int fd, bool is_private = false);
 void forget_numbers(unsigned first, unsigned last);
+// Some descriptor is about to go to another process. None becomes private from here on.
+void note_handing_on();
 // For a description that is about to be shared, or used in a way that depends on its size.
 void share_description(int fd);
 // The same for all, or with `only_inherited` for those that survive an exec.

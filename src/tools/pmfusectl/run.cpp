@@ -4,10 +4,12 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <csignal>
 #include <cstring>
@@ -15,6 +17,7 @@
 #include <random>
 #include <span>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/result.h"
 #include "direct/preload/call_stats.h"
@@ -167,6 +170,17 @@ int wait_for_command(pid_t command, const sigset_t& signals) {
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+// A file that this process shared with the command could not be written directly. But to close one
+// that it has locked would release the lock.
+void leave_output_to_command() {
+  struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  struct stat status {};
+  if (::fstat(STDOUT_FILENO, &status) == 0 && S_ISREG(status.st_mode) &&
+      ::fcntl(STDOUT_FILENO, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK) {
+    ::close(STDOUT_FILENO);
+  }
+}
+
 int run_with_stats(const char* const* words) {
   sigset_t signals;
   sigset_t mask_before;
@@ -179,19 +193,26 @@ int run_with_stats(const char* const* words) {
   const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);
 
   const preload::CallStats* const call_stats = make_call_stats();
-  const pid_t command = call_stats != nullptr ? ::fork() : -1;
+  // The command waits until this process has closed the pipe.
+  std::array<int, 2> ends{-1, -1};
+  const pid_t command =
+      call_stats != nullptr && ::pipe2(ends.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
   if (command < 0) {
     log(LogLevel::kError, "cannot count calls: {}; try without --stats", std::strerror(errno));
     return kRunFailed;
   }
+  const Descriptor gate_out(ends[0]);
+  Descriptor gate_in(ends[1]);
   if (command == 0) {
+    gate_in = Descriptor();
+    char none = 0;
+    std::ignore = ::read(gate_out.get(), &none, 1);
     std::ignore = std::signal(SIGCHLD, on_child);
     ::sigprocmask(SIG_SETMASK, &mask_before, nullptr);
     ::_exit(become_command(words));
   }
-  // A file that this process shared with the command could not be written directly.
-  ::close_range(STDIN_FILENO, STDOUT_FILENO, 0);
-  ::close_range(STDERR_FILENO + 1, ~0U, 0);
+  leave_output_to_command();
+  gate_in = Descriptor();
   const int status = wait_for_command(command, signals);
   print_call_stats(*call_stats);
   return status;
