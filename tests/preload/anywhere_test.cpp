@@ -87,6 +87,30 @@ TEST_F(Anywhere, ARemountToReadOnlyBindsAClient) {
   EXPECT_EQ(mount.shell("ls d").output, "old\n");
 }
 
+TEST_F(Anywhere, ARemountThatPassesTheDaemonByStopsWritesToOpenFiles) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can mount");
+  const MountedPool mount;
+  const TestDirectory outside;
+  write_file(outside / "script", R"(
+import os
+fd = os.open("file", os.O_WRONLY | os.O_CREAT)
+os.write(fd, b"before")
+print(flush=True)
+open(os.environ["GATE"]).read()
+for change in (lambda: os.write(fd, b"x"), lambda: os.ftruncate(fd, 0), lambda: os.fchmod(fd, 0)):
+    try:
+        change()
+    except OSError as error:
+        print(error.strerror)
+)");
+  const Finished finished = in_own_namespace(
+      mount, "export GATE=" + (outside / "gate") +
+                 "; mkfifo $GATE; pmfusectl run --eager python3 " + (outside / "script") +
+                 " | { read _; mount -i -o remount,bind,ro . || :; : >$GATE; uniq -c; }");
+  EXPECT_THAT(finished.output, ContainsRegex("^ *3 Read-only file system\n$"));
+  EXPECT_EQ(read_file(mount / "file"), "before");
+}
+
 TEST_F(Anywhere, ADirectorysWatcherSeesWhatAClientDoesInIt) {
   const MountedPool mount;
   ASSERT_EQ(mount.shell("mkdir d; pmfusectl run --eager touch d/old").status, 0);

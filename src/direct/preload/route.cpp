@@ -167,7 +167,7 @@ Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call) {
 Answer on_inode(int fd, CallKind kind, PathCall call) {
   return on_file(fd, kind, LockMode::kShared, [&](Vfs& vfs, OpenFile& file) -> DirectResult {
     if ((file.flags() & O_PATH) != 0) return refuse(EBADF);
-    return call(vfs, {file.ino(), "", file.directory(), file.is_writable()});
+    return call(vfs, {file.ino(), "", file.directory()});
   });
 }
 

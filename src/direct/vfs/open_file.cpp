@@ -3,6 +3,7 @@
 #include "direct/vfs/open_file.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 
 #include <limits>
 
@@ -61,6 +62,8 @@ OpenFile::~OpenFile() {
 
 Result<> OpenFile::claim(std::size_t bytes) const {
   if (kernel_ == nullptr) return {};
+  // The kernel lets a mount go read-only if it knows of no writer.
+  if (!has_own_open_ && (kernel_->mount_flags() & ST_RDONLY) != 0) return refuse(EROFS);
   if (!kernel_->claim(directory_, ino(), has_own_open_, bytes) ||
       !kernel_->claim_new_directory(ino(), directory_))
     return refuse(kCachedElsewhere);

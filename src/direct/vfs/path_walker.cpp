@@ -185,7 +185,7 @@ Result<FoundInode> PathWalker::find(At at, int flags) {
 Result<FoundInode> PathWalker::find_to_change(At at, int flags) {
   Result<FoundInode> found = find(at, flags);
   if (!found) return found;
-  if (!at.is_writable && is_read_only()) return refuse(EROFS);
+  if (is_read_only()) return refuse(EROFS);
   PMFUSE_TRY(claim_attributes(*found));
   return found;
 }

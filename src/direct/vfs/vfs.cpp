@@ -107,7 +107,7 @@ Result<> Vfs::set_times(At at, const timespec* times, int flags) {
     change.access_time = PMFUSE_TRY(time_to_set(times[0]));
     change.modify_time = PMFUSE_TRY(time_to_set(times[1]));
   }
-  if (!at.is_writable && walker.is_read_only()) return refuse(EROFS);
+  if (walker.is_read_only()) return refuse(EROFS);
   PMFUSE_TRY(walker.claim_attributes(found));
   if (!acts_as_owner(walker.caller(), found.stat)) {
     // Whoever can write the file may touch it, but not choose its times.

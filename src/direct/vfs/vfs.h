@@ -37,8 +37,6 @@ struct At {
   Ino start;
   std::string_view path;
   Ino directory = 0;
-  // The inode is open for writing. As in Linux, the mount's flags then need no second look.
-  bool is_writable = false;
 };
 
 struct Settings {
