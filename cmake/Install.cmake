@@ -63,7 +63,7 @@ else()
   message(WARNING "scdoc was not found, so there will be no man pages")
 endif()
 
-# The .deb. dpkg-shlibdeps adds the linked libraries to what it depends on.
+# The .deb. dpkg-shlibdeps adds the libraries to what it depends on.
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
@@ -76,7 +76,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 ordinary file, and stays consistent across a power cut by soft updates.
 This package has the daemon, its tools, and the C library with its header.")
 set(CPACK_DEBIAN_PACKAGE_SECTION otherosfs)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3, libpmem2-1")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS fuse3)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "daxctl, ndctl")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

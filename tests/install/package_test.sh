@@ -14,10 +14,9 @@ dpkg --install package/pmfuse_*.deb
 say "the package depends on the owner of each library that it needs"
 depends=", $(dpkg-query -W -f '${Depends}' pmfuse | sed 's/ ([^)]*)//g'),"
 expect_in Depends "$depends" ", fuse3,"
-expect_in Depends "$depends" ", libpmem2-1,"
 libraries=$(dpkg -L pmfuse | { xargs objdump -p 2>/dev/null || true; } |
   awk '$1 == "NEEDED" && $2 !~ /^libpmfuse/ { print $2 }' | sort -u)
-expect_in "the libraries" "$libraries" libfuse3
+expect_in "the libraries" "$libraries" libpmem2
 for library in $libraries; do
   owner=$(dpkg -S "*/$(cc -print-multiarch)/$library" | head -n 1)
   expect_in "Depends, for $library" "$depends" ", ${owner%%:*},"

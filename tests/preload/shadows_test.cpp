@@ -31,9 +31,9 @@ TEST_F(Preload, AKilledWriterLeavesNoHoleForTheNext) {
   const std::string script = R"(
     exec 2>/dev/null
     for i in 1 2 3 4 5 6 7 8; do
-      { yes | pmfusectl run --eager dd bs=64 &
-        until test $(stat -c %b log) -gt 100; do :; done
-        kill -KILL $!; wait; echo end; } >log
+      { yes | pmfusectl run --eager dd bs=4096 count=4000 &
+        while kill -0 $! && test $(stat -c %b log) -lt 100; do :; done
+        kill -KILL $! || :; wait; test -s log; echo end; } >log
       tr -d 'y\n' <log; rm log
     done)";
   EXPECT_EQ(mount.shell(script).output, "endendendendendendendend");
