@@ -123,7 +123,8 @@ TEST_F(InodeOwner, AClientsOwnQuestionsEndALeaseOnlyIfItMakesNoChanges) {
     ASSERT_TRUE(try_to_make(std::to_string(i)));
     ASSERT_TRUE(is_leased_after_questions(2));
   }
-  // The limit is 32 in 10 ms, which a busy machine may not reach.
+  // Those changes count for 10 ms. Then the limit is 32, which a busy machine may not reach.
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
   for (int attempt = 0; attempt < 20; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
     if (!is_leased_after_questions(200)) break;

@@ -19,7 +19,8 @@ std::vector<pmem2_badblock> listed_bad_blocks;
 }  // namespace
 
 // Stands in for libpmem2's, since an emulated device never goes bad.
-extern "C" int pmem2_badblock_next(pmem2_badblock_context* /*context*/, pmem2_badblock* block) {
+extern "C" [[gnu::visibility("default")]] int pmem2_badblock_next(
+    pmem2_badblock_context* /*context*/, pmem2_badblock* block) {
   if (listed_bad_blocks.empty()) return PMEM2_E_NO_BAD_BLOCK_FOUND;
   *block = listed_bad_blocks.back();
   listed_bad_blocks.pop_back();
