@@ -103,23 +103,19 @@ Watched find_watched(dev_t device, const SeenThreads& seen, bool trusts_hidden) 
 // The rest of the path depends on each process's root and mounts. A rename during the search could
 // hide a descriptor, so the name is read again.
 bool is_only_one(pid_t thread, int fd, Ino ino, const SeenThreads& seen, bool trusts_hidden) {
-  const auto last_name = [](std::string_view path) { return path.substr(path.rfind('/') + 1); };
   const auto own_name = [&] {
     std::error_code unreadable;
-    return std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", thread, fd), unreadable)
-        .filename()
-        .string();
+    return last_name_of(
+        std::filesystem::read_symlink(fmt::format("/proc/{}/fd/{}", thread, fd), unreadable)
+            .native());
   };
   const std::string name = own_name();
   unsigned count = 0;
   const auto visit = [&](const char* process, const char* other, std::string_view target) {
-    if (last_name(target) != name) return;
+    if (last_name_of(target) != name) return;
     const std::string facts = read_text(fmt::format("/proc/{}/fdinfo/{}", process, other)) + '\n';
-    // Before Linux 5.14 it does not show the inode.
-    count += facts.find("\nino:") == std::string::npos ||
-                     facts.find(fmt::format("\nino:\t{}\n", ino)) != std::string::npos
-                 ? 1
-                 : 0;
+    const bool shows_inode = facts.find("\nino:") != std::string::npos;  // From Linux 5.14.
+    if (!shows_inode || facts.find(fmt::format("\nino:\t{}\n", ino)) != std::string::npos) ++count;
   };
   return !name.empty() && for_each_descriptor(seen, trusts_hidden, visit) && count == 1 &&
          own_name() == name;

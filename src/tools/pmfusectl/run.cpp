@@ -201,18 +201,18 @@ int run_with_stats(const char* const* words) {
     log(LogLevel::kError, "cannot count calls: {}; try without --stats", std::strerror(errno));
     return kRunFailed;
   }
-  const Descriptor gate_out(ends[0]);
-  Descriptor gate_in(ends[1]);
+  const Descriptor read_end(ends[0]);
+  Descriptor write_end(ends[1]);
   if (command == 0) {
-    gate_in = Descriptor();
+    write_end = Descriptor();
     char none = 0;
-    std::ignore = ::read(gate_out.get(), &none, 1);
+    std::ignore = ::read(read_end.get(), &none, 1);
     std::ignore = std::signal(SIGCHLD, on_child);
     ::sigprocmask(SIG_SETMASK, &mask_before, nullptr);
     ::_exit(become_command(words));
   }
   leave_output_to_command();
-  gate_in = Descriptor();
+  write_end = Descriptor();
   const int status = wait_for_command(command, signals);
   print_call_stats(*call_stats);
   return status;
