@@ -5,13 +5,18 @@
 
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <thread>
+
+#include <absl/cleanup/cleanup.h>
 
 #include "control/long_answers.h"
 #include "control/message.h"
+#include "core/fs/call.h"
 #include "direct/client/connection.h"
 #include "direct/direct_pool.h"
 #include "media/device/pool_lock.h"
+#include "mount/helpers.h"
 
 namespace pmfuse {
 namespace {
@@ -251,6 +256,46 @@ TEST_F(Attaching, ADaemonWithNoDescriptorLeftRefusesClientsAndServesThoseItHas) 
   EXPECT_TRUE(call(*client, [&](Engine& engine) { return engine.allocate(file, 0, 0, 8 << 20); }));
   ASSERT_EQ(prlimit(mount.pid(), RLIMIT_NOFILE, &before, nullptr), 0);
   EXPECT_TRUE(Attachment::attach(mount.coffer()));
+}
+
+// The pool is a file on another mount. To make room the daemon must persist a removal, which it
+// cannot while that mount is stopped.
+TEST_F(Attaching, OneClientsSlowRequestHoldsUpNoOther) {
+  const MountedPool disk;
+  const TestDirectory mount;
+  Child daemon({built_program("pmfuse"), disk / "pool", mount.path(), "-f", "-o",
+                "size=32M,persist_interval=3600s"});
+  ASSERT_TRUE(eventually([&] { return daemon.output().find("mounted ") != std::string::npos; }));
+  ASSERT_EQ(run_shell("pmfusectl coffer create --direct d", mount.path()).status, 0);
+  {
+    const std::unique_ptr<Attachment> slow = Attachment::attach(mount / "d").value();
+    const std::unique_ptr<Attachment> quick = Attachment::attach(mount / "d").value();
+    const auto ask = [](Attachment& client, auto request) {
+      return std::async(std::launch::async, [&client, request] {
+        const Attachment::Call inside(client);
+        std::ignore =
+            (client.engine().begin_call(client.root(), Operation::kSpace).value().fs.host.*
+             request)();
+      });
+    };
+    // The cleaner may happen to persist it first.
+    bool was_slow = false;
+    for (int attempt = 0; attempt < 20 && !was_slow; ++attempt) {
+      ASSERT_EQ(run_shell("cat /dev/zero >big || :; sync big; rm big", mount.path()).status, 0);
+      std::future<void> room;
+      std::future<void> balance;
+      must(kill(disk.pid(), SIGSTOP));
+      const absl::Cleanup go_on = [&] { kill(disk.pid(), SIGCONT); };
+      room = ask(*slow, &Host::make_room);
+      if (room.wait_for(std::chrono::milliseconds(200)) == std::future_status::ready) continue;
+      balance = ask(*quick, &Host::balance);
+      ASSERT_EQ(balance.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+      was_slow = room.wait_for(std::chrono::seconds(0)) == std::future_status::timeout;
+    }
+    EXPECT_TRUE(was_slow);
+  }
+  daemon.signal(SIGTERM);
+  EXPECT_EQ(daemon.wait().status, 0);
 }
 
 TEST_F(Attaching, ACofferTakesOnlySoManyClientsAtATime) {
