@@ -110,10 +110,14 @@ bool is_only_one(pid_t thread, int fd, Ino ino, const SeenThreads& seen, bool tr
             .native());
   };
   const std::string name = own_name();
+  // All the descriptors of one open show the same mount.
+  const std::optional<std::uint64_t> mount =
+      field_of(read_text(fmt::format("/proc/{}/fdinfo/{}", thread, fd)), "\nmnt_id:");
   unsigned count = 0;
   const auto visit = [&](const char* process, const char* other, std::string_view target) {
     if (last_name_of(target) != name) return;
     const std::string facts = read_text(fmt::format("/proc/{}/fdinfo/{}", process, other)) + '\n';
+    if (field_of(facts, "\nmnt_id:") != mount) return;
     const bool shows_inode = facts.find("\nino:") != std::string::npos;  // From Linux 5.14.
     if (!shows_inode || facts.find(fmt::format("\nino:\t{}\n", ino)) != std::string::npos) ++count;
   };

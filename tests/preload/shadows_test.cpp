@@ -8,6 +8,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/descriptor.h"
 #include "preload/fixture.h"
 
 namespace pmfuse {
@@ -19,6 +20,10 @@ long size_by_the_kernel(int fd) { return raw_syscall(SYS_lseek, fd, 0, SEEK_END)
 
 TEST_F(Preload, RedirectedOutputGoesDirect) {
   const MountedPool mount;
+  // A new pool's first file has the same name and number, and is no sharer.
+  const MountedPool other;
+  const Descriptor namesake(open((other / "a").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+  ASSERT_TRUE(namesake);
   const Finished finished =
       mount.shell("exec pmfusectl run --stats dd if=/dev/zero bs=4096 count=3000 status=none >a");
   EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4}\n"));
