@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -30,6 +31,10 @@ using Outcome = tl::expected<T, Problem>;
 inline tl::unexpected<Problem> problem(int error, std::string message) {
   return tl::unexpected(Problem{error, std::move(message)});
 }
+
+// For an error that needs no more words than its own.
+inline Problem plain_problem(int error) { return {error, std::strerror(error)}; }
+inline tl::unexpected<Problem> problem(int error) { return tl::unexpected(plain_problem(error)); }
 
 template <class T, class E>
 T unwrap(tl::expected<T, E>&& result) {

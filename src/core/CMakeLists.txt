@@ -6,7 +6,7 @@ pmfuse_layer(core
           persist/backlog.cpp persist/generations.cpp persist/health.cpp persist/intent.cpp
           persist/persister.cpp persist/recovery.cpp persist/round.cpp
           fs/acl.cpp fs/attributes.cpp fs/call.cpp fs/create.cpp fs/engine.cpp fs/file_system.cpp
-          fs/inode_cache.cpp fs/inode_ops.cpp fs/lookup.cpp fs/range_locks.cpp
+          fs/inode_cache.cpp fs/inode_ops.cpp fs/lookup.cpp fs/mapped.cpp fs/range_locks.cpp
           fs/read.cpp fs/rename.cpp fs/single_process.cpp fs/temperature.cpp fs/transaction.cpp
           fs/write.cpp fs/xattrs.cpp
   USES pmfuse_format)

@@ -5,7 +5,8 @@
 //   | superblock | state | extent table |   | map | coffer | intents | pages |   | map | pages   |
 //   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
 //
-// The pool's last page is the backup superblock; its map word stays zero.
+// The pool's last page is the backup superblock; its map word stays zero. A whole extent has no
+// map: see kWholeExtent.
 #pragma once
 
 #include <array>
@@ -34,12 +35,16 @@ inline constexpr std::uint64_t kKnownCompatibleFeatures = 0;
 
 // The incompatible features. A new pool has none, and each is turned on before its first use.
 enum class Feature : std::uint64_t {
-  kChattr = 1,       // An inode may have PmAttributes::kChattrFlags.
-  kProvisional = 2,  // A file may have provisional pages. Off again once every coffer is clean.
+  kChattr = 1,  // An inode may have PmAttributes::kChattrFlags.
+  // A file may have provisional pages, or PmAttributes::kMapped. Off again once every coffer is
+  // clean.
+  kProvisional = 2,
+  kWholeExtents = 4,  // Off again at an unmount that finds none.
 };
 inline constexpr auto kKnownIncompatibleFeatures =
     static_cast<std::uint64_t>(Feature::kChattr) |
-    static_cast<std::uint64_t>(Feature::kProvisional);
+    static_cast<std::uint64_t>(Feature::kProvisional) |
+    static_cast<std::uint64_t>(Feature::kWholeExtents);
 
 inline constexpr std::uint64_t kPoolBytesMin = 2 * kExtentBytes;
 inline constexpr std::uint64_t kPoolBytesMax = 1ULL << kValueBits;
@@ -89,6 +94,15 @@ constexpr Offset generation_limit_at() {
 using CofferId = std::uint32_t;
 inline constexpr CofferId kFreeExtent = 0xffffffff;
 inline constexpr CofferId kPoolExtent = 0xfffffffe;
+
+// Added to the owner of a whole extent: one that has no map, and holds 2 MiB of one file, each page
+// at the same place as in the file. Hardware can map that as one huge page. It is allocated as a
+// unit, by its word in the table, and is in use for as long as the file points to any page of it.
+inline constexpr CofferId kWholeExtent = 1U << 30;
+constexpr bool names_whole_extent(std::uint64_t owner) { return owner / kWholeExtent == 1; }
+constexpr CofferId coffer_named_by(CofferId owner) {
+  return names_whole_extent(owner) ? owner - kWholeExtent : owner;
+}
 
 constexpr std::uint32_t extent_of(Offset offset) {
   return static_cast<std::uint32_t>(offset / kExtentBytes);

@@ -52,6 +52,11 @@ struct PmAttributes {
   static constexpr unsigned kNoDump = 0x40;
   static constexpr unsigned kNoAtime = 0x80;
   static constexpr unsigned kChattrFlags = kImmutable | kAppendOnly | kNoDump | kNoAtime;
+  // Also there: programs reach the file's pages by address (core/fs/mapped.h). Only such a file can
+  // have written pages past its size, and their bytes mean nothing. It needs Feature::kProvisional.
+  static constexpr unsigned kMapped = 1;
+
+  constexpr bool is_mapped() const { return (feature_flags & kMapped) != 0; }
 
   std::uint16_t mode;
   std::uint8_t flags;

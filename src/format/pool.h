@@ -61,7 +61,18 @@ class Pool {
     return offset >= objects_begin_ && offset < objects_end_ && (offset & (alignment - 1)) == 0 &&
            offset % kExtentBytes >= kPageBytes &&
            offset - coffer_at(coffer_) >= root_inode_at(0) - coffer_at(0) &&
-           includes(extent_of(offset));
+           is_owned_by(coffer_, extent_of(offset));
+  }
+  // The same for what a file tree points to as the page with that index.
+  bool can_hold_page(Pointer page, std::uint64_t index) const {
+    if ((page.tag() & kWholeTag) == 0) return can_hold(page.offset(), kPageBytes);
+    return fits_whole_extent(page.offset(), index) &&
+           is_owned_by(coffer_ + kWholeExtent, extent_of(page.offset()));
+  }
+  // The part of that which does not depend on the extent's owner.
+  bool fits_whole_extent(Offset page, std::uint64_t index) const {
+    return page % kExtentBytes == index % kPagesPerExtent * kPageBytes &&
+           extent_of(page) > root_coffer_ && extent_of(page) < extent_of(objects_end_);
   }
   // Returns `offset` if an object of that slot size may be read there.
   Offset checked(Offset offset, std::uint64_t alignment) const {
@@ -102,10 +113,11 @@ class Pool {
   Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
        std::span<const std::atomic<CofferId>> owners, std::function<bool(std::uint32_t)> discover);
 
-  bool includes(std::uint32_t extent) const {
-    return (extent < owners_.size() &&
-            owners_[extent].load(std::memory_order_acquire) == coffer_) ||
-           discover_(extent);
+  bool is_owned_by(CofferId owner, std::uint32_t extent) const {
+    const auto is_known = [&] {
+      return extent < owners_.size() && owners_[extent].load(std::memory_order_acquire) == owner;
+    };
+    return is_known() || (discover_(extent) && (owners_.empty() || is_known()));
   }
   [[noreturn]] void throw_lost_content(Offset inode, Offset from) const;
 

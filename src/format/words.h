@@ -48,13 +48,14 @@ class Pointer {
 inline constexpr unsigned kIndexNodeTag = 1;
 // Tags in a file tree: the height of what is pointed to (0 is a data page), and for a data page
 // whether it is only reserved, and reads as zeros. A reserved page that is also provisional becomes
-// a hole again after a crash.
+// a hole again after a crash. A page in a whole extent (layout.h) says so too.
 inline constexpr unsigned kHeightTagMask = 7;
 inline constexpr unsigned kUnwrittenTag = 8;
 inline constexpr unsigned kProvisionalTag = kUnwrittenTag | 16;
 
+inline constexpr unsigned kWholeTag = 32;
 constexpr bool is_page_tag(unsigned tag) {
-  return tag == 0 || tag == kUnwrittenTag || tag == kProvisionalTag;
+  return (tag & ~(kWholeTag | kUnwrittenTag)) == 0 || tag == kProvisionalTag;
 }
 
 // Each writable mount of a coffer has an epoch, from 1 to kEpochMax and round again. A latest

@@ -75,6 +75,11 @@ class Medium {
   // Making stores durable. Each takes effect at the calling thread's next fence.
 
   void flush(FlushSite site, Offset offset, std::size_t bytes);
+  // The same for a range, perhaps a large one, where a program may have stored through a mapping of
+  // its own. A medium that can tell which lines those are need not flush them all.
+  virtual void flush_mapped(Offset offset, std::uint64_t bytes) {
+    flush(FlushSite::kMappedData, offset, bytes);
+  }
   // Copies and flushes in one pass, with non-temporal stores if the copy is large. A null `from`
   // writes zeros.
   void stream(FlushSite site, Offset offset, const void* from, std::size_t bytes);

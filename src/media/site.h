@@ -11,6 +11,7 @@ enum class FlushSite : std::uint8_t {
   // A writer, on its own thread.
   kStreamedData,  // File data that no durable pointer or size covers yet.
   kOverwrite,     // File data written in place.
+  kMappedData,    // File data that a program has stored through a mapping.
   // A round of the persister, in order.
   kExtentMap,    // The empty map of a newly claimed extent.
   kExtentOwner,  // Its word in the extent table.
@@ -43,6 +44,7 @@ enum class FlushSite : std::uint8_t {
 enum class FenceSite : std::uint8_t {
   kStreamedData,
   kOverwrite,
+  kMappedData,
   kExtentMap,
   kExtentOwner,
   kGeneration,

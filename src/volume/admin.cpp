@@ -117,6 +117,8 @@ Result<> CofferAdmin::hold_coffer(CofferId id, bool may_change,
   const FreezeGuard freeze(table_, *entry);
   if (!entry->coffer && !entry->is_broken) return refuse(ESTALE);
   if (may_change && table_.options.read_only) return refuse(EROFS);
+  // A repair could give a mapped page to another file.
+  if (may_change && table_.mapped_files.has_any_in(id)) return refuse(ETXTBSY);
   std::unique_ptr<ClientHalt> halt;
   if (entry->coffer) {
     PMFUSE_TRY(entry->coffer->fs().persister.drain());

@@ -25,7 +25,7 @@ class PrivateCoffer final : public Coffer {
   Result<Call> begin_call(std::shared_lock<Lock> guard) override {
     return Result<Call>(tl::in_place, process_.file_system(), process_, std::move(guard));
   }
-  Result<> close() override { return process_.close(); }
+  Result<> close(bool has_leaks) override { return process_.close(has_leaks); }
 
  private:
   SingleProcess process_;
@@ -74,7 +74,25 @@ std::uint64_t Coffer::spare_pages() { return spare_pages_of_donors(table, id); }
 
 Result<> Coffer::shut_down() {
   if (Result<Call> call = begin_call()) provisional.release_all(*call);
-  return close();
+  // A program may still store to a mapped file's spare pages, so they are left to reclaim.
+  return close(/*has_leaks=*/table.mapped_files.has_any_in(id));
+}
+
+std::optional<std::uint32_t> Coffer::take_whole_extent(std::uint32_t previous,
+                                                       std::uint64_t wanted) {
+  const std::optional<std::uint32_t> extent = table.extents.take_whole(id, previous, wanted);
+  if (!extent) return std::nullopt;
+  if (fs().marks.is_active()) fs().marks.mark(Allocation::whole_extent(*extent));
+  // A crash from here until the file points into it leaks the extent.
+  if (!table.extents.store_owner(id + kWholeExtent, {&*extent, 1})) throw Damage(kMediumFailed);
+  return extent;
+}
+
+Result<> Coffer::note_mapped_space(const CachedInode& file, FileRange range, bool is_wanted) {
+  // With no entry the flag is left over from a crash, and reclaim is on its way.
+  if (MappedFile* const mapped = table.mapped_files.find(file.offset))
+    mapped->note_space(range, file.attributes().size_bytes, is_wanted);
+  return {};
 }
 
 std::vector<Offset> Coffer::mount_points() const {

@@ -49,12 +49,17 @@ class Coffer : public Host {
   // so that the daemon's threads are still too. `for_repair` says that inodes may vanish meanwhile.
   virtual Result<std::unique_ptr<ClientHalt>> halt_clients(bool /*for_repair*/) { return nullptr; }
 
+  // Takes and claims one: see ExtentTable::take_whole(). Throws Damage.
+  virtual std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
+                                                         std::uint64_t wanted);
+
   ExtentTable::Balance balance() override;
   bool make_room() override;
   std::uint64_t spare_pages() override;
   std::vector<Offset> mount_points() const override;
   unsigned root_flags_of(CofferId coffer) const override;
   void note_root_flags(unsigned flags) override;
+  Result<> note_mapped_space(const CachedInode& file, FileRange range, bool is_wanted) override;
   int report_lost_data(Call& call, const LostData& lost) override;
 
   CofferTable& table;
@@ -66,7 +71,7 @@ class Coffer : public Host {
 
  protected:
   // All of shut_down() but the provisional pages.
-  virtual Result<> close() = 0;
+  virtual Result<> close(bool has_leaks) = 0;
 
   Coffer(CofferTable& own_table, CofferId own_id);
 };

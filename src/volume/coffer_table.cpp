@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "core/persist/intent.h"
+#include "format/superblock.h"
 
 namespace pmfuse {
 namespace {
@@ -145,8 +146,17 @@ Result<> CofferTable::close() {
     if (const Result<> one = entry->coffer->shut_down(); !one) closed = one;
   }
   if (is_any_writable) generations.lower_limit();
-  if (is_any_writable && closed) provisional_feature.turn_off_if_clean(extents.coffers());
+  if (is_any_writable && closed) turn_off_unused_features();
   return closed;
+}
+
+void CofferTable::turn_off_unused_features() {
+  const std::vector<CofferId> coffers = extents.coffers();
+  provisional_feature.turn_off_if_clean(coffers);
+  const auto has_whole = [&](CofferId id) { return extents.balance_of(id).whole != 0; };
+  // A feature that stays on does no harm.
+  if (are_clean(pool, coffers) && std::ranges::none_of(coffers, has_whole))
+    std::ignore = disable_feature(pool.medium(), Feature::kWholeExtents);
 }
 
 std::vector<CofferId> CofferTable::ids() const {

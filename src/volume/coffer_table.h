@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "volume/coffer.h"
+#include "volume/mapping/mapped_files.h"
 
 namespace pmfuse {
 
@@ -85,6 +86,8 @@ class CofferTable {
               MakeCofferFactory make_factory);
   // Closes them all. No call may overlap or follow it.
   Result<> close();
+  // After they have been closed: turns off the features that the pool no longer uses.
+  void turn_off_unused_features();
 
   CofferId coffer_of(Ino ino) const { return extents.owner(extent_of(pool.offset_of(ino))); }
   // The root coffer first.
@@ -142,6 +145,7 @@ class CofferTable {
   ExtentTable extents;
   Generations generations;
   ProvisionalFeature provisional_feature{pool};
+  MappedFiles mapped_files{extents};
   const std::unique_ptr<CofferFactory> factory;
   DirectoryChanges& directory_changes = factory->directory_changes();
   StaleReferences stale_references;

@@ -33,16 +33,10 @@ bool is_all_inline(const CachedInode& file) {
          attributes.size_bytes <= PmInode::kInlineBytes;
 }
 
-// Leaves the times and the file's capabilities alone. The file is write-locked.
-ContentEditor edit_pages(Transaction& transaction, CachedInode& file) {
-  return {transaction.draft(), file.offset, transaction.edit(file).attributes,
-          /*shrink_is_pending=*/false};  // That matters only if the file grows.
-}
-
 Result<> punch_provisional(Call& call, CachedInode& file, FileRange range) {
   for (const FileRange pages : find_runs(call.fs.view(), file, range, is_provisional)) {
     PMFUSE_TRY(with_transaction(call, [&](Transaction& transaction) -> Result<> {
-      edit_pages(transaction, file).punch(pages.begin, pages.end);
+      edit_pages(transaction, file).free_pages(pages.begin / kPageBytes, pages.end / kPageBytes);
       transaction.publish();
       return {};
     }));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "core/fs/types.h"
@@ -25,6 +26,14 @@ class RangeSet {
                        std::min<std::uint64_t>(next->first, range.end)});
     }
     return parts;
+  }
+
+  std::optional<FileRange> first_within(FileRange range) const {
+    const auto next = begin_by_end_.upper_bound(range.begin);
+    if (range.begin >= range.end || next == begin_by_end_.end() || next->second >= range.end)
+      return std::nullopt;
+    return FileRange{std::max<std::uint64_t>(next->second, range.begin),
+                     std::min<std::uint64_t>(next->first, range.end)};
   }
 
   void add(FileRange range) {

@@ -54,7 +54,7 @@ Outcome<> switch_read_only(CofferTable& table, absl::FunctionRef<Outcome<>()> sw
   } else {
     // Some coffers are closed even after a failure, so all are opened again either way.
     switched = persist_each(table, [](Coffer& coffer) { return coffer.shut_down(); });
-    if (switched) table.provisional_feature.turn_off_if_clean(table.extents.coffers());
+    if (switched) table.turn_off_unused_features();
     if (switched) switched = switch_medium();
   }
   if (switched) table.options.read_only = !table.options.read_only;
@@ -87,6 +87,8 @@ Outcome<> Volume::remount(const MountOptions& wanted,
     if (!halt) return client_is_stopped();
     halts.push_back(*std::move(halt));
   }
+  if (wanted.read_only && !table_->mapped_files.is_empty())
+    return problem(EBUSY, "it is busy: programs have files mapped directly; end them first");
   // With nothing pending the two views agree, so either mode can carry on from here.
   PMFUSE_TRY(persist_each(*table_, [](Coffer& coffer) { return coffer.fs().persister.drain(); }));
   if (wanted.read_only != options.read_only) PMFUSE_TRY(switch_read_only(*table_, switch_medium));

@@ -48,6 +48,8 @@ class EngineTest : public testing::Test {
   void remount(const MountOptions& options = {});
   // The same, but the engine dies with whatever it had pending.
   void kill_and_remount(const MountOptions& options = {});
+  // For a test that has unmounted by itself.
+  void mount(const MountOptions& options = {});
   void TearDown() override;
 
   Ino create(Ino directory, std::string_view name, std::uint32_t mode = S_IFREG | 0644);
@@ -71,7 +73,6 @@ class EngineTest : public testing::Test {
   std::unique_ptr<Volume> engine;
 
  private:
-  void mount(const MountOptions& options);
   void expect_sound(bool may_leak);
 };
 

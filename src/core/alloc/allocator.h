@@ -15,6 +15,11 @@ struct Allocation {
   std::uint32_t count = 0;  // 1 for a slot.
   PageKind kind = PageKind::kData;
 
+  // Any other extent starts with its map.
+  bool is_whole_extent() const { return offset % kExtentBytes == 0; }
+  static Allocation whole_extent(std::uint32_t extent) {
+    return {extent * kExtentBytes, kPagesPerExtent};
+  }
   std::uint64_t bytes() const {
     return kind == PageKind::kData ? count * kPageBytes : slot_bytes(kind);
   }
@@ -48,7 +53,8 @@ class Allocator {
   // For an object that the durable view no longer reaches. Returns true if that has changed the
   // object's map, which the caller then flushes and fences. Throws Damage.
   [[nodiscard]] virtual bool unmark(const Allocation& object) = 0;
-  // Lets objects be taken again: those that were unmarked, or that were never published.
+  // Lets objects be taken again: those that were unmarked, or that were never published. A
+  // whole extent goes back to the pool, which takes a fence.
   virtual void free(std::span<const Allocation> objects) = 0;
 };
 

@@ -3,6 +3,9 @@
 namespace pmfuse {
 namespace {
 
+// Bounds the time for which a search for a row of free extents holds the lock.
+constexpr std::ptrdiff_t kSearchedExtentsMax = 4096;
+
 constexpr Damage bad_owner_word(std::uint64_t extent) {
   return {owner_word_at(extent), "bad word in the extent table"};
 }
@@ -20,13 +23,18 @@ ExtentTable::ExtentTable(const Pool& pool) : pool_(pool), owners_(pool.extent_co
       continue;
     }
     std::uint64_t owner = extent == root ? root : word & kValueMask;
-    if (word != seal(owner) || !is_home(owner)) {
+    const bool is_whole = word == seal(owner) && names_whole_extent(owner) &&
+                          pool.fits_whole_extent(extent * kExtentBytes, 0) &&
+                          is_home(owner - kWholeExtent);
+    if (!is_whole && (word != seal(owner) || !is_home(owner))) {
       owner = load(extent * kExtentBytes) ^ map_word(PageKind::kMap);
       if (extent == root || !is_home(owner)) owner = root;
       accounts_[owner].damage = bad_owner_word(extent);
     }
     owners_[extent].store(owner, std::memory_order_relaxed);
-    ++accounts_[owner].owned;
+    Account& account = accounts_[coffer_named_by(owner)];
+    ++account.owned;
+    account.whole += is_whole ? 1 : 0;
   }
 }
 
@@ -69,6 +77,7 @@ ExtentTable::Balance ExtentTable::balance_of(CofferId coffer) const {
   const auto found = accounts_.find(coffer);
   const Account account = found == accounts_.end() ? Account{} : found->second;
   Balance balance{account.owned, account.quota, free_.size(), free_.size()};
+  balance.whole = account.whole;
   if (account.quota != 0) {
     balance.obtainable =
         std::min(balance.obtainable, account.quota - std::min(account.quota, account.owned));
@@ -100,6 +109,40 @@ std::optional<CofferId> ExtentTable::take_home() {
   return take_locked(free_.back());
 }
 
+std::optional<std::uint32_t> ExtentTable::take_whole(CofferId coffer, std::uint32_t previous,
+                                                     std::uint64_t wanted) {
+  const LockGuard lock(lock_);
+  Account& account = accounts_.at(coffer);
+  if (account.quota != 0 && account.owned >= account.quota) return std::nullopt;
+  const auto is_fit = [&](std::uint32_t extent) {
+    return pool_.fits_whole_extent(extent * kExtentBytes, 0) &&
+           !pool_.medium().is_lost(extent * kExtentBytes, kExtentBytes);
+  };
+  auto best = std::lower_bound(free_.rbegin(), free_.rend(), previous + 1);
+  if (best == free_.rend() || *best != previous + 1 || !is_fit(*best)) {
+    std::uint64_t longest = 0;
+    for (auto first = free_.rbegin();
+         first != free_.rend() && longest < wanted &&
+         (longest == 0 || first - free_.rbegin() < kSearchedExtentsMax);) {
+      std::uint64_t count = 0;
+      auto next = first;
+      for (; count < wanted && next != free_.rend() && *next == *first + count && is_fit(*next);
+           ++next) {
+        ++count;
+      }
+      if (count > longest) std::tie(best, longest) = std::pair(first, count);
+      first = count != 0 ? next : next + 1;
+    }
+    if (longest == 0) return std::nullopt;
+  }
+  const std::uint32_t extent = *best;
+  free_.erase(std::next(best).base());
+  ++account.owned;
+  ++account.whole;
+  owners_[extent].store(coffer + kWholeExtent, std::memory_order_release);
+  return extent;
+}
+
 // An extent whose map cannot be written would fail the round that claims it.
 void ExtentTable::drop_lost_extents() {
   while (!free_.empty() && !pool_.medium().probe(free_.back() * kExtentBytes, kPageBytes))
@@ -126,11 +169,11 @@ bool ExtentTable::claim(CofferId coffer, std::span<const std::uint32_t> extents)
   return medium.fence(FenceSite::kExtentMap) && store_owner(coffer, extents);
 }
 
-bool ExtentTable::store_owner(CofferId coffer, std::span<const std::uint32_t> extents) {
+bool ExtentTable::store_owner(CofferId owner, std::span<const std::uint32_t> extents) {
   Medium& medium = pool_.medium();
   // Commit point. A crash after it leaves the coffer an empty extent.
   for (const std::uint32_t extent : extents) {
-    medium.store(owner_word_at(extent), seal(coffer));
+    medium.store(owner_word_at(extent), seal(owner));
     medium.flush(FlushSite::kExtentOwner, owner_word_at(extent), 8);
   }
   // Other threads will build on the claim, and their fences do not cover our flush.
@@ -159,27 +202,36 @@ bool ExtentTable::release_coffer(CofferId coffer) {
 
 void ExtentTable::reread(CofferId coffer) {
   std::vector<std::uint32_t> freed;
+  std::uint64_t whole = 0;
   std::optional<Damage> damage;
   for (const std::uint32_t extent : extents_of(coffer)) {
     const std::uint64_t word = load(owner_word_at(extent));
     if (word == seal(kFreeExtent) && extent != pool_.root_coffer()) {
       freed.push_back(extent);
-    } else if (word != seal(coffer)) {
+    } else if (word == seal(coffer + kWholeExtent) || word == seal(coffer)) {
+      // A repair may have found that an extent with a damaged word is of the other kind.
+      owners_[extent] = word & kValueMask;
+      whole += is_whole(extent) ? 1 : 0;
+    } else {
       damage = bad_owner_word(extent);
     }
   }
-  {
-    const LockGuard lock(lock_);
-    accounts_.at(coffer).damage = damage;
-  }
   make_free(freed);
+  const LockGuard lock(lock_);
+  // A coffer that was never claimed has no account by now.
+  if (const auto account = accounts_.find(coffer); account != accounts_.end()) {
+    account->second.damage = damage;
+    account->second.whole = whole;
+  }
 }
 
 void ExtentTable::make_free(std::span<const std::uint32_t> extents) {
   const LockGuard lock(lock_);
   const auto sorted = static_cast<std::ptrdiff_t>(free_.size());
   for (const std::uint32_t extent : extents) {
-    const auto account = accounts_.find(owners_[extent].exchange(kFreeExtent));
+    const CofferId owner = owners_[extent].exchange(kFreeExtent);
+    const auto account = accounts_.find(coffer_named_by(owner));
+    account->second.whole -= names_whole_extent(owner) ? 1 : 0;
     if (--account->second.owned == 0) accounts_.erase(account);
     if (!pool_.medium().is_lost(extent * kExtentBytes, kPageBytes)) free_.push_back(extent);
   }

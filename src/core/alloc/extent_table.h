@@ -5,6 +5,8 @@
 //   claim     Its map is emptied, and then its word in the table names the coffer.
 //   release   Its word says that it is free, and only then may another coffer take it.
 //
+// A whole extent (format/layout.h) has no map, and is taken and claimed in one step.
+//
 // The lock is never held across a flush.
 #pragma once
 
@@ -25,11 +27,12 @@ class ExtentTable {
   // Reads one word for each extent.
   explicit ExtentTable(const Pool& pool);
 
-  // By extent, in the latest view.
+  // By extent, in the latest view, and as in the table: with kWholeExtent added to some.
   const std::atomic<CofferId>* owners() const { return owners_.data(); }
   CofferId owner(std::uint64_t extent) const {
-    return owners_[extent].load(std::memory_order_acquire);
+    return coffer_named_by(owners_[extent].load(std::memory_order_acquire));
   }
+  bool is_whole(std::uint64_t extent) const { return names_whole_extent(owners_[extent]); }
   std::vector<CofferId> coffers() const;
   std::vector<std::uint32_t> extents_of(CofferId coffer) const;  // In rising order.
   // A damaged word is put down to the coffer that its extent's map names, or else to the root.
@@ -42,6 +45,7 @@ class ExtentTable {
     std::uint64_t obtainable;        // Those of them that the quota leaves room for.
     std::uint64_t obtainable_pages;  // What objects could use in those.
 
+    std::uint64_t whole;  // Of those that it owns.
     bool is_at_quota() const { return quota != 0 && owned >= quota; }
   };
   Balance balance_of(CofferId coffer) const;
@@ -51,12 +55,17 @@ class ExtentTable {
   std::optional<std::uint32_t> take(CofferId coffer);
   // The same, as the home of a new coffer.
   std::optional<CofferId> take_home();
+  // A whole extent, which store_owner() then claims. It is the one after `previous` if that is
+  // free, or else the start of `wanted` free ones, or else of as many as can be had. Neighbours
+  // make one mapping, of which a process can have only so many.
+  std::optional<std::uint32_t> take_whole(CofferId coffer, std::uint32_t previous,
+                                          std::uint64_t wanted);
 
   // These return false if the medium failed.
 
   [[nodiscard]] bool claim(CofferId coffer, std::span<const std::uint32_t> extents);
   // The second half of a claim, for extents whose maps are durable.
-  [[nodiscard]] bool store_owner(CofferId coffer, std::span<const std::uint32_t> extents);
+  [[nodiscard]] bool store_owner(CofferId owner, std::span<const std::uint32_t> extents);
   // Nothing durable may point into them, and nothing more may be stored in them.
   [[nodiscard]] bool release(std::span<const std::uint32_t> extents);
   // Releases all of a coffer that is half made or deleted.
@@ -71,6 +80,7 @@ class ExtentTable {
  private:
   struct Account {
     std::uint64_t owned = 0;
+    std::uint64_t whole = 0;
     std::uint64_t quota = 0;
     std::optional<Damage> damage;
   };

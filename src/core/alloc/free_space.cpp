@@ -19,6 +19,7 @@ FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads)
       separate_heads_(separate_heads),
       states_(pool.extent_count()),
       unloaded_(table.extents_of(pool.coffer())) {
+  std::erase_if(unloaded_, [&](std::uint32_t extent) { return table.is_whole(extent); });
   // The home is read first, since it is sure to hold metadata, and then the lowest.
   std::ranges::reverse(unloaded_);
   std::stable_partition(unloaded_.begin(), unloaded_.end(),
@@ -138,6 +139,7 @@ Occupancy FreeSpace::occupancy() const {
   Occupancy occupancy;
   for (const auto& [extent, space] : index_.all())
     occupancy.add_extent(space.head(), space.live_pages(), space.free.size());
+  occupancy.add_whole_extents(table_.balance_of(pool_.coffer()).whole);
   return occupancy;
 }
 

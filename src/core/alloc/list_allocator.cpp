@@ -124,6 +124,7 @@ void ListAllocator::refill_slots(Cpu& cpu, PageKind kind) {
 }
 
 void ListAllocator::free(std::span<const Allocation> objects) {
+  if (std::ranges::any_of(objects, &Allocation::is_whole_extent)) release_whole_extents(objects);
   Cpu& cpu = this_cpu();
   const LockGuard lock(cpu.lock);
   bool has_pages = false;
@@ -141,8 +142,21 @@ void ListAllocator::free(std::span<const Allocation> objects) {
   if (!has_pages) return;
   const LockGuard space_lock(space_lock_);
   for (const Allocation& allocation : objects) {
-    if (allocation.kind == PageKind::kData) space_->give_pages(allocation.offset, allocation.count);
+    if (allocation.kind == PageKind::kData && !allocation.is_whole_extent())
+      space_->give_pages(allocation.offset, allocation.count);
   }
+}
+
+// Damage can free an extent twice, and the table must see it once.
+void ListAllocator::release_whole_extents(std::span<const Allocation> objects) {
+  const LockGuard lock(claim_lock_);
+  std::set<std::uint32_t> extents;
+  for (const Allocation& object : objects) {
+    const std::uint32_t extent = extent_of(object.offset);
+    if (table_.owners()[extent] == coffer_ + kWholeExtent) extents.insert(extent);
+  }
+  // A failed medium fails every later round.
+  std::ignore = table_.release(std::vector(extents.begin(), extents.end()));
 }
 
 // Returns all but the `keep` most recently freed slots.
@@ -209,6 +223,7 @@ bool ListAllocator::claim(std::span<const std::uint32_t> extents) {
 // The map is loaded first. Loaded afterwards, it would show the object as free, and the call to
 // free() that follows would then make it free a second time.
 bool ListAllocator::unmark(const Allocation& object) {
+  if (object.is_whole_extent()) return false;
   load_map(extent_of(object.offset));
   mark_free(medium_, object);
   return true;

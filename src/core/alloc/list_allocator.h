@@ -57,6 +57,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   void refill_slots(Cpu& cpu, PageKind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(cpu.lock);
   void spill_slots(Cpu& cpu, PageKind kind, std::size_t keep)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cpu.lock);
+  void release_whole_extents(std::span<const Allocation> objects);
   void empty_free_lists() ABSL_LOCKS_EXCLUDED(space_lock_);
   void complete_space() ABSL_LOCKS_EXCLUDED(space_lock_);
   // An extent's state is atomic, and needs no lock.
@@ -73,7 +74,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   const CofferId coffer_;
   const bool separate_heads_;
   std::vector<Cpu> cpus_;
-  Lock claim_lock_;  // Lets one thread at a time claim extents.
+  Lock claim_lock_;  // Lets one thread at a time claim extents, or release whole ones.
 
   alignas(kLineBytes) Lock space_lock_;
   std::unique_ptr<FreeSpace> space_ ABSL_GUARDED_BY(space_lock_);

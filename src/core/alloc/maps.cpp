@@ -4,6 +4,7 @@ namespace pmfuse {
 
 void mark_allocated(Medium& medium, const Allocation& allocation, Offset inode,
                     std::uint64_t page_index) {
+  if (allocation.is_whole_extent()) return;  // The extent table has had it since it was taken.
   const Offset at = map_offset_of(allocation);
   if (allocation.kind == PageKind::kData) {
     for (std::uint64_t i = 0; i < allocation.count; ++i) {

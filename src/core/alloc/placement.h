@@ -46,7 +46,8 @@ struct Occupancy {
 
   std::uint64_t extents = 0;
   std::uint64_t empty_extents = 0;
-  std::uint64_t live_pages = 0;  // A page of slots counts in full.
+  std::uint64_t whole_extents = 0;  // Each counts as full, with as many pages as any other.
+  std::uint64_t live_pages = 0;     // A page of slots counts in full.
   std::uint64_t free_pages = 0;
   // The extents that are not empty: with up to 10% of their pages live, up to 20%, and so on.
   std::array<std::uint64_t, kBands> by_fullness{};
@@ -65,9 +66,18 @@ struct Occupancy {
     ++by_head[index_of(head)];
   }
 
+  void add_whole_extents(std::uint64_t count) {
+    extents += count;
+    whole_extents += count;
+    live_pages += count * (kPagesPerExtent - 1);
+    by_fullness.back() += count;
+    by_head[index_of(Head::kLarge)] += count;
+  }
+
   Occupancy& operator+=(const Occupancy& other) {
     extents += other.extents;
     empty_extents += other.empty_extents;
+    whole_extents += other.whole_extents;
     live_pages += other.live_pages;
     free_pages += other.free_pages;
     for (std::size_t i = 0; i < kBands; ++i) by_fullness[i] += other.by_fullness[i];

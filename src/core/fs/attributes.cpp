@@ -2,6 +2,7 @@
 #include "core/fs/acl.h"
 #include "core/fs/engine.h"
 #include "core/fs/inode_ops.h"
+#include "core/fs/mapped.h"
 #include "core/structures/xattrs.h"
 
 namespace pmfuse {
@@ -72,9 +73,18 @@ Result<Stat> Engine::set_attributes(Ino ino, const AttributeChange& wanted) {
       const WriteLock lock(call, *inode);
       PMFUSE_TRY(is_touch(wanted) ? check_mutable(inode->flags())
                                   : check_unprotected(inode->flags()));
+      const std::uint64_t old_size = inode->attributes().size_bytes;
+      const bool cuts = wanted.size_bytes && *wanted.size_bytes <= old_size;
+      const bool is_mapped = inode->attributes().is_mapped();
+      if (cuts && is_mapped) {
+        PMFUSE_TRY(call.fs.host.note_mapped_space(*inode, {*wanted.size_bytes, kFileBytesMax},
+                                                  /*is_wanted=*/false));
+      }
       apply(transaction, *inode, wanted);
       if (wanted.size_bytes) edit_content(transaction, *inode).resize(*wanted.size_bytes);
       transaction.publish();
+      if (cuts && is_mapped) zero_past_size(call, *inode, {0, old_size});
+      if (cuts && !is_mapped) leave_sparse_extent(call, *inode, *wanted.size_bytes);
       return call.stat_of(*inode);
     });
   } catch (...) {
@@ -93,6 +103,8 @@ Result<> Engine::set_flags(Ino ino, unsigned flags) {
       const unsigned changed = flags ^ inode->flags();
       // The other flags of an inode that stays immutable are immutable too.
       if (changed != 0) PMFUSE_TRY(check_mutable(flags & inode->flags()));
+      // Nothing could stop the stores through a mapping.
+      if (inode->attributes().is_mapped() && is_protected(flags & changed)) return refuse(ETXTBSY);
       if (flags != 0 && !call.fs.pool.superblock().has(Feature::kChattr))
         PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kChattr));
       transaction.edit_changed(*inode).attributes.feature_flags ^= changed;

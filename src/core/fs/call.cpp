@@ -77,8 +77,9 @@ Stat Call::stat_of(const CachedInode& locked) const {
       .change_time = unpack_time(attributes.change_time),
       .birth_time = unpack_time(locked.birth_time),
       .has_xattrs = hint_of(attributes) || !Xattrs(locked.offset).is_empty(fs.view(), locked.state),
-      .may_lose_sectors = fs.pool.superblock().has(Feature::kProvisional) &&
-                          attributes.page_count != 0 && fs.marks.is_active(),
+      .may_lose_sectors =
+          attributes.is_mapped() || (fs.pool.superblock().has(Feature::kProvisional) &&
+                                     attributes.page_count != 0 && fs.marks.is_active()),
       .is_mount_point = locked.is_mount_point()};
 }
 

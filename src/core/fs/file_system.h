@@ -36,6 +36,12 @@ class Host {
   // Comes before each use of a feature that the pool lacked when it was mounted.
   virtual Result<> enable_feature(Call& call, Feature feature);
 
+  // Comes before a call that would free a range of a mapped file (mapped.h), or reserves one.
+  virtual Result<> note_mapped_space(const CachedInode& /*file*/, FileRange /*range*/,
+                                     bool /*is_wanted*/) {
+    return {};
+  }
+
   // Tells the user which file has met a bad page. Returns the error for the call.
   virtual int report_lost_data(Call& call, const LostData& lost);
 };

@@ -118,7 +118,11 @@ void free_inode(Transaction& transaction, CachedInode& inode) {
     tree.scan(
         draft, 0, FileTree::kIndexEnd,
         [&](const Run& run) {
-          if (run.first) draft.free(run.pages());
+          if (run.is_in_whole_extent()) {
+            draft.free_extent(extent_of(run.first.offset()));
+          } else if (run.first) {
+            draft.free(run.pages());
+          }
           return true;
         },
         free_node);

@@ -40,6 +40,11 @@ void destroy_inode(Call& call, CachedInode& inode);
 void drop_capability(Transaction& transaction, CachedInode& inode);
 
 ContentEditor edit_content(Transaction& transaction, CachedInode& file);
+// The same for a change of space alone, which leaves the size and the capabilities as they are.
+inline ContentEditor edit_pages(Transaction& transaction, CachedInode& file) {
+  return {transaction.draft(), file.offset, transaction.edit(file).attributes,
+          /*shrink_is_pending=*/false};
+}
 
 // Sets the inode's access time if that is due, and then locks the inode for reading. In that order,
 // since the reader may answer a caller whose next call sets the time itself.

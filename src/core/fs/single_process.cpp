@@ -18,10 +18,10 @@ SingleProcess::SingleProcess(const Pool& pool, const OpenedCoffer& opened,
   begin_call().hold_root();
 }
 
-Result<> SingleProcess::close() {
+Result<> SingleProcess::close(bool has_leaks) {
   Call call = begin_call();
   for (CachedInode* const orphan : fs_.inodes.take_orphans()) destroy_inode(call, *orphan);
-  return fs_.close(/*has_leaks=*/false);
+  return fs_.close(has_leaks);
 }
 
 // Clang's analysis cannot follow a lock that outlives a virtual call. Transaction asserts instead

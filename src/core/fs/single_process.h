@@ -16,7 +16,7 @@ class SingleProcess final : public Coordination {
   ListAllocator& lists() { return allocator_; }
   Call begin_call(std::shared_lock<Lock> guard = {}) { return {fs_, *this, std::move(guard)}; }
   // Destroys the inodes that have no name, and closes the file system. No call may overlap it.
-  Result<> close();
+  Result<> close(bool has_leaks = false);
 
   void lock(CachedInode& inode, LockMode mode) override;
   bool try_lock(CachedInode& inode, LockMode mode) override;

@@ -107,12 +107,14 @@ void Transaction::publish() {
   // the persister may free the objects that hold these links.
   draft_.publish();
   CachedInode* shrunk = nullptr;
+  bool resizes_mapped = false;
   for (std::size_t i = 0; i < record_.inodes.size(); ++i) {
     CachedInode& inode = *inodes_[i];
     InodeUpdate& update = record_.inodes[i];
     const std::uint64_t size = update.state.attributes.size_bytes;
     if (size < inode.attributes().size_bytes) shrunk = &inode;
     if (size > inode.attributes().size_bytes) inode.shrink_record = {};
+    resizes_mapped |= inode.attributes().is_mapped() && size != inode.attributes().size_bytes;
     update.change = std::max(update.change, change_between(inode.state, update.state));
     inode.state = update.state;
     call.coordination.announce(inode, update);
@@ -120,6 +122,7 @@ void Transaction::publish() {
 
   const RecordId id = fs_.is_sync() ? hand_to_persister(record_, {}) : queue_record();
   if (shrunk != nullptr) shrunk->shrink_record = id;
+  if (resizes_mapped && id && !fs_.persister.persist(id)) throw Damage(kMediumFailed);  // mapped.h
   if (!large_frees.empty()) free_in_pieces(large_frees, id);
 }
 

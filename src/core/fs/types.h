@@ -28,7 +28,7 @@ struct Stat {
   Time change_time;
   Time birth_time;
   bool has_xattrs;        // If not, it has no ACL.
-  bool may_lose_sectors;  // Reclaim may yet free provisional pages of it.
+  bool may_lose_sectors;  // It is mapped, or reclaim may yet free provisional pages of it.
   bool is_mount_point;    // It stands for the coffer whose id is `device`.
 };
 

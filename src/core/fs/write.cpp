@@ -9,6 +9,7 @@
 
 #include "core/fs/engine.h"
 #include "core/fs/inode_ops.h"
+#include "core/fs/mapped.h"
 
 namespace pmfuse {
 namespace {
@@ -199,12 +200,19 @@ Result<> Engine::allocate(Ino ino, int mode, FilePosition offset, std::uint64_t 
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
     const WriteLock lock(call, *file);
     PMFUSE_TRY(check_may_allocate(file->flags(), mode));
+    if (file->attributes().is_mapped()) {
+      PMFUSE_TRY(call.fs.host.note_mapped_space(*file, {begin, end}, /*is_wanted=*/!is_punch));
+      if (is_punch) return punch_mapped(call, *file, {begin, end});
+    }
     if (!is_punch) return reserve_in_steps(call, *file, mode, begin, end);
-    return with_transaction(call, [&](Transaction& transaction) -> Result<> {
+    PMFUSE_TRY(with_transaction(call, [&](Transaction& transaction) -> Result<> {
       start_step(transaction, *file, /*keep_times=*/false).punch(begin, end);
       transaction.publish();
       return {};
-    });
+    }));
+    leave_sparse_extent(call, *file, begin);
+    if (end / kExtentBytes != begin / kExtentBytes) leave_sparse_extent(call, *file, end);
+    return {};
   } catch (...) {
     return call.fail();
   }

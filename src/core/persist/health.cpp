@@ -36,11 +36,18 @@ void Health::report_failed_round() {
   report(kMediumFailed);
 }
 
+// A page's word in its map. A whole extent has none, and is taken to be that file's.
+std::uint64_t Health::word_of(Offset page, Offset file) const {
+  if (pool_.can_hold_page(Pointer(page, kWholeTag), page / kPageBytes))
+    return map_word(PageKind::kData, data_detail(file, 0));
+  return medium_.load(map_word_at(page));
+}
+
 // The round has marked its new objects, so the map says what each page holds.
-bool Health::note_lost_write(Offset offset, std::uint64_t bytes) {
+bool Health::note_lost_write(Offset offset, std::uint64_t bytes, Offset file) {
   for (Offset page = offset / kPageBytes * kPageBytes; page < offset + bytes; page += kPageBytes) {
     if (!medium_.is_lost(page, kPageBytes)) continue;
-    const std::uint64_t word = medium_.load(map_word_at(page));
+    const std::uint64_t word = word_of(page, file);
     if (kind_of(word) != PageKind::kData) {
       report({page, "media error"});
       return false;
@@ -60,7 +67,7 @@ bool Health::note_lost_write(Offset offset, std::uint64_t bytes) {
 // A page may have been freed since its write was lost, and the inode's number used again.
 std::optional<Offset> Health::still_owned(Offset inode, const std::set<Offset>& pages) const {
   for (const Offset page : pages) {
-    const std::uint64_t word = medium_.load(map_word_at(page));
+    const std::uint64_t word = word_of(page, inode);
     if (kind_of(word) == PageKind::kData && owner_of(detail_of(word)) == inode) return page;
   }
   return std::nullopt;

@@ -18,7 +18,8 @@ namespace pmfuse {
 class Health {
  public:
   Health(const Pool& pool, bool read_only)
-      : medium_(pool.medium()),
+      : pool_(pool),
+        medium_(pool.medium()),
         coffer_(pool.coffer()),
         is_root_(pool.coffer() == pool.root_coffer()),
         read_only_(read_only) {}
@@ -44,12 +45,13 @@ class Health {
   void report_failed_round();
 
   // For a range that a record has stored, after the fence that should have made it durable. False
-  // if metadata is lost there. If file data is, the file's next take_lost_write() tells.
-  [[nodiscard]] bool check_stored(Offset offset, std::uint64_t bytes) {
+  // if metadata is lost there. If file data is, the file's next take_lost_write() tells. `file` is
+  // the one whose content the record changes, if any.
+  [[nodiscard]] bool check_stored(Offset offset, std::uint64_t bytes, Offset file) {
     // msync passes over a page that its file no longer has, where a flush would fault.
     const bool is_sound =
         medium_.is_paged() ? medium_.probe(offset, bytes) : !medium_.is_lost(offset, bytes);
-    return is_sound || note_lost_write(offset, bytes);
+    return is_sound || note_lost_write(offset, bytes, file);
   }
   // Throws LostData, once, if a write to that inode was lost before it was durable.
   void take_lost_write(Offset inode);
@@ -60,9 +62,11 @@ class Health {
   bool may_log_lost_data(Offset inode);
 
  private:
-  bool note_lost_write(Offset offset, std::uint64_t bytes);
+  bool note_lost_write(Offset offset, std::uint64_t bytes, Offset file);
+  std::uint64_t word_of(Offset page, Offset file) const;
   std::optional<Offset> still_owned(Offset inode, const std::set<Offset>& pages) const;
 
+  const Pool pool_;
   Medium& medium_;
   const CofferId coffer_;
   const bool is_root_;

@@ -157,8 +157,9 @@ bool Round::prepare() {
   // A crash from here to the commit point leaks the new objects.
   if (!medium_.fence(FenceSite::kPrepare)) return false;
   for (const Record* record : records_) {
+    const Offset file = record->inodes.empty() ? Offset{} : record->inodes.back().inode;
     for (const Range& range : record->delta.dirty) {
-      if (!health_.check_stored(range.offset, range.bytes)) return false;
+      if (!health_.check_stored(range.offset, range.bytes, file)) return false;
     }
   }
   return true;

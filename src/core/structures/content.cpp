@@ -36,7 +36,8 @@ void for_each_piece(const View& view, Offset inode, const PmAttributes& attribut
 
 void ContentEditor::write(FilePosition offset, std::span<const std::byte> data) {
   const std::uint64_t end = offset + data.size();
-  const bool may_start_inline = attributes_.size_bytes == 0 && !shrink_is_pending_;
+  const bool may_start_inline =
+      attributes_.size_bytes == 0 && !shrink_is_pending_ && !attributes_.is_mapped();
   if (may_start_inline && end <= PmInode::kInlineBytes && tree_.is_empty(draft_)) {
     attributes_.flags |= PmAttributes::kInlineData;
   }
@@ -54,7 +55,7 @@ void ContentEditor::write(FilePosition offset, std::span<const std::byte> data) 
         const Part part = part_in(run, offset, data);
         write_existing(run.offset_of(part.offset), part.offset, part.data);
       } else if (run.first) {
-        const Run written{run.index, run.count, Pointer(run.first.offset())};
+        const Run written = run.as_written(true);
         tree_.map(draft_, written);
         write_new(written, offset, data);
       } else {
@@ -77,11 +78,16 @@ bool ContentEditor::is_lost(const Run& run) const {
 void ContentEditor::replace_lost_page(const Run& page, FilePosition offset,
                                       std::span<const std::byte> data) {
   const std::uint64_t visible_end = std::min(page.end_byte(), attributes_.size_bytes);
-  if (page.is_written() && (offset > page.begin_byte() || offset + data.size() < visible_end))
+  const bool leaves_bytes = offset > page.begin_byte() || offset + data.size() < visible_end;
+  if (page.is_written() && (leaves_bytes || attributes_.is_mapped()))
     throw LostData(page.first.offset(), inode_);
-  draft_.free(page.pages());
-  --attributes_.page_count;
   write_new(map_new_pages(page.index, 1, 0), offset, data);
+  free_replaced(page);
+}
+
+void ContentEditor::free_replaced(const Run& run) {
+  tree_.free(draft_, run);
+  attributes_.page_count -= run.count;
 }
 
 // Writes into storage that already holds the file's bytes, starting at `at`.
@@ -107,8 +113,8 @@ void ContentEditor::write_new(const Run& run, FilePosition offset,
 void ContentEditor::resize(std::uint64_t size_bytes) {
   if (size_bytes > attributes_.size_bytes) {
     prepare_growth(size_bytes);
-  } else {
-    attributes_.page_count -= tree_.unmap(draft_, pages_for(size_bytes), FileTree::kIndexEnd);
+  } else if (!attributes_.is_mapped()) {
+    free_pages(pages_for(size_bytes), FileTree::kIndexEnd);
     if (size_bytes == 0) attributes_.flags &= ~PmAttributes::kInlineData;
   }
   attributes_.size_bytes = size_bytes;
@@ -119,6 +125,11 @@ void ContentEditor::prepare_growth(std::uint64_t zeros_end) {
   if (is_inline() && shrink_is_pending_) leave_inline();
   const std::uint64_t size = attributes_.size_bytes;
   const std::uint64_t gap = std::max(zeros_end, size) - size;
+  if (attributes_.is_mapped()) {
+    return for_each_piece(draft_, inode_, attributes_, size, size + gap, [&](Range piece) {
+      if (piece.offset != 0) draft_.fill({piece.offset, nullptr, piece.bytes});
+    });
+  }
   if (is_inline()) {
     const std::uint64_t room = PmInode::kInlineBytes - std::min(size, PmInode::kInlineBytes);
     draft_.fill({inline_data_of(inode_) + size, nullptr, std::min(gap, room)});
@@ -130,9 +141,8 @@ void ContentEditor::prepare_growth(std::uint64_t zeros_end) {
   if (!tail.is_written()) return;
   Offset page = tail.first.offset();
   if (shrink_is_pending_) {
-    draft_.free({page, 1});
-    --attributes_.page_count;
     page = copy_to_new_page(tail.index, page, used);
+    free_replaced(tail);
   }
   draft_.fill({page + used, nullptr, std::min(gap, kPageBytes - used)});
 }
@@ -198,7 +208,7 @@ void ContentEditor::punch(FilePosition begin, FilePosition end) {
   }
   zero(begin, first * kPageBytes);
   zero(last * kPageBytes, end);
-  attributes_.page_count -= tree_.unmap(draft_, first, last);
+  free_pages(first, last);
 }
 
 ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t end) const {

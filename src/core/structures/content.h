@@ -37,8 +37,8 @@ class ContentEditor {
     expected_pages_ = attributes_.page_count + bytes / kPageBytes;
   }
   void write(FilePosition offset, std::span<const std::byte> data);
-  // Shrinking frees all pages past the new size. Resizing needs space only to grow
-  // while a shrink is pending.
+  // Shrinking frees all pages past the new size, unless the file is mapped. Resizing needs space
+  // only to grow while a shrink is pending.
   void resize(std::uint64_t size_bytes);
   // Gives each hole in [begin, end) unwritten pages with that tag. With the default, those that
   // were provisional are kept for good.
@@ -47,6 +47,10 @@ class ContentEditor {
   void zero(FilePosition begin, FilePosition end);
   // Frees the whole pages of [begin, end) and zeroes the rest. Needs no space.
   void punch(FilePosition begin, FilePosition end);
+  // By page index.
+  void free_pages(std::uint64_t first, std::uint64_t end) {
+    attributes_.page_count -= tree_.unmap(draft_, first, end);
+  }
 
  private:
   using Runs = absl::InlinedVector<Run, 2>;
@@ -55,6 +59,7 @@ class ContentEditor {
   Runs runs_of(std::uint64_t begin, std::uint64_t end) const;
   bool is_lost(const Run& run) const;
   void replace_lost_page(const Run& page, FilePosition offset, std::span<const std::byte> data);
+  void free_replaced(const Run& run);
   void prepare_growth(std::uint64_t zeros_end);
   void leave_inline();
   Offset copy_to_new_page(std::uint64_t index, Offset from, std::uint64_t bytes);

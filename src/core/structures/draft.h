@@ -57,9 +57,18 @@ class Draft : public View {
   Allocation new_pages(std::uint64_t wanted, Offset inode, std::uint64_t page_index,
                        const Placement& placement);
 
+  // For a whole extent that the caller has just claimed. It is freed if the draft is dropped.
+  void add_extent(std::uint32_t extent) {
+    delta_.allocated.push_back({Allocation::whole_extent(extent)});
+  }
+
   void set(Offset link, Pointer first, std::uint64_t count = 1);
   // The object is reused only once this change is durable.
   void free(const Allocation& allocation);
+  // For a whole extent, once for each run of the file in it, with no other such extent in between.
+  void free_extent(std::uint32_t extent) {
+    if (std::exchange(last_freed_extent_, extent) != extent) free(Allocation::whole_extent(extent));
+  }
   void free_node(Offset node) { free({node, 1, lines_for(sizeof(PmTreeNode))}); }
 
   // File data is copied when the draft is published, so its source must last until then. A fill
@@ -88,6 +97,7 @@ class Draft : public View {
   Delta& delta_;
   Copies fills_;
   Copies overwrites_;
+  std::uint32_t last_freed_extent_ = 0;
   bool published_ = false;
 };
 

@@ -10,17 +10,6 @@ constexpr std::uint64_t pages_below(unsigned height) {
   return 1ULL << (height * PmTreeNode::kBits);
 }
 
-// What `pointer`, found where something of that height belongs, points to.
-Offset checked(const View& view, Pointer pointer, unsigned height) {
-  const bool fits = height == 0 ? is_page_tag(pointer.tag()) : pointer.tag() == height;
-  if (!fits) throw Damage{pointer.offset(), "wrong height in a file tree"};
-  if (height != 0) return view.pool().checked(pointer.offset(), sizeof(PmTreeNode));
-  // A data page need not be readable: the file can still be cut short or deleted.
-  if (!view.pool().can_hold(pointer.offset(), kPageBytes))
-    throw Damage{pointer.offset(), "pointer out of bounds"};
-  return pointer.offset();
-}
-
 // A subtree: the link to it, and the first page index that it covers.
 struct Subtree {
   Offset link;
@@ -36,6 +25,17 @@ struct Subtree {
     return (std::clamp(index, begin, end() - 1) - begin) >> ((height - 1) * PmTreeNode::kBits);
   }
 };
+
+// What `pointer`, found in that subtree's link, points to.
+Offset checked(const View& view, Pointer pointer, const Subtree& tree) {
+  const bool fits = tree.height == 0 ? is_page_tag(pointer.tag()) : pointer.tag() == tree.height;
+  if (!fits) throw Damage{pointer.offset(), "wrong height in a file tree"};
+  if (tree.height != 0) return view.pool().checked(pointer.offset(), sizeof(PmTreeNode));
+  // A data page need not be readable: the file can still be cut short or deleted.
+  if (!view.pool().can_hold_page(pointer, tree.begin))
+    throw Damage{pointer.offset(), "pointer out of bounds"};
+  return pointer.offset();
+}
 
 Subtree whole_tree(const View& view, Offset root_link) {
   return {root_link, height_of(view.get(root_link)), 0};
@@ -63,7 +63,7 @@ class TreeScan {
   bool below(const Subtree& tree) {
     const Pointer pointer = view_.get(tree.link);
     if (!pointer) return extend_to(std::min(tree.end(), end_), Pointer());
-    const Offset object = checked(view_, pointer, tree.height);
+    const Offset object = checked(view_, pointer, tree);
     // These two checks bound the scan of a damaged tree whose nodes are shared.
     if (tree.height == 0) {
       if (pages_left_-- == 0) throw Damage{tree.link, "a file has more pages than the pool"};
@@ -82,7 +82,8 @@ class TreeScan {
   bool extend_to(std::uint64_t end, Pointer first) {
     const std::uint64_t index = run_.index + run_.count;
     if (end <= index) return true;
-    if (run_.count != 0 && run_.first.in_run(run_.count) == first) {
+    const bool starts_extent = first && first.offset() % kExtentBytes == 0;
+    if (run_.count != 0 && run_.first.in_run(run_.count) == first && !starts_extent) {
       run_.count = end - run_.index;
       return true;
     }
@@ -104,7 +105,7 @@ class TreeScan {
 bool cut(Draft& draft, const Subtree& tree, std::uint64_t begin, std::uint64_t end) {
   const Pointer pointer = draft.get(tree.link);
   if (!pointer || (begin <= tree.begin && tree.end() <= end)) return true;
-  const Offset node = checked(draft, pointer, tree.height);
+  const Offset node = checked(draft, pointer, tree);
   // Only the first and the last child can be cut in part.
   std::uint64_t first = tree.slot_of(begin);
   std::uint64_t last = tree.slot_of(end - 1) + 1;
@@ -127,7 +128,7 @@ Pointer FileTree::page(const View& view, std::uint64_t index) const {
   Subtree tree = whole_tree(view, root_link_);
   if (index >= tree.end()) return {};
   for (Pointer pointer = view.get(tree.link); pointer; pointer = view.get(tree.link)) {
-    const Offset object = checked(view, pointer, tree.height);
+    const Offset object = checked(view, pointer, tree);
     if (tree.height == 0) return pointer;
     tree = tree.child(object, tree.slot_of(index));
   }
@@ -154,12 +155,12 @@ void FileTree::map(Draft& draft, Run run) const {
         node = Pointer(draft.new_node(), tree.height);
         draft.set(tree.link, node);
       }
-      tree = tree.child(checked(draft, node, tree.height), tree.slot_of(run.index));
+      tree = tree.child(checked(draft, node, tree), tree.slot_of(run.index));
     }
     const std::uint64_t count =
         std::min(run.count, PmTreeNode::kSlots - run.index % PmTreeNode::kSlots);
     draft.set(tree.link, run.first, count);
-    run = {run.index + count, run.count - count, run.first.in_run(count)};
+    run = run.after(count);
   }
 }
 
@@ -167,11 +168,12 @@ std::uint64_t FileTree::unmap(Draft& draft, std::uint64_t begin, std::uint64_t e
   const MayFail may_fail;  // The lists grow with the range, and the draft can still be dropped.
   std::uint64_t freed_pages = 0;
   absl::InlinedVector<Offset, 8> nodes;
+  std::vector<Run> in_whole_extents;
   scan(
       draft, begin, end,
       [&](const Run& run) {
         if (!run.first) return true;
-        draft.free(run.pages());
+        run.is_in_whole_extent() ? in_whole_extents.push_back(run) : draft.free(run.pages());
         freed_pages += run.count;
         return true;
       },
@@ -179,6 +181,7 @@ std::uint64_t FileTree::unmap(Draft& draft, std::uint64_t begin, std::uint64_t e
   if (freed_pages == 0) return 0;
 
   if (cut(draft, whole_tree(draft, root_link_), begin, end)) draft.set(root_link_, Pointer());
+  for (const Run& run : in_whole_extents) free(draft, run);
   // The nodes that survive are on the paths to the range's two edges.
   absl::InlinedVector<Offset, 2 * kTreeHeightMax> survivors;
   for (const std::uint64_t edge : {begin, end - 1}) {
@@ -190,6 +193,16 @@ std::uint64_t FileTree::unmap(Draft& draft, std::uint64_t begin, std::uint64_t e
     if (std::ranges::find(survivors, node) == survivors.end()) draft.free_node(node);
   }
   return freed_pages;
+}
+
+void FileTree::free(Draft& draft, const Run& run) const {
+  if (!run.is_in_whole_extent()) return draft.free(run.pages());
+  const std::uint32_t extent = extent_of(run.first.offset());
+  const std::uint64_t first = run.index / kPagesPerExtent * kPagesPerExtent;
+  const auto lies_elsewhere = [&](const Run& other) {
+    return extent_of(other.first.offset()) != extent;
+  };
+  if (scan(draft, first, first + kPagesPerExtent, lies_elsewhere)) draft.free_extent(extent);
 }
 
 }  // namespace pmfuse

@@ -11,14 +11,21 @@
 
 namespace pmfuse {
 
-// Consecutive pages of a file that are all a hole, or lie next to each other in the pool.
+// Consecutive pages of a file that are all a hole, or lie next to each other in one extent.
 struct Run {
   std::uint64_t index;
   std::uint64_t count;
   Pointer first;  // Null for a hole.
 
   // A run that is not written reads as zeros.
-  bool is_written() const { return first && first.tag() == 0; }
+  bool is_written() const { return first && (first.tag() & kUnwrittenTag) == 0; }
+  bool is_in_whole_extent() const { return (first.tag() & kWholeTag) != 0; }
+  // The same pages, as written or as only reserved.
+  Run as_written(bool is_written) const {
+    const unsigned tag = (first.tag() & kWholeTag) | (is_written ? 0 : kUnwrittenTag);
+    return {index, count, Pointer(first.offset(), tag)};
+  }
+  Run after(std::uint64_t done) const { return {index + done, count - done, first.in_run(done)}; }
   Allocation pages() const { return {first.offset(), static_cast<std::uint32_t>(count)}; }
   std::uint64_t begin_byte() const { return index * kPageBytes; }
   std::uint64_t end_byte() const { return (index + count) * kPageBytes; }
@@ -47,6 +54,8 @@ class FileTree {
   // Makes [begin, end) a hole, and returns how many pages that freed. However large the range, it
   // needs no space and changes a few runs of links at each level.
   std::uint64_t unmap(Draft& draft, std::uint64_t begin, std::uint64_t end) const;
+  // Frees the pages of a run to which the tree no longer points. A whole extent waits for its last.
+  void free(Draft& draft, const Run& run) const;
 
  private:
   Offset root_link_;

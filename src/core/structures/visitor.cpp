@@ -84,7 +84,7 @@ bool TreeVisitor::visit_tree_link(Offset link, const TreePosition& at, unsigned 
     if (at.first + page_count <= from_) return true;
     if (height == 0) {
       // The visitor does not read a data page, so a page on a bad block is no damage to the tree.
-      if (!view_.pool().can_hold(pointer.offset(), kPageBytes))
+      if (!view_.pool().can_hold_page(pointer, at.first))
         throw Damage{pointer.offset(), "pointer out of bounds"};
       if (is_strict_ && pages_left_-- == 0)
         throw Damage{link, "a file has more pages than the pool"};

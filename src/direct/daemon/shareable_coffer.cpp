@@ -141,7 +141,7 @@ Result<> ShareableCoffer::share() {
   own.inodes.trim();
   table.extents.reread(id);  // Gives back the extents that were taken and never claimed.
   for (const std::uint32_t extent : table.extents.extents_of(id))
-    list_extent(sharing->block, extent);
+    list_extent(sharing->block, extent, table.extents.is_whole(extent));
 
   shared_ = std::make_unique<SharedAccess>(
       own, Membership{own.pool, sharing->block.alias(), family_.block.alias(), /*client=*/0, *this},
@@ -233,7 +233,8 @@ bool ShareableCoffer::settle_clients() {
   bool has_orphans = false;
   sharing_->block.for_each_entry(
       [&](Offset /*inode*/, const InodeEntry& entry) { has_orphans |= entry.may_be_orphan(); });
-  return shared_->space.persist_maps() && !has_orphans && !reclaim_.must_mark_afresh();
+  return shared_->space.persist_maps() && !has_orphans && !reclaim_.must_mark_afresh() &&
+         !sharing_->block.header().has_leaked_extent;
 }
 
 std::optional<std::uint32_t> ShareableCoffer::grant_extent() {
@@ -241,10 +242,27 @@ std::optional<std::uint32_t> ShareableCoffer::grant_extent() {
   const std::optional<std::uint32_t> extent = table.extents.take(id);
   if (!extent) return std::nullopt;
   if (!table.extents.claim(id, {&*extent, 1})) throw Damage(kMediumFailed);
-  list_extent(member().block, *extent);
+  list_extent(member().block, *extent, /*is_whole=*/false);
   // It is no room from before the coffer was shared, so its first count must leave no hint.
   member().block.hints()[*extent] |= SharedBlock::kChanged;
   return extent;
+}
+
+std::optional<std::uint32_t> ShareableCoffer::take_whole_extent(std::uint32_t previous,
+                                                                std::uint64_t wanted) {
+  const std::scoped_lock lock(grant_mutex_);
+  const std::optional<std::uint32_t> extent = Coffer::take_whole_extent(previous, wanted);
+  if (extent && shared_) list_extent(member().block, *extent, /*is_whole=*/true);
+  return extent;
+}
+
+void ShareableCoffer::release_extent(std::uint32_t extent) {
+  const std::scoped_lock lock(grant_mutex_);
+  if (extent >= table.pool.extent_count() || table.extents.owners()[extent] != id + kWholeExtent)
+    return fs().health.report({owner_word_at(id), "an extent is freed twice"});
+  member().block.hints()[extent] = SharedBlock::kListed;
+  ++member().block.header().change_count;
+  if (!table.extents.release({&extent, 1})) fs().health.report(kMediumFailed);
 }
 
 std::uint64_t ShareableCoffer::grant_generations() {

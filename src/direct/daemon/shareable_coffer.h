@@ -78,8 +78,8 @@ class ShareableCoffer final : public Coffer, public DaemonService {
     return shared_ ? shared_->begin_call(std::move(guard), Membership::IfTaken::kRefuse)
                    : begin_private_call(std::move(guard));
   }
-  Result<> close() override {
-    return shared_ ? fs().close(/*has_leaks=*/!settle_clients()) : process_.close();
+  Result<> close(bool has_leaks) override {
+    return shared_ ? fs().close(!settle_clients() || has_leaks) : process_.close(has_leaks);
   }
 
   unsigned client_count() const override { return sharing_ ? sharing_->client_count() : 0; }
@@ -87,7 +87,11 @@ class ShareableCoffer final : public Coffer, public DaemonService {
   bool await_running_calls() override;
   Result<std::unique_ptr<ClientHalt>> halt_clients(bool for_repair) override;
 
+  std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
+                                                 std::uint64_t wanted) override;
+
   std::optional<std::uint32_t> grant_extent() override;
+  void release_extent(std::uint32_t extent) override;
   std::uint64_t grant_generations() override;
   bool make_room() override { return Coffer::make_room(); }
   ExtentTable::Balance balance() override { return Coffer::balance(); }

@@ -18,7 +18,7 @@
 namespace pmfuse {
 
 // What a call slot allocates separately: each kind of slot, and each head of data pages.
-inline constexpr unsigned kSpaceClassCount = 12;
+inline constexpr unsigned kSpaceClassCount = 10;
 
 // A call holds a call slot from start to end. With it come the intent slot of the same number, a
 // bit in every inode's lock, and a place to allocate from.
@@ -68,7 +68,7 @@ struct alignas(kLineBytes) ClientRecord {
 
 struct SharedHeader {
   // Rises with each change to anything in this folder that another build could misread.
-  static constexpr std::uint32_t kVersion = 8;
+  static constexpr std::uint32_t kVersion = 9;
 
   std::atomic<std::uint32_t> extent_count;  // In the list.
   // Rises once extents have lost kOwned, or `atime` has changed.
@@ -77,6 +77,7 @@ struct SharedHeader {
   std::atomic<bool> is_halted;   // Clients may start no call.
   std::atomic<bool> is_stopped;  // See Health. For clients, a read-only mount counts as stopped.
   std::atomic<bool> is_marking;
+  std::atomic<bool> has_leaked_extent;  // A client could not reach the daemon to give one back.
   // A bit for each class of which some extent's hints may speak.
   alignas(kLineBytes) std::atomic<std::uint32_t> hinted_classes;
   std::array<CallSlot, kIntentSlotCount> call_slots;
@@ -101,11 +102,12 @@ class SharedBlock {
   std::span<const std::atomic<std::uint32_t>> listed_extents() const {
     return {extent_list(), header().extent_count.load()};
   }
-  // By extent: these four, and a bit for each class that may find room there.
+  // By extent: these five, and a bit for each class that may find room there.
   static constexpr std::uint16_t kListed = 1U << 15;
   static constexpr std::uint16_t kOwned = 1U << 14;
   static constexpr std::uint16_t kClosed = 1U << 13;   // No sweep may begin.
   static constexpr std::uint16_t kChanged = 1U << 12;  // Since the daemon last counted its map.
+  static constexpr std::uint16_t kWhole = 1U << 11;    // It has no map, and so stays closed.
   std::atomic<std::uint16_t>* hints() const { return at<std::uint16_t>(layout_.hints); }
   bool is_owned(std::uint32_t extent) const { return (hints()[extent] & kOwned) != 0; }
   std::byte* marks() const { return memory.at<std::byte>(layout_.marks); }

@@ -14,7 +14,7 @@ namespace {
 constexpr std::uint16_t kSlotClasses = (1U << kSlotKindCount) - 1;
 constexpr std::uint16_t kPageClasses = ((1U << kHeadCount) - 1) << kSlotKindCount;
 static_assert(kSlotKindCount + kHeadCount <= kSpaceClassCount);
-static_assert(1U << kSpaceClassCount <= SharedBlock::kChanged);
+static_assert(1U << kSpaceClassCount <= SharedBlock::kWhole);
 
 // Fewer free pages than this are not worth mapping an extent for, until the pool is full.
 constexpr std::uint64_t kHintedPagesMin = 8;
@@ -29,9 +29,10 @@ void add_hints(const SharedBlock& block, std::uint32_t extent, std::uint16_t hin
 
 }  // namespace
 
-void list_extent(const SharedBlock& block, std::uint32_t extent) {
+void list_extent(const SharedBlock& block, std::uint32_t extent, bool is_whole) {
   const std::uint16_t before =
-      block.hints()[extent].exchange(SharedBlock::kListed | SharedBlock::kOwned);
+      block.hints()[extent].exchange(SharedBlock::kListed | SharedBlock::kOwned |
+                                     (is_whole ? SharedBlock::kWhole | SharedBlock::kClosed : 0));
   if ((before & SharedBlock::kListed) != 0) return;
   block.extent_list()[block.header().extent_count] = extent;
   ++block.header().extent_count;
@@ -149,6 +150,10 @@ std::optional<std::uint32_t> MapSpace::take_hint(unsigned space_class) {
 void MapSpace::free(std::span<const Allocation> objects) {
   for (const Allocation& object : objects) {
     try {
+      if (object.is_whole_extent()) {
+        release_whole_extent(extent_of(object.offset));
+        continue;
+      }
       if (object.kind == PageKind::kInodes) member_.entry(object.offset).set_gone();
       mark_free(medium_, object);
     } catch (const Damage& damage) {
@@ -165,6 +170,14 @@ void MapSpace::free(std::span<const Allocation> objects) {
       block_.hints()[extent] |= SharedBlock::kChanged;
     }
     add_hints(block_, extent, classes | SharedBlock::kChanged);
+  }
+}
+
+void MapSpace::release_whole_extent(std::uint32_t extent) {
+  try {
+    member_.daemon.release_extent(extent);
+  } catch (const CallAborted&) {
+    block_.header().has_leaked_extent = true;  // The call has succeeded all the same.
   }
 }
 
@@ -200,10 +213,13 @@ MapSpace::Tally MapSpace::count(std::uint32_t extent) const {
   return tally;
 }
 
-const MapSpace::Tally& MapSpace::tally_of(std::uint32_t extent) {
+std::optional<MapSpace::Tally> MapSpace::tally_of(std::uint32_t extent) {
   const auto known = tallies_.find(extent);
   const bool is_new = known == tallies_.end();
   std::atomic<std::uint16_t>& hints = block_.hints()[extent];
+  // A whole extent comes and goes without the lock, so both bits are read at once.
+  if ((hints & (SharedBlock::kOwned | SharedBlock::kWhole)) != SharedBlock::kOwned)
+    return std::nullopt;
   const bool has_changed = (hints & SharedBlock::kChanged) != 0;
   if (!is_new && !has_changed) return known->second;
   // The bit goes before the map is read, and whoever changes the map sets it afterwards.
@@ -221,8 +237,7 @@ const MapSpace::Tally& MapSpace::tally_of(std::uint32_t extent) {
 bool MapSpace::load_next_map() {
   const std::scoped_lock lock(tally_lock_);
   if (uncounted_ == 0) return false;
-  const std::uint32_t extent = block_.extent_list()[--uncounted_];
-  if (block_.is_owned(extent)) tally_of(extent);
+  tally_of(block_.extent_list()[--uncounted_]);
   return true;
 }
 
@@ -241,7 +256,7 @@ bool MapSpace::persist_maps() {
 std::vector<MapSpace::Tally> MapSpace::tallies() {
   std::vector<Tally> all;
   for (const std::uint32_t extent : block_.listed_extents()) {
-    if (block_.is_owned(extent)) all.push_back(tally_of(extent));
+    if (const std::optional<Tally> tally = tally_of(extent)) all.push_back(*tally);
   }
   return all;
 }
@@ -268,6 +283,7 @@ Occupancy MapSpace::occupancy() {
     occupancy.add_extent(tally.has_metadata ? Head::kMetadata : Head::kWarm, tally.live_pages,
                          tally.free_pages);
   }
+  occupancy.add_whole_extents(member_.daemon.balance().whole);
   return occupancy;
 }
 

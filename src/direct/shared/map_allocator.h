@@ -22,7 +22,7 @@
 namespace pmfuse {
 
 // For the daemon, one thread at a time: lists an extent that the coffer has claimed.
-void list_extent(const SharedBlock& block, std::uint32_t extent);
+void list_extent(const SharedBlock& block, std::uint32_t extent, bool is_whole);
 // Sends every class to look in every extent once more.
 void hint_everywhere(const SharedBlock& block);
 
@@ -79,11 +79,12 @@ class MapSpace final : public SpaceManager {
   Allocation sweep_from_start(CallSlot& call, std::uint32_t extent, const Request& request);
   bool try_mark(Offset page, PageKind kind, Offset& taken);
   std::optional<std::uint32_t> take_hint(unsigned space_class);
+  void release_whole_extent(std::uint32_t extent);
   bool is_usable(Offset page) const;
   void check_map(std::uint32_t extent) const;
   Tally count(std::uint32_t extent) const;
   // These need tally_lock_.
-  const Tally& tally_of(std::uint32_t extent);
+  std::optional<Tally> tally_of(std::uint32_t extent);  // Nothing unless it is owned and has a map.
   std::vector<Tally> tallies();
   bool try_give_up(std::uint32_t extent);
 

@@ -31,6 +31,8 @@ class DaemonService {
   virtual ~DaemonService() = default;
   // The extent is claimed on the medium, and is in the block's list.
   virtual std::optional<std::uint32_t> grant_extent() = 0;
+  // For a whole extent to which nothing points any more.
+  virtual void release_extent(std::uint32_t extent) = 0;
   // Returns the first, which is a multiple of their number. All are below the durable limit.
   virtual std::uint64_t grant_generations() = 0;
   // Has another coffer give an extent back to the pool.

@@ -2,6 +2,8 @@
 
 #include "media/device/mapped_medium.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -117,6 +119,12 @@ class RealMedium final : public MappedMedium {
   bool map_extent(std::uint64_t extent, int key) override {
     return mapping_->map_extent(file_.fd(), extent, key);
   }
+  // The kernel knows which pages of a file are dirty, and of a device it does not.
+  void flush_mapped(Offset offset, std::uint64_t bytes) override {
+    if (kind() == PoolKind::kDevDax) return Medium::flush_mapped(offset, bytes);
+    if (::msync(base() + offset, bytes, MS_SYNC) != 0) mark_failed();
+  }
+
   bool make_private(Offset offset) override { return mapping_->make_private(offset); }
   void access_guarded(Offset offset, std::uint64_t bytes, Access access) const override {
     guard_.access(offset, bytes, access);

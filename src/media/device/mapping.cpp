@@ -25,10 +25,6 @@ std::uint64_t round_up(std::uint64_t number, std::uint64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
 
-int flags_for(PoolKind kind) {
-  return MAP_FIXED | (kind == PoolKind::kDaxFile ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED);
-}
-
 bool map_whole(std::byte* base, std::uint64_t bytes, const PoolFile& file) {
   const int protection = file.is_read_only() ? PROT_READ : PROT_READ | PROT_WRITE;
   if (::mmap(base, bytes, protection, flags_for(file.kind()), file.fd(), 0) == MAP_FAILED)
@@ -38,7 +34,12 @@ bool map_whole(std::byte* base, std::uint64_t bytes, const PoolFile& file) {
   return true;
 }
 
-// Claims `bytes` of address space at a multiple of `alignment`. Null if there is none.
+}  // namespace
+
+int flags_for(PoolKind kind) {
+  return MAP_FIXED | (kind == PoolKind::kDaxFile ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED);
+}
+
 std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
   void* area = ::mmap(nullptr, bytes + alignment, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -50,8 +51,6 @@ std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
   ::munmap(base + bytes, alignment - before);
   return base;
 }
-
-}  // namespace
 
 Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file, bool is_lazy) {
   const std::uint64_t bytes = round_up(file.size_bytes(), file.alignment_bytes());

@@ -61,6 +61,11 @@ class Mapping {
   std::thread prefaulter_;
 };
 
+// For mapping part of a pool of that kind at a fixed address.
+int flags_for(PoolKind kind);
+// Claims `bytes` of address space at a multiple of `alignment`. Null if there is none.
+std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment);
+
 // Puts private memory over [at, at + bytes) in one step, so that no thread sees it half filled. The
 // memory holds a copy of `contents`, or 0xff bytes if that is null. Safe in a signal handler.
 bool replace_pages(std::byte* at, std::size_t bytes, const std::byte* contents);

@@ -38,6 +38,9 @@ constexpr off_t kClientCardsBegin = off_t{1} << 61;
 constexpr off_t kProofsBegin = off_t{1} << 60;
 // A client also names its CallCounts, at kCountsBegin | segment << 22 | pid.
 constexpr off_t kCountsBegin = off_t{1} << 59;
+// A direct mapping has one lock that names its process, and one for its token.
+constexpr off_t kMappersBegin = off_t{1} << 58;
+constexpr off_t kTokensBegin = off_t{1} << 57;
 constexpr int kPidBits = 22;
 constexpr int kUseShift = kPidBits + 32;
 
@@ -73,6 +76,10 @@ std::string name_of_process(pid_t pid) {
 
 struct flock proof_of(short type, std::uint64_t nonce) {
   return range(type, kProofsBegin | static_cast<off_t>(nonce % kProofsBegin), 1);
+}
+
+struct flock token_of(short type, std::uint64_t token) {
+  return range(type, kTokensBegin | static_cast<off_t>(token % kTokensBegin), 1);
 }
 
 std::optional<Card> read_card(int fd) {
@@ -181,19 +188,30 @@ bool is_idle_client(off_t identity, const std::vector<off_t>& counts) {
 }
 
 // Such as "sqlite3 (pid 7), sh (pid 9)", or "" if there is none.
+std::string name_processes(const std::vector<off_t>& cards) {
+  std::string names;
+  for (const off_t card : cards) {
+    const pid_t pid = pid_on(card);
+    const std::string name = name_of_process(pid);
+    names += (names.empty() ? "" : ", ") + (name.empty() ? fmt::format("pid {}", pid) : name);
+  }
+  return names;
+}
+
 std::string name_busy_clients(int fd) {
   std::vector<off_t> cards;
   std::vector<off_t> counts;
   find_locks(fd, kClientCardsBegin, kCardsBegin, cards);
   find_locks(fd, kCountsBegin, kProofsBegin, counts);
-  std::string names;
-  for (const off_t card : cards) {
-    if (is_idle_client(card - kClientCardsBegin, counts)) continue;
-    const pid_t pid = pid_on(card - kClientCardsBegin);
-    const std::string name = name_of_process(pid);
-    names += (names.empty() ? "" : ", ") + (name.empty() ? fmt::format("pid {}", pid) : name);
-  }
-  return names;
+  std::erase_if(cards,
+                [&](off_t card) { return is_idle_client(card - kClientCardsBegin, counts); });
+  return name_processes(cards);
+}
+
+std::string name_mappers(int fd) {
+  std::vector<off_t> cards;
+  find_locks(fd, kMappersBegin, kCountsBegin, cards);
+  return name_processes(cards);
 }
 
 Outcome<> await_clients(int fd, const std::string& path, std::chrono::milliseconds wait) {
@@ -205,6 +223,12 @@ Outcome<> await_clients(int fd, const std::string& path, std::chrono::millisecon
                    fmt::format("{} may still be changed by direct clients of its last mount: "
                                "{}; continue or end them, and try again",
                                path, names));
+  }
+  for (std::string names; !(names = name_mappers(fd)).empty(); std::this_thread::sleep_for(10ms)) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    return problem(EBUSY, fmt::format("files of {} are still mapped directly by {}, or by children "
+                                      "of theirs; end them, and try again",
+                                      path, names));
   }
   return {};
 }
@@ -273,6 +297,22 @@ bool has_proved_write_access(int fd, std::uint64_t nonce) {
   // Only a write lock stands in the way of a read lock.
   struct flock found = proof_of(F_RDLCK, nonce);
   return ::fcntl(fd, F_OFD_GETLK, &found) == 0 && found.l_type == F_WRLCK && found.l_len == 1;
+}
+
+void withdraw_proof(int fd, std::uint64_t nonce) {
+  struct flock proof = proof_of(F_UNLCK, nonce);
+  ::fcntl(fd, F_OFD_SETLK, &proof);
+}
+
+bool lock_mapping(int fd, std::uint64_t token) {
+  struct flock card = range(F_RDLCK, kMappersBegin | own_identity(), 1);
+  struct flock own = token_of(F_RDLCK, token);
+  return ::fcntl(fd, F_OFD_SETLK, &card) == 0 && ::fcntl(fd, F_OFD_SETLK, &own) == 0;
+}
+
+bool is_mapping_locked(int fd, std::uint64_t token) {
+  struct flock found = token_of(F_WRLCK, token);
+  return ::fcntl(fd, F_OFD_GETLK, &found) != 0 || found.l_type != F_UNLCK;
 }
 
 void announce_use(int fd, PoolUse use) {

@@ -14,6 +14,8 @@
 // lock, which lasts until its last mapping goes. The next process to lock the pool waits for each
 // such client until it has gone or is seen to be idle (call_counts.h). That is enough, since a
 // client counts a call before it checks that its daemon lives.
+//
+// A program with a direct mapping can store at any time, so that wait ends only with its mapping.
 #pragma once
 
 #include <chrono>
@@ -39,6 +41,12 @@ Outcome<> lock_pool_as_client(int fd, const std::string& path);
 // can write the very pool that the other has open.
 [[nodiscard]] bool prove_write_access(int fd, std::uint64_t nonce);
 bool has_proved_write_access(int fd, std::uint64_t nonce);
+void withdraw_proof(int fd, std::uint64_t nonce);
+
+// For a pool that is opened for one direct mapping. The lock lasts as long as the open file does.
+[[nodiscard]] bool lock_mapping(int fd, std::uint64_t token);
+// True as well if that cannot be told.
+bool is_mapping_locked(int fd, std::uint64_t token);
 
 // Replaces the caller's owner lock with one that says `use`.
 void announce_use(int fd, PoolUse use);

@@ -17,6 +17,12 @@ class DirectClient::DaemonLink final : public DaemonService {
   explicit DaemonLink(DirectClient& client) : client_(client) {}
 
   std::optional<std::uint32_t> grant_extent() override { return ask(&DaemonService::grant_extent); }
+  void release_extent(std::uint32_t extent) override {
+    ask([&](DaemonService& daemon) {
+      daemon.release_extent(extent);
+      return true;
+    });
+  }
   std::uint64_t grant_generations() override { return ask(&DaemonService::grant_generations); }
   bool make_room() override { return ask(&DaemonService::make_room); }
   ExtentTable::Balance balance() override { return ask(&DaemonService::balance); }
@@ -26,12 +32,12 @@ class DirectClient::DaemonLink final : public DaemonService {
  private:
   // A fence covers only its own thread's flushes. The daemon therefore runs as another simulated
   // thread, or its fences would hide one that the client lacks.
-  template <class T>
-  T ask(T (DaemonService::*request)()) {
+  template <class Request>
+  std::invoke_result_t<Request, DaemonService&> ask(const Request& request) {
     if (client_.is_dead_) throw CallAborted{};
     const unsigned thread = client_.medium_.acting_thread();
     client_.medium_.act_as(kDaemonThread);
-    const T answer = (client_.coffer().*request)();
+    const auto answer = std::invoke(request, client_.coffer());
     client_.medium_.act_as(thread);
     return answer;
   }

@@ -7,6 +7,7 @@
 #include "format/superblock.h"
 #include "verify/crashcheck/crash_injector.h"
 #include "verify/crashcheck/inspect.h"
+#include "verify/crashcheck/mappings.h"
 #include "verify/crashcheck/observe.h"
 #include "verify/crashcheck/repairs.h"
 #include "verify/fsck/fsck.h"
@@ -120,13 +121,18 @@ class Maintenance {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format", "status", "feature", "repair", "repair-coffers", "repair-online"};
+  return {"format",        "status",  "feature",         "repair",        "repair-coffers",
+          "repair-online", "mapping", "mapping-extents", "mapping-shared"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
   if (name == "repair") return check_repair(options, counters);
   if (name == "repair-coffers") return check_repair_of_coffers(options, counters);
   if (name == "repair-online") return check_online_repair(options, counters);
+  if (name.starts_with("mapping")) {
+    return check_mappings({name == "mapping" ? kPageBytes : kExtentBytes, name == "mapping-shared"},
+                          options, counters);
+  }
   Maintenance maintenance(options, counters);
   if (name == "feature") return maintenance.check_feature();
   return name == "format" ? maintenance.check_format() : maintenance.check_status();

@@ -3,6 +3,7 @@
 //   format   leaves the old pool, no pool or an empty one; the empty one once it has returned
 //   status   the clean mark, the damage mark and the shutdown count last once they are set
 //   repair   see repairs.h
+//   mapping  see mappings.h
 #pragma once
 
 #include "verify/crashcheck/crashcheck.h"

@@ -24,6 +24,8 @@ const char* case_that_needs(FlushSite site) {
       return "scenario/generations";
     case kOverwrite:
       return "scenario/overwrite";
+    case kMappedData:
+      return "maintenance/mapping";
     case kExtentMap:
     case kExtentOwner:
       return "scenario/new-extent";
@@ -65,6 +67,8 @@ const char* case_that_needs(FenceSite site) {
       return "scenario/rename-over-file";
     case kOverwrite:
       return "scenario/overwrite";
+    case kMappedData:
+      return "maintenance/mapping";
     case kExtentMap:
       return "scenario/new-extent";
     case kExtentOwner:

@@ -22,6 +22,12 @@ class HeldCofferTarget final : public RepairTarget {
         owners_(pool.extent_count()),
         scope_{owners_.view(pool, held.id), held.id, held.extents, options.coffer_path} {
     for (const std::uint32_t extent : held.extents) owners_.set(extent, held.id);
+    std::erase_if(scope_.extents, [&](std::uint32_t extent) {
+      if (!is_own_whole(extent)) return false;
+      owners_.set(extent, held.id + kWholeExtent);
+      scope_.whole_extents.push_back(extent);
+      return true;
+    });
     if (held.gate != 0 || scope_.is_root()) scope_.gate = held.gate;
   }
 
@@ -29,6 +35,9 @@ class HeldCofferTarget final : public RepairTarget {
 
   void check() override {
     std::ranges::sort(scope_.extents);
+    // A repair may have freed some.
+    std::erase_if(scope_.whole_extents,
+                  [&](std::uint32_t extent) { return !is_own_whole(extent); });
     scope_.bad_intents = unfinished_intents(scope_);
     progress_.start_pass();
     for (const std::uint32_t extent : scope_.extents) progress_.expect(pool(), extent);
@@ -73,6 +82,7 @@ class HeldCofferTarget final : public RepairTarget {
     // Only a walk of the other coffers can tell that none of them has a better right to the extent.
     const auto may_be_theirs = [&](std::uint32_t extent) {
       if (read_word(pool(), owner_word_at(extent)) == seal(kFreeExtent)) return false;
+      if (is_own_whole(extent)) return false;
       const CofferId named = coffer_named_by_map(pool(), extent);
       return named != held_.id && (named != kNoCoffer || has_bad_word(extent));
     };
@@ -85,6 +95,10 @@ class HeldCofferTarget final : public RepairTarget {
     Editor editor(*this, coffers_.front());
     for (const std::uint32_t extent : spare_) {
       if (has_bad_word(extent)) editor.store(owner_word_at(extent), seal(kFreeExtent));
+    }
+    for (const std::uint32_t extent : scope_.whole_extents) {
+      if (!coffers_.front().claims.is_whole(extent))
+        editor.store(owner_word_at(extent), seal(kFreeExtent));
     }
     editor.fence();
   }
@@ -107,6 +121,10 @@ class HeldCofferTarget final : public RepairTarget {
 
  private:
   const Pool& pool() const { return scope_.pool; }
+
+  bool is_own_whole(std::uint32_t extent) const {
+    return read_word(pool(), owner_word_at(extent)) == seal(held_.id + kWholeExtent);
+  }
 
   bool has_bad_word(std::uint32_t extent) const {
     const std::uint64_t word = read_word(pool(), owner_word_at(extent));

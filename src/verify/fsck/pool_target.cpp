@@ -64,7 +64,7 @@ void PoolTarget::check() {
   const auto for_each_listed_extent = [&](const auto& visit) {
     for (std::uint32_t extent = pool_.root_coffer(); extent < pool_.extent_count(); ++extent) {
       const std::uint64_t word = read_word(pool_, owner_word_at(extent));
-      if (word != seal(kFreeExtent)) visit(extent, static_cast<CofferId>(word));
+      if (word != seal(kFreeExtent)) visit(extent, coffer_named_by(static_cast<CofferId>(word)));
     }
   };
   for_each_listed_extent([&](std::uint32_t extent, CofferId) { progress_.expect(pool_, extent); });
@@ -178,6 +178,7 @@ std::vector<bool> PoolTarget::claimed_extents() const {
   std::vector<bool> is_claimed(pool_.extent_count());
   for (const CheckResult& result : coffers_) {
     for (const std::uint32_t extent : result.claims.extents()) is_claimed[extent] = true;
+    for (const std::uint32_t extent : result.claims.whole_extents()) is_claimed[extent] = true;
   }
   return is_claimed;
 }

@@ -27,6 +27,7 @@ std::string start_of(std::string_view bytes) {
 
 std::string names_of_flags(unsigned flags) {
   static const std::map<unsigned, std::string_view> names = {
+      {PmAttributes::kMapped, "mapped"},
       {PmAttributes::kImmutable, "immutable"},
       {PmAttributes::kAppendOnly, "append-only"},
       {PmAttributes::kNoDump, "nodump"},
@@ -35,7 +36,8 @@ std::string names_of_flags(unsigned flags) {
   for (const auto& [flag, name] : names) {
     if ((flags & flag) != 0) text += fmt::format(" {}", name);
   }
-  if (const unsigned unknown = flags & ~PmAttributes::kChattrFlags) text += " " + hex_text(unknown);
+  if (const unsigned unknown = flags & ~(PmAttributes::kChattrFlags | PmAttributes::kMapped))
+    text += " " + hex_text(unknown);
   return text.substr(1);
 }
 
@@ -132,9 +134,9 @@ class TreeLister final : TreeVisitor {
 
   void end_run() {
     if (run_.pages == 0) return;
-    const char* kind = run_.first.tag() == kProvisionalTag ? "provisional"
-                       : run_.first.tag() == kUnwrittenTag ? "unwritten"
-                                                           : "data";
+    const char* kind = run_.first.tag() == kProvisionalTag       ? "provisional"
+                       : (run_.first.tag() & kUnwrittenTag) != 0 ? "unwritten"
+                                                                 : "data";
     rows_.add(
         [&] { return row(run_.slots, kind, run_.first.offset(), run_.first_page, run_.pages); });
     run_.pages = 0;

@@ -30,6 +30,7 @@ Json describe_superblock(const Pool& pool, const FoundSuperblock& found) {
   std::string features;
   if (superblock.has(Feature::kChattr)) features += " chattr";
   if (superblock.has(Feature::kProvisional)) features += " provisional";
+  if (superblock.has(Feature::kWholeExtents)) features += " whole-extents";
   if (!features.empty()) json["features"] = features.substr(1);
   if (found.is_in_update) json["update"] = "cut short; the next mount finishes it";
   if (!found.backup_is_sound) json["damage"] = "bad backup superblock";
@@ -116,21 +117,26 @@ void add_extents(const Pool& pool, Rows& rows, std::map<CofferId, std::uint64_t>
     const std::uint64_t word = read_word(pool, owner_word_at(extent));
     if (word == seal(kFreeExtent)) return "free";
     if (word == seal(kPoolExtent)) return "pool";
+    if (is_listed_as_whole(pool, extent)) return "whole";
     if (!is_sealed(word) || !can_be_coffer(pool, word & kValueMask)) return "unknown";
     return word == seal(extent) ? "home" : "owned";
   };
   for (std::uint32_t extent = 0, count = 1; extent < pool.extent_count(); extent += count) {
     const std::string_view use = use_of(extent);
     const bool has_map = use == "home" || use == "owned";
-    for (count = 1;
-         !has_map && extent + count < pool.extent_count() && use_of(extent + count) == use;)
+    const std::uint64_t word = read_word(pool, owner_word_at(extent));
+    const auto is_alike = [&](std::uint32_t next) {
+      return use == "whole" ? read_word(pool, owner_word_at(next)) == word : use_of(next) == use;
+    };
+    for (count = 1; !has_map && extent + count < pool.extent_count() && is_alike(extent + count);)
       ++count;
-    const auto owner = static_cast<CofferId>(read_word(pool, owner_word_at(extent)));
-    if (has_map) ++counts[owner];
+    const CofferId owner = coffer_named_by(static_cast<CofferId>(word));
+    if (has_map || use == "whole") counts[owner] += count;
     rows.add([&] {
       Json row = {
           {"first", extent}, {"count", count}, {"offset", extent * kExtentBytes}, {"use", use}};
       if (has_map) row.update(describe_map(pool, extent, owner));
+      if (use == "whole") row["coffer"] = owner;
       if (use == "unknown") row["damage"] = "bad word in the extent table";
       return row;
     });

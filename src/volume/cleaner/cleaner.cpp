@@ -22,7 +22,7 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
   const std::scoped_lock lock(lock_);
   // A move finds a page's file by its number, and a client could be destroying that very file. A
   // dead client's leaks are noted before it stops counting, so the count must be read first.
-  const bool may_move = run.may_move && coffer_.client_count() == 0;
+  const bool may_move = run.may_move && (run.are_clients_halted || coffer_.client_count() == 0);
   if (!fs.health.is_writable() || coffer_.reclaim().is_pending()) return false;
   try {
     if (may_move && run.policy == VictimPolicy::kGreedy) {
@@ -75,8 +75,9 @@ bool Cleaner::release_free_extents(CleanerRun& run) {
 // Metadata never moves, but data can fill the holes around it.
 std::uint64_t extents_needed(const Occupancy& occupancy) {
   constexpr std::uint64_t kUsablePages = kPagesPerExtent - 1;
-  return std::max(occupancy.by_head[index_of(Head::kMetadata)],
-                  (occupancy.live_pages + kUsablePages - 1) / kUsablePages);
+  const std::uint64_t pages = occupancy.live_pages - occupancy.whole_extents * kUsablePages;
+  return occupancy.whole_extents + std::max(occupancy.by_head[index_of(Head::kMetadata)],
+                                            (pages + kUsablePages - 1) / kUsablePages);
 }
 
 bool Cleaner::can_shrink_to(std::uint64_t extents) {

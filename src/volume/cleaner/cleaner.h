@@ -23,7 +23,8 @@ class Coffer;
 // One thread's run of steps over one coffer.
 struct CleanerRun {
   VictimPolicy policy = VictimPolicy::kGreedy;
-  bool may_move = true;  // If false, only extents that are wholly free go back.
+  bool may_move = true;             // If false, only extents that are wholly free go back.
+  bool are_clients_halted = false;  // Otherwise nothing moves while there is one.
   Compaction done{};
   bool met_busy_file = false;
   std::vector<std::uint32_t> skipped;  // Victims that could not be emptied.

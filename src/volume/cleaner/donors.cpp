@@ -36,7 +36,7 @@ Answer ask_donor(CofferTable& table, CofferId id, Coffer* needy, bool may_move) 
 
 }  // namespace
 
-bool ask_donors_for_extent(CofferTable& table, Coffer* needy) {
+bool ask_donors_for_extent(CofferTable& table, Coffer* needy, std::uint64_t useless) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kPatience{500};
   if (needy != nullptr) {
@@ -48,7 +48,7 @@ bool ask_donors_for_extent(CofferTable& table, Coffer* needy) {
     bool is_any_busy = false;
     for (const bool may_move : {false, true}) {
       for (const CofferId id : table.ids()) {
-        if (table.extents.balance_of(table.pool.root_coffer()).free != 0) return true;
+        if (table.extents.balance_of(table.pool.root_coffer()).free > useless) return true;
         if (needy != nullptr && id == needy->id) continue;
         const Answer answer = ask_donor(table, id, needy, may_move);
         if (answer == Answer::kGave) return true;

@@ -3,6 +3,7 @@
 #include "core/fs/inode_ops.h"
 #include "core/structures/xattrs.h"
 #include "volume/coffer.h"
+#include "volume/coffer_table.h"
 
 namespace pmfuse {
 namespace {
@@ -61,6 +62,9 @@ class Mover {
  private:
   // Moves those pages of the run that the file has from `index` on.
   void move_content(CachedInode& file, const PageRun& page_run, std::uint64_t index) {
+    const MappedFile* const mapped = Coffer::of(call_).table.mapped_files.find(file.offset);
+    const FileRange range{index * kPageBytes, (index + page_run.count) * kPageBytes};
+    if (mapped != nullptr && !mapped->ranges.within(range).empty()) return;
     const FileTree tree(file.offset);
     absl::InlinedVector<Run, 2> runs;
     tree.scan(call_.fs.view(), index, index + page_run.count, [&](const Run& run) {

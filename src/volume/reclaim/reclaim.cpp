@@ -8,6 +8,7 @@
 #include "core/fs/transaction.h"
 #include "core/structures/visitor.h"
 #include "volume/coffer.h"
+#include "volume/mapping/mapping.h"
 
 namespace pmfuse {
 namespace {
@@ -41,6 +42,7 @@ class Walk final : TreeVisitor {
       if (!agrees_with_inode(cursor.counted))
         throw Damage{inode_.offset, "an inode's counts do not match its content"};
     }
+    cursor.has_leftovers |= inode_.attributes().is_mapped();
     if (fs_.health.is_writable() && !fs_.pool.medium().fence(FenceSite::kReclaim))
       throw Damage(kMediumFailed);
     return is_done;
@@ -92,7 +94,7 @@ class Walk final : TreeVisitor {
     }
     fs_.marks.mark({page.offset(), 1});
     ++cursor_->counted;
-    cursor_->has_provisional_pages |= page.tag() == kProvisionalTag;
+    cursor_->has_leftovers |= page.tag() == kProvisionalTag;
     cursor_->resume_at = at.first + 1;
     next_in_run_ = page.in_run(1);
     return true;
@@ -182,8 +184,7 @@ bool Reclaim::walk_step(Call& call) {
       const ReadLock lock(call, *inode, std::adopt_lock);
       is_walked = Walk(*this, fs_, *inode).advance(cursor);
     }
-    if (!is_walked || (cursor.has_provisional_pages && !release_leftovers(call, *inode)))
-      cursor_ = cursor;
+    if (!is_walked || (cursor.has_leftovers && !release_leftovers(call, *inode))) cursor_ = cursor;
     return true;
   }
   // Destroying an inode marks all that it had, and only then clears its bit in the map. So the map
@@ -204,13 +205,29 @@ bool Reclaim::release_leftovers(Call& call, CachedInode& file) {
   if (!fs_.health.is_writable()) return true;
   if (!try_write_lock_briefly(call, file)) return false;
   const WriteLock lock(call, file, std::adopt_lock);
-  return Coffer::of(call).provisional.release_leftovers(call, file).has_value();
+  return Coffer::of(call).provisional.release_leftovers(call, file) &&
+         end_leftover_mapping(call, file);
+}
+
+void Reclaim::sweep_whole(Call& call, std::uint32_t extent) {
+  const Allocation whole = Allocation::whole_extent(extent);
+  for (Offset page = whole.offset; page < whole.offset + whole.bytes(); page += kPageBytes) {
+    if (fs_.marks.is_marked(page)) return;
+  }
+  Transaction transaction(call);
+  transaction.draft().free(whole);
+  transaction.publish();
+  reclaimed_bytes_ += whole.bytes();
 }
 
 void Reclaim::sweep(Call& call, std::uint32_t extent) {
   Medium& medium = fs_.pool.medium();
   const Offset map = extent * kExtentBytes;
-  if (extents_.owner(extent) != fs_.id) return;
+  // Only a whole extent has its first page marked, and one that has been freed meanwhile always
+  // has. It may be of either kind by now, so the mark is read after the kind.
+  const bool is_whole = extents_.is_whole(extent);
+  if (extents_.owner(extent) != fs_.id || fs_.marks.is_marked(map)) return;
+  if (is_whole) return sweep_whole(call, extent);
   fs_.space->load_map(extent);
   Transaction transaction(call);
   bool has_leaks = false;

@@ -39,8 +39,8 @@ class Reclaim {
   struct Cursor {
     Offset inode = 0;
     std::uint64_t resume_at = 0;
-    std::uint64_t counted = 0;  // Its pages, or its subdirectories.
-    bool has_provisional_pages = false;
+    std::uint64_t counted = 0;   // Its pages, or its subdirectories.
+    bool has_leftovers = false;  // Provisional pages, or the flag of a mapping.
   };
   // The walk has found a name for the inode.
   virtual void note_name(Offset /*inode*/) {}
@@ -69,6 +69,7 @@ class Reclaim {
   bool walk_step(Call& call);
   bool release_leftovers(Call& call, CachedInode& file);
   void sweep(Call& call, std::uint32_t extent);
+  void sweep_whole(Call& call, std::uint32_t extent);
 
   std::mutex mutex_;  // Held for a step, and taken before all the file system's locks.
   Cursor cursor_;

@@ -164,16 +164,19 @@ class Process final : private DaemonService {
   }
 
   std::optional<std::uint32_t> grant_extent() override { return ask(&DaemonService::grant_extent); }
+  void release_extent(std::uint32_t extent) override {
+    ask([&](DaemonService& daemon) { daemon.release_extent(extent); });
+  }
   std::uint64_t grant_generations() override { return ask(&DaemonService::grant_generations); }
   bool make_room() override { return ask(&DaemonService::make_room); }
   ExtentTable::Balance balance() override { return ask(&DaemonService::balance); }
   std::optional<SpaceManager::Usage> usage() override { return ask(&DaemonService::usage); }
 
-  template <class T>
-  T ask(T (DaemonService::*request)()) {
+  template <class Request>
+  std::invoke_result_t<Request, DaemonService&> ask(const Request& request) {
     if (is_dead_) throw CallAborted{};
     const Role role(stage_);
-    return (static_cast<ShareableCoffer&>(stage_.daemon->coffer(kRootIno)).*request)();
+    return std::invoke(request, static_cast<ShareableCoffer&>(stage_.daemon->coffer(kRootIno)));
   }
 
   Stage& stage_;

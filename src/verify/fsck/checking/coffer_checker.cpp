@@ -16,9 +16,12 @@ constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttribut
 
 // chattr reaches only files and directories, so nobody could free anything else of a protection.
 unsigned legal_feature_flags(const PmSuperblock& superblock, const PmAttributes& attributes) {
-  if (!superblock.has(Feature::kChattr)) return 0;
+  const bool can_be_mapped = superblock.has(Feature::kProvisional) && S_ISREG(attributes.mode) &&
+                             (attributes.flags & PmAttributes::kInlineData) == 0;
+  const unsigned others = can_be_mapped ? PmAttributes::kMapped : 0;
+  if (!superblock.has(Feature::kChattr)) return others;
   const bool can_be_set = S_ISREG(attributes.mode) || S_ISDIR(attributes.mode);
-  return can_be_set ? PmAttributes::kChattrFlags : kInheritedFlags;
+  return others | (can_be_set ? PmAttributes::kChattrFlags : kInheritedFlags);
 }
 
 const Fault& fault_for(RecoveredInode::Source source) {

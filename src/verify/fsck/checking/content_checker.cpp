@@ -36,10 +36,15 @@ void check_symlink(CheckContext& context, Offset symlink, const PmAttributes& at
   context.defects.symlink_nuls.push_back(at);
 }
 
+void note_provisional(CheckContext& context, Offset at, Route route) {
+  if (!std::exchange(context.defects.has_provisional_pages, true) && context.home.is_clean())
+    context.log.report(fault::kProvisional, at, route);
+}
+
 class FileTreeChecker {
  public:
-  FileTreeChecker(CheckContext& context, Offset inode, Route route, std::uint64_t size_pages)
-      : context_(context), inode_(inode), route_(route), size_pages_(size_pages) {}
+  FileTreeChecker(CheckContext& context, Offset inode, Route route, std::uint64_t written_pages_max)
+      : context_(context), inode_(inode), route_(route), written_pages_max_(written_pages_max) {}
 
   std::uint64_t count_kept_pages() && {
     check_below(root_link_of(inode_), std::nullopt, 0);
@@ -65,17 +70,21 @@ class FileTreeChecker {
   // check_page() and check_node() return the reason why the object cannot be kept, or null.
   const Fault* check_page(Pointer pointer, std::uint64_t index) {
     const Offset page = pointer.offset();
-    const bool is_written = pointer.tag() == 0;
-    if (!context_.pool.can_hold(page, kPageBytes)) return &fault::kTree;
-    if (is_written && index >= size_pages_) return &fault::kPastSize;
-    if (!context_.space.claim(SpaceClaim::data(page, inode_, index), route_))
+    const bool is_written = (pointer.tag() & kUnwrittenTag) == 0;
+    const bool is_in_whole = (pointer.tag() & kWholeTag) != 0;
+    SpaceChecker& space = context_.space;
+    if (is_in_whole ? !space.may_be_in_whole(pointer, index)
+                    : !context_.pool.can_hold(page, kPageBytes)) {
+      return &fault::kTree;
+    }
+    if (is_written && index >= written_pages_max_) return &fault::kPastSize;
+    if (is_in_whole ? !space.claim_in_whole(page, inode_, index)
+                    : !space.claim(SpaceClaim::data(page, inode_, index), route_)) {
       return &fault::kCrossLink;
+    }
     if (is_written && context_.pool.medium().is_lost(page, kPageBytes))
       context_.log.report(fault::kLostData, page, route_);
-    if (pointer.tag() == kProvisionalTag &&
-        !std::exchange(context_.defects.has_provisional_pages, true) && context_.home.is_clean()) {
-      context_.log.report(fault::kProvisional, page, route_);
-    }
+    if (pointer.tag() == kProvisionalTag) note_provisional(context_, page, route_);
     ++page_count_;
     return nullptr;
   }
@@ -85,7 +94,7 @@ class FileTreeChecker {
     const unsigned height = pointer.tag();
     if (height > kTreeHeightMax || !context_.pool.can_hold(node, sizeof(PmTreeNode)))
       return &fault::kTree;
-    const auto is_ours = [&] { return leads_to_own_data(node); };
+    const auto is_ours = [&] { return leads_to_own_data(pointer, first_page); };
     if (!context_.space.claim(SpaceClaim::node(node), route_, is_ours)) return &fault::kCrossLink;
     const std::size_t wrong_before = context_.defects.wrong_links.size();
     bool keeps_something = false;
@@ -101,14 +110,17 @@ class FileTreeChecker {
     return &fault::kEmptyNode;
   }
 
-  // True if the maps give the first data page below the node to this inode.
-  bool leads_to_own_data(Offset node) const {
-    for (unsigned level = 0; level < kTreeHeightMax; ++level) {
-      Pointer child;
-      for (std::uint64_t slot = 0; slot < PmTreeNode::kSlots && !child; ++slot) {
-        child = recover_link(context_.pool, slot_link_of(node, slot)).value_or(Pointer());
-      }
-      node = child.offset();
+  // True if the maps give the first data page below the node to this inode. Of a page in a whole
+  // extent it is known only whether it lies at the right place.
+  bool leads_to_own_data(Pointer child, std::uint64_t index) const {
+    for (unsigned level = 0, height = child.tag(); level < kTreeHeightMax; ++level) {
+      const Offset parent = std::exchange(child, Pointer()).offset();
+      std::uint64_t slot = 0;
+      for (; slot < PmTreeNode::kSlots && !child; ++slot)
+        child = recover_link(context_.pool, slot_link_of(parent, slot)).value_or(Pointer());
+      if (height > 0) index += (slot - 1) << --height * PmTreeNode::kBits;
+      if ((child.tag() & kWholeTag) != 0) return context_.space.may_be_in_whole(child, index);
+      const Offset node = child.offset();
       if (!context_.pool.can_hold(node, sizeof(PmTreeNode))) return false;
       const std::uint64_t word = context_.space.maps().word_for(node);
       if (kind_of(word) == PageKind::kData) return owner_of(detail_of(word)) == inode_;
@@ -119,7 +131,7 @@ class FileTreeChecker {
   CheckContext& context_;
   const Offset inode_;
   const Route route_;
-  const std::uint64_t size_pages_;
+  const std::uint64_t written_pages_max_;
   std::uint64_t page_count_ = 0;
 };
 
@@ -129,8 +141,10 @@ std::uint64_t check_content(CheckContext& context, Offset inode, const PmAttribu
                             Route route) {
   std::uint64_t page_count = 0;
   if (!is_inline(attributes) && (S_ISREG(attributes.mode) || S_ISLNK(attributes.mode))) {
-    page_count =
-        FileTreeChecker(context, inode, route, pages_for(attributes.size_bytes)).count_kept_pages();
+    const bool is_mapped = S_ISREG(attributes.mode) && attributes.is_mapped();
+    if (is_mapped) note_provisional(context, inode, route);
+    const std::uint64_t end = pages_for(is_mapped ? kFileBytesMax : attributes.size_bytes);
+    page_count = FileTreeChecker(context, inode, route, end).count_kept_pages();
   } else if (const Offset link = root_link_of(inode);
              check_link(context, link, route) != Pointer()) {
     context.log.report(fault::kNeedlessTree, link, route);

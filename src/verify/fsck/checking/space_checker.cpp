@@ -34,11 +34,20 @@ bool SpaceChecker::claim(SpaceClaim claim, Route route, absl::FunctionRef<bool()
   return true;
 }
 
+bool SpaceChecker::may_be_in_whole(Pointer page, std::uint64_t index) const {
+  const std::uint32_t extent = extent_of(page.offset());
+  return scope_.pool.can_hold_page(page, index) ||
+         (scope_.pool.fits_whole_extent(page.offset(), index) &&
+          std::ranges::binary_search(scope_.extents, extent) &&
+          maps_.owner(extent) == StoredMaps::Owner::kUnknown);
+}
+
 void SpaceChecker::release_rejected() {
   for (const SpaceClaim& claim : std::exchange(rejected_, {})) claims_.remove(claim);
 }
 
 bool SpaceChecker::uses_extent(std::uint64_t extent) const {
+  if (claims_.is_whole(extent)) return false;
   const StoredMaps::Owner owner = maps_.owner(extent);
   return claims_.map_of(extent) != nullptr || owner == StoredMaps::Owner::kCoffer ||
          (includes_doubtful_extents_ && owner == StoredMaps::Owner::kUnknown &&
@@ -47,7 +56,7 @@ bool SpaceChecker::uses_extent(std::uint64_t extent) const {
 
 // If the extent table is damaged too, every extent that was never used looks like this.
 bool SpaceChecker::has_lost_map(std::uint64_t extent) const {
-  return !maps_.has_header(extent) &&
+  return !maps_.has_header(extent) && !claims_.is_whole(extent) &&
          (uses_extent(extent) || maps_.owner(extent) == StoredMaps::Owner::kUnknown);
 }
 
@@ -78,7 +87,21 @@ std::uint64_t SpaceChecker::unclaimed_bytes() const {
 MapComparison SpaceChecker::compare_maps(bool leaks_are_errors) {
   MapComparison total;
   for (const std::uint32_t extent : scope_.extents) compare_extent(extent, leaks_are_errors, total);
+  compare_whole_extents(leaks_are_errors, total);
   return total;
+}
+
+void SpaceChecker::compare_whole_extents(bool leaks_are_errors, MapComparison& total) {
+  for (const std::uint32_t extent : claims_.whole_extents()) {
+    total.used_bytes += kExtentBytes;
+    total.differ |= maps_.load(owner_word_at(extent)) != seal(scope_.id + kWholeExtent);
+  }
+  for (const std::uint32_t extent : scope_.whole_extents) {
+    if (claims_.is_whole(extent)) continue;
+    total.differ = true;
+    total.reclaimable_bytes += kExtentBytes;
+    if (leaks_are_errors) log_.report(fault::kLeak, extent * kExtentBytes, {});
+  }
 }
 
 // claim() has already reported the claimed objects that the map lacks.

@@ -39,6 +39,12 @@ class SpaceChecker {
   // name a directory should have, so for those `is_rightful` supplies the caller's own evidence.
   bool claim(
       SpaceClaim claim, Route route, absl::FunctionRef<bool()> is_rightful = [] { return true; });
+  // True if a pointer with kWholeTag may lead to that page: the table gives the coffer its extent
+  // as whole, or has lost its word for it.
+  bool may_be_in_whole(Pointer page, std::uint64_t index) const;
+  bool claim_in_whole(Offset page, Offset inode, std::uint64_t index) {
+    return claims_.add_to_whole(extent_of(page), inode, index);
+  }
   // Claims the space, if it is free, without regard to the stored map or to contests.
   void force_claim(SpaceClaim claim) { claims_.add(claim); }
   bool is_contested(Offset offset) const { return contested_.contains(offset); }
@@ -63,6 +69,7 @@ class SpaceChecker {
   MapComparison compare_maps(bool leaks_are_errors);
 
  private:
+  void compare_whole_extents(bool leaks_are_errors, MapComparison& total);
   void compare_extent(std::uint64_t extent, bool leaks_are_errors, MapComparison& total);
 
   const CofferScope& scope_;

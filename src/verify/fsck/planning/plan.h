@@ -11,6 +11,7 @@ namespace pmfuse {
 struct DataPage {
   std::uint64_t index;
   Offset offset;
+  unsigned tag = 0;
   auto operator<=>(const DataPage&) const = default;
 };
 

@@ -284,6 +284,25 @@ void Salvager::keep_gate(Offset inode) {
   checker_.check_queued_directories();
 }
 
+// Nothing says whose such an extent was. But a file's extents are mostly neighbours, and in order,
+// so each row of them makes one file, which is named after its place.
+void salvage_whole_extents(CheckContext& context, OrphanData& data) {
+  Offset row = 0;
+  Offset next = 0;
+  for (const std::uint32_t extent : context.scope.whole_extents) {
+    if (context.space.claims().is_whole(extent)) continue;
+    const Offset begin = extent * kExtentBytes;
+    if (begin != next) {
+      row = begin;
+      context.log.report(fault::kOrphanData, row, Route::unnamed(row));
+    }
+    next = begin + kExtentBytes;
+    context.space.claim_in_whole(begin, row, (begin - row) / kPageBytes);
+    for (Offset page = begin; page < next; page += kPageBytes)
+      data[row].push_back({(page - row) / kPageBytes, page, kWholeTag});
+  }
+}
+
 }  // namespace
 
 std::vector<Offset> salvage_names_and_inodes(CheckContext& context, CofferChecker& checker) {
@@ -321,6 +340,7 @@ OrphanData salvage_data(CheckContext& context) {
     context.log.report(fault::kOrphanData, pages.front().offset,
                        known != missing.end() ? known->second : Route::unnamed(owner));
   }
+  salvage_whole_extents(context, data);
   return data;
 }
 

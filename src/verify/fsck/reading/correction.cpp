@@ -9,6 +9,8 @@ namespace {
 bool is_plausible_pointer(const Pool& pool, Pointer pointer) {
   if (!pointer) return true;
   const Offset offset = pointer.offset();
+  if ((pointer.tag() & kWholeTag) != 0)
+    return is_page_tag(pointer.tag()) && pool.can_hold_page(pointer, offset / kPageBytes);
   if (!pool.can_hold(offset, kLineBytes)) return false;
   const std::uint64_t word = read_word(pool, map_word_at(offset));
   const PageKind kind = kind_of(word);

@@ -155,7 +155,8 @@ std::optional<RecoveredInode> recover_from_bad_selector(Twins twins, Offset inod
 std::uint64_t written_end(const Pool& pool, Offset link, unsigned height_max, int& budget) {
   const Pointer pointer = recover_link(pool, link).value_or(Pointer());
   const unsigned height = pointer.tag();
-  if (height == 0) return pool.can_hold(pointer.offset(), kPageBytes) ? 1 : 0;
+  if (height == 0 || height == kWholeTag)
+    return pool.can_hold_page(pointer, pointer.offset() / kPageBytes) ? 1 : 0;
   if (height > height_max || !pool.can_hold(pointer.offset(), sizeof(PmTreeNode)) || --budget < 0)
     return 0;
   for (std::uint64_t slot = PmTreeNode::kSlots; slot-- > 0;) {
@@ -172,7 +173,9 @@ void cover_content(const Pool& pool, Offset inode, PmAttributes& attributes, boo
     int budget = 1 << 12;  // Damage can make a tree share its nodes.
     const std::uint64_t end = written_end(pool, root_link_of(inode), kTreeHeightMax, budget);
     if (end != 0) attributes.flags &= ~PmAttributes::kInlineData;
-    if (pages_for(attributes.size_bytes) < end) attributes.size_bytes = end * kPageBytes;
+    const bool may_end_early = has_own_size && attributes.is_mapped();
+    if (!may_end_early && pages_for(attributes.size_bytes) < end)
+      attributes.size_bytes = end * kPageBytes;
   } else if (!has_own_size && attributes.size_bytes == 0) {
     const std::string_view area(
         reinterpret_cast<const char*>(pool.medium().bytes_at(inline_data_of(inode))),
@@ -202,6 +205,7 @@ RecoveredInode recover_from_other_twin(const Pool& pool, Offset inode, const Twi
     if (is_usable) {
       attributes.size_bytes = seen.size_bytes;
       attributes.flags = seen.flags;
+      attributes.feature_flags |= seen.feature_flags & PmAttributes::kMapped;
     }
     cover_content(pool, inode, attributes, is_usable);
   }

@@ -6,14 +6,24 @@
 
 namespace pmfuse {
 
+namespace {
+
+bool can_be_whole(const Pool& pool, std::uint32_t extent, std::uint64_t owner) {
+  return names_whole_extent(owner) && pool.fits_whole_extent(extent * kExtentBytes, 0) &&
+         can_be_coffer(pool, owner - kWholeExtent) && owner - kWholeExtent != extent;
+}
+
+}  // namespace
+
 std::optional<Offset> first_bad_table_word(const Pool& pool) {
   const auto is_possible = [&](std::uint32_t extent, std::uint64_t word) {
     if (extent < pool.root_coffer()) return word == seal(kPoolExtent);
     if (extent == pool.root_coffer()) return word == seal(extent);
     const std::uint64_t owner = word & kValueMask;
     if (word == seal(kFreeExtent) || word == seal(pool.root_coffer())) return true;
-    return is_sealed(word) && can_be_coffer(pool, owner) &&
-           read_word(pool, owner_word_at(owner)) == word;
+    const std::uint64_t coffer = can_be_whole(pool, extent, owner) ? owner - kWholeExtent : owner;
+    return is_sealed(word) && can_be_coffer(pool, coffer) &&
+           read_word(pool, owner_word_at(coffer)) == seal(coffer);
   };
   for (std::uint32_t extent = 0; extent < pool.extent_count(); ++extent) {
     if (!is_possible(extent, read_word(pool, owner_word_at(extent)))) return owner_word_at(extent);
@@ -26,8 +36,14 @@ Ownership::Ownership(const Pool& pool) : pool_(pool), owners_(pool.extent_count(
   for (std::uint32_t extent = pool.root_coffer() + 1; extent < pool.extent_count(); ++extent) {
     const std::uint64_t listed =
         correct_word(read_word(pool, owner_word_at(extent)), [&](std::uint64_t owner) {
-          return owner == kFreeExtent || owner < pool.extent_count();
+          return owner == kFreeExtent || owner < pool.extent_count() ||
+                 can_be_whole(pool, extent, owner);
         }).value_or(0);
+    // Such an extent has no map to compare with.
+    if (can_be_whole(pool, extent, listed)) {
+      give(extent, static_cast<CofferId>(listed));
+      continue;
+    }
     const CofferId named = coffer_named_by_map(pool, extent);
     if (can_be_coffer(pool, listed)) {
       const auto owner = static_cast<CofferId>(listed);
@@ -76,6 +92,7 @@ void Ownership::reserve_home(CofferId id) {
 
 CofferScope Ownership::open_scope(CofferId id) {
   CofferScope scope{owners_.view(pool_, id), id, extents_[id]};
+  scope.whole_extents = whole_extents_[id];
   for (const std::uint32_t extent : ownerless_) {
     owners_.set(extent, id);
     scope.extents.push_back(extent);
@@ -88,7 +105,8 @@ void Ownership::close_scope(CofferId id, const ClaimedMaps& claims) {
   std::erase_if(ownerless_, [&](std::uint32_t extent) {
     owners_.set(extent, kNoCoffer);
     if (claims.map_of(extent) != nullptr) give(extent, id);
-    return owners_[extent] == id;
+    if (claims.is_whole(extent)) give(extent, id + kWholeExtent);
+    return owners_[extent] != kNoCoffer;
   });
   std::erase_if(disputed_,
                 [&](const auto& dispute) { return claims.holds_objects(dispute.first); });
@@ -102,9 +120,9 @@ void Ownership::settle_disputes() {
   }
 }
 
-void Ownership::give(std::uint32_t extent, CofferId id) {
-  owners_.set(extent, id);
-  extents_[id].push_back(extent);
+void Ownership::give(std::uint32_t extent, CofferId owner) {
+  owners_.set(extent, owner);
+  (names_whole_extent(owner) ? whole_extents_ : extents_)[coffer_named_by(owner)].push_back(extent);
 }
 
 }  // namespace pmfuse

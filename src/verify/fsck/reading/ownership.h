@@ -46,7 +46,7 @@ class Ownership {
   // Where the two sources differ and the table's coffer has claimed nothing, the map wins.
   void settle_disputes();
 
-  void give(std::uint32_t extent, CofferId id);
+  void give(std::uint32_t extent, CofferId owner);
 
  private:
   bool is_credible(std::uint32_t extent, CofferId owner) const;
@@ -54,6 +54,7 @@ class Ownership {
   const Pool& pool_;
   OwnerArray owners_;
   std::map<CofferId, std::vector<std::uint32_t>> extents_;
+  std::map<CofferId, std::vector<std::uint32_t>> whole_extents_;
   std::set<CofferId> in_table_;
   std::vector<std::uint32_t> ownerless_;
   std::map<std::uint32_t, CofferId> disputed_;  // With the coffer that the map names.

@@ -49,6 +49,9 @@ struct CofferScope {
   // Errors in its committed intents. Half an operation may have cut something off.
   std::vector<Finding> bad_intents;
 
+  // Those that the table gives it as whole, which are not among `extents`.
+  std::vector<std::uint32_t> whole_extents;
+
   bool is_root() const { return id == pool.root_coffer(); }
   Offset root() const { return root_inode_at(id); }
   // For a finding about the coffer as a whole.

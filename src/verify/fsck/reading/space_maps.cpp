@@ -9,7 +9,13 @@ std::uint64_t bytes_in(std::uint64_t word) {
   return kind_of(word) == PageKind::kData ? kPageBytes : 0;
 }
 
+bool is_listed_as_whole(const Pool& pool, std::uint32_t extent) {
+  const std::uint64_t word = read_word(pool, owner_word_at(extent));
+  return is_sealed(word) && names_whole_extent(word & kValueMask);
+}
+
 CofferId coffer_named_by_map(const Pool& pool, std::uint32_t extent) {
+  if (is_listed_as_whole(pool, extent)) return kNoCoffer;
   const std::uint64_t word = read_word(pool, extent * kExtentBytes);
   const bool names_one = kind_of(word) == PageKind::kMap && can_be_coffer(pool, detail_of(word));
   return names_one ? static_cast<CofferId>(detail_of(word)) : kNoCoffer;
@@ -61,11 +67,24 @@ std::vector<std::uint32_t> ClaimedMaps::extents() const {
 bool ClaimedMaps::add(SpaceClaim claim) {
   const PageKind kind = claim.kind();
   if (has_slots(kind) && (claim.word & all_slots(kind)) == 0) return false;
+  if (is_whole(extent_of(claim.offset))) return false;
   std::uint64_t& word = open(claim.offset / kExtentBytes)[claim.offset % kExtentBytes / kPageBytes];
   const bool shares_page = has_slots(kind) && kind_of(word) == kind && !claim.is_part_of(word);
   if (word != 0 && !shares_page) return false;
   word |= claim.word;
   return true;
+}
+
+bool ClaimedMaps::add_to_whole(std::uint32_t extent, Offset inode, std::uint64_t page_index) {
+  const std::pair user(inode, page_index / kPagesPerExtent);
+  return map_of(extent) == nullptr && whole_.try_emplace(extent, user).first->second == user;
+}
+
+std::vector<std::uint32_t> ClaimedMaps::whole_extents() const {
+  std::vector<std::uint32_t> extents;
+  extents.reserve(whole_.size());
+  for (const auto& [extent, user] : whole_) extents.push_back(extent);
+  return extents;
 }
 
 void ClaimedMaps::remove(SpaceClaim claim) {

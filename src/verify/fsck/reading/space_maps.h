@@ -2,6 +2,7 @@
 // pool should hold, built up in memory as the walk claims each object.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -48,6 +49,9 @@ void for_each_slot(Offset page, std::uint64_t word, const Visit& visit) {
 inline bool can_be_coffer(const Pool& pool, std::uint64_t id) {
   return id >= pool.root_coffer() && id < pool.extent_count();
 }
+// True if the table says that the extent has no map. Its first page is then a file's to fill.
+bool is_listed_as_whole(const Pool& pool, std::uint32_t extent);
+
 // The coffer that the first word of an extent's map names, or kNoCoffer.
 CofferId coffer_named_by_map(const Pool& pool, std::uint32_t extent);
 
@@ -103,9 +107,16 @@ class ClaimedMaps {
   // Gives the extent a map, even if it stays empty.
   Map& open(std::uint64_t extent);
 
+  // Claims an extent as whole, for that page of a file. False if it has another use.
+  bool add_to_whole(std::uint32_t extent, Offset inode, std::uint64_t page_index);
+  bool is_whole(std::uint32_t extent) const { return whole_.contains(extent); }
+  std::vector<std::uint32_t> whole_extents() const;
+
  private:
   CofferId coffer_;
   std::unordered_map<std::uint64_t, Map> maps_;
+  // By extent: the inode, and which 2 MiB of it.
+  std::map<std::uint32_t, std::pair<Offset, std::uint64_t>> whole_;
 };
 
 }  // namespace pmfuse

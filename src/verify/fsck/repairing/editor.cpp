@@ -113,6 +113,8 @@ void Editor::write_maps() {
     for (std::uint64_t i = 1; i < map.size(); ++i) update(begin + i * 8, map[i]);
   });
   for_each_map([&](Offset begin, const ClaimedMaps::Map& map) { update(begin, map[0]); });
+  for (const std::uint32_t extent : claims_.whole_extents())
+    update(owner_word_at(extent), seal(coffer_ + kWholeExtent));
   for_each_map([&](Offset begin, const ClaimedMaps::Map&) {
     update(owner_word_at(extent_of(begin)), seal(coffer_));
   });

@@ -118,7 +118,7 @@ std::optional<std::pair<Offset, std::string>> open_lost_found(Editor& editor, Of
 // Nothing if the pool is full. `taken` collects the nodes either way.
 std::optional<Pointer> build_tree(Editor& editor, std::span<const DataPage> pages, unsigned height,
                                   std::vector<SpaceClaim>& taken) {
-  if (height == 0) return Pointer(pages.front().offset);
+  if (height == 0) return Pointer(pages.front().offset, pages.front().tag);
   const std::optional<Offset> offset = editor.allocate(lines_for(sizeof(PmTreeNode)));
   if (!offset) return std::nullopt;
   taken.push_back(SpaceClaim::node(*offset));
@@ -169,8 +169,9 @@ std::optional<std::string> save_orphan_data(Editor& editor, Destination& destina
   edit.image.twin.attributes.size_bytes = (pages.back().index + 1) * kPageBytes;
   edit.image.twin.attributes.page_count = pages.size();
   write_inode(editor, *inode, edit, *root, {});
-  for (const DataPage& page : pages)
-    editor.reassign(SpaceClaim::data(page.offset, *inode, page.index));
+  for (const DataPage& page : pages) {
+    if (page.tag != kWholeTag) editor.reassign(SpaceClaim::data(page.offset, *inode, page.index));
+  }
   return name;
 }
 
