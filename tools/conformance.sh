@@ -6,7 +6,7 @@
 #
 #   pjdfstest  POSIX semantics. A case may fail only if it also fails on ext4, on a loop device
 #   fsx        Random reads, writes, mappings, truncates, holes and copies, checked against a model.
-#              It also has a short run under the preload library
+#              It also has short runs under the preload library, and with direct mappings
 #
 #   --operations N  How many fsx does in each mode, in rounds of 10000 (default: 1000000)
 #   --quick         The same as --operations 20000
@@ -139,12 +139,14 @@ fsx_in_mode() {
 run_fsx() {
   local mode
   for mode in "${modes[@]}"; do on_pmfuse fsx "$mode" fsx_in_mode "$mode"; done
-  if PMFUSE_BUILD_DIR=$build_dir "$source_dir/tests/preload/programs_test.sh" fsx \
-    >"$logs/fsx-preload.log" 2>&1; then
-    printf 'fsx        %-13s passed\n' preload
-  else
-    fail "see $logs/fsx-preload.log"
-  fi
+  for mode in preload mmap; do
+    if PMFUSE_BUILD_DIR=$build_dir "$source_dir/tests/$mode/programs_test.sh" fsx \
+      >"$logs/fsx-$mode.log" 2>&1; then
+      printf 'fsx        %-13s passed\n' $mode
+    else
+      fail "see $logs/fsx-$mode.log"
+    fi
+  done
 }
 
 "$source_dir/tools/install-deps.sh" --conformance

@@ -116,6 +116,17 @@ PMFUSE_API int pmfuse_flink(pmfuse_fs* fs, int file, const char* path);
  * end. To start again, seek to 0. */
 PMFUSE_API ssize_t pmfuse_readdir(pmfuse_fs* fs, int file, struct dirent* entries, size_t count);
 
+/* ---- Mappings ---- */
+
+/* As mmap(2), and MAP_FAILED if it fails. A shared mapping is of the pool's own pages, so a flush
+ * and a fence make a store durable. Where that cannot be had, MAP_SYNC gives EOPNOTSUPP, and
+ * without it a mount's file is mapped through the kernel. A mapping outlives `file` and `fs`, and a
+ * child of fork inherits it. Use the next two on it, and not munmap, msync, mremap or mprotect. */
+PMFUSE_API void* pmfuse_mmap(pmfuse_fs* fs, void* address, size_t size, int protection, int flags,
+                             int file, off_t offset);
+PMFUSE_API int pmfuse_munmap(void* address, size_t size);
+PMFUSE_API int pmfuse_msync(void* address, size_t size, int flags);
+
 /* ---- Mounts ----
  *
  * Here `path` is any directory of a mount. errno is ENOTTY if it is not one, and ENOTCONN if the

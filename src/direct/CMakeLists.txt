@@ -9,9 +9,15 @@ pmfuse_layer(attach
           client/mount_watch.cpp client/ownership.cpp client/protection_key.cpp client/reopen.cpp
   USES pmfuse_control pmfuse_device pmfuse_shared pmfuse_volume)
 
+pmfuse_layer(mmap
+  SOURCES mmap/addresses.cpp mmap/mapping_changes.cpp mmap/mapping_table.cpp mmap/mount_source.cpp
+          mmap/other_users.cpp mmap/source.cpp
+  USES pmfuse_device pmfuse_volume)
+
 pmfuse_layer(direct
   SOURCES daemon/attach_server.cpp daemon/direct_reclaim.cpp daemon/mount_alarm.cpp
           daemon/shareable_coffer.cpp daemon/shared_inodes.cpp daemon/sharing.cpp
+          mmap/grants.cpp
   USES pmfuse_attach)
 
 add_subdirectory(vfs)

@@ -18,8 +18,8 @@ target_link_libraries(pmfuse_commands PUBLIC
   nlohmann_json::nlohmann_json)
 
 pmfuse_layer(fuse
-  SOURCES attributes.cpp callers.cpp coffer_moves.cpp daemon.cpp leases.cpp missing_names.cpp
-          open_files.cpp watchers.cpp
+  SOURCES attributes.cpp callers.cpp coffer_moves.cpp daemon.cpp direct_mappings.cpp leases.cpp
+          missing_names.cpp open_files.cpp watchers.cpp
           full_pool_reads.cpp listing.cpp names.cpp opens.cpp options.cpp
           naming_order.cpp reads.cpp recorder.cpp reopen_grants.cpp request.cpp set_id.cpp
           credentials.cpp flags.cpp services.cpp writable_files.cpp writes.cpp

@@ -17,6 +17,7 @@ namespace {
 // when it asks for its own sake.
 Result<Stat> attributes_with_blocks(Request request, Ino ino, const fuse_file_info* file) {
   WritableFiles& files = request.server().writable_files;
+  request.server().mappings.settle(ino);
   if (file == nullptr) files.give_back_if_quick(request.session(), ino);
   Stat stat = PMFUSE_TRY(request.engine().get_attributes(ino));
   // A writeback cache may hold data that the engine has not seen. To ask the kernel for it would
@@ -78,8 +79,19 @@ Result<> prepare_growth(Request request, Ino ino, std::uint64_t size_bytes) {
   return request.engine().allocate(ino, FALLOC_FL_KEEP_SIZE, 0, 1);
 }
 
+// After a write with O_DIRECT has failed, the kernel cuts the file back to the size that it knows.
+// That may be an old one, if the file has been leased by way of another descriptor.
+bool undoes_failed_write(Request request, Ino ino) {
+  return request.server().open_files.bypasses_cache(ino) &&
+         is_in_call(request.caller().pid, {SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev,
+                                           SYS_pwritev2, SYS_io_submit}) == true;
+}
+
 Result<Stat> change_attributes(Request request, Ino ino, AttributeChange change,
                                const fuse_file_info* file) {
+  request.server().mappings.settle(ino);
+  if (change.size_bytes && undoes_failed_write(request, ino))
+    return request.engine().get_attributes(ino);
   change.clear_mode_bits = PMFUSE_TRY(bits_to_clear(request, ino, change));
   const auto apply = [&]() -> Result<Stat> {
     PMFUSE_TRY(prepare_growth(request, ino, change.size_bytes.value_or(0)));
@@ -175,6 +187,7 @@ void remove_xattr(Request request, Ino ino, const char* name) {
 void get_space(Request request, Ino ino) {
   Volume& engine = request.engine();
   // Or df would count files just removed.
+  request.server().mappings.settle_all();
   request.session().workers().wait_for_forgets();
   request.server().writable_files.give_back_if_quick_in(request.session(), engine.coffer_of(ino));
   const Result<Space> space = engine.space(ino);

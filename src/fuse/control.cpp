@@ -23,7 +23,8 @@ namespace pmfuse {
 namespace {
 
 Outcome<std::string> sync_all(const ControlCall& call) {
-  const Result<> synced = call.request.engine().sync();
+  Volume& engine = call.request.engine();
+  const Result<> synced = flush_all_mappings(engine).and_then([&] { return engine.sync(); });
   if (synced) return "";
   return problem(synced.error(), fmt::format("cannot make the pool durable: {}; see the log",
                                              std::strerror(synced.error())));
@@ -76,6 +77,9 @@ Outcome<std::string> run_command(Request request, Ino directory, const ControlWo
     if (!is_trusted && !command.is_for_all_users) {
       return problem(EPERM, "only root and the user who mounted it may control this mount");
     }
+    // What a program that has just ended had mapped must not stand in the way, or be counted.
+    if ((!command.is_for_all_users && !command.is_query) || command.name == kSettledStatsCommand)
+      request.server().mappings.settle_all();
     return command.run({request, directory, std::span(words).subspan(1)});
   }
   return problem(EOPNOTSUPP, "the daemon, pmfuse " PMFUSE_VERSION
@@ -103,11 +107,16 @@ void answer_if_only_descriptor(Request request, void* argument) {
   fuse_reply_ioctl(request.raw(), is_only ? 1 : 0, nullptr, 0);
 }
 
-void control(Request request, Ino ino, unsigned number, void* argument, fuse_file_info* /*file*/,
+void control(Request request, Ino ino, unsigned number, void* argument, fuse_file_info* file,
              unsigned /*flags*/, const void* in, std::size_t in_bytes, std::size_t /*out_bytes*/) {
   if (number == kEndLeaseIoctl || number == kForbidLeaseIoctl)
     return end_lease(request, ino, number == kForbidLeaseIoctl);
   if (number == kIsOnlyDescriptorIoctl) return answer_if_only_descriptor(request, argument);
+  if (number == kMappingIoctl && in_bytes == sizeof(MappingMessage)) {
+    MappingMessage message;
+    std::memcpy(&message, in, sizeof message);
+    return request.server().mappings.serve(request, ino, *file, message);
+  }
   if (is_flags_ioctl(number)) return serve_flags_ioctl(request, ino, number, in, in_bytes);
   ControlMessage message{};
   if (number != kControlIoctl || in_bytes != sizeof message) return request.reply_error(ENOTTY);

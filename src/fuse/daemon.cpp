@@ -65,7 +65,7 @@ void report_unsafe_shutdowns(const MappedMedium& medium, Volume& engine, const s
 
 Workers::Hooks hooks_for(Volume& engine, const Medium& medium, const DaemonOptions& options) {
   Workers::Hooks hooks{.on_syncfs = [&] {
-    const Result<> synced = engine.sync();
+    const Result<> synced = flush_all_mappings(engine).and_then([&] { return engine.sync(); });
     return synced ? 0 : synced.error();
   }};
   // An interval that the user gives means "wait".
@@ -117,6 +117,12 @@ Ending end_session(Server& server, Session& session, const std::string& mount_po
     // After an unmount nothing is open, although the last RELEASEs may not have come. Only a forced
     // and lazy one leaves mappings behind.
     ending.cut_off_files = ending.is_still_mounted ? files.count() : files.count_mapped(session);
+  }
+  if (const std::size_t mapped = server.mappings.stop()) {
+    log(LogLevel::kWarning,
+        "{} file(s) are still mapped directly; the pool cannot be mounted or checked until their "
+        "programs end",
+        mapped);
   }
   server.helpers.stop();
   server.leases.stop();
@@ -195,7 +201,7 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
   PMFUSE_TRY(check_cache_mode(**engine, options.session));
   report_unsafe_shutdowns(*medium, **engine, pool_path);
 
-  Server server{**engine, pool_path};
+  Server server{**engine, *medium, pool_path};
   const Ending ending = PMFUSE_TRY(serve(server, *medium, mount_point, options, on_usable));
 
   if (const Result<> persisted = (*engine)->unmount(); !persisted) {

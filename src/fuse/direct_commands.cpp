@@ -40,9 +40,11 @@ struct KnownPaths {
   std::string paths;
 } known_paths;
 
-Outcome<> check_takes_clients(const ControlCall& call) {
-  if (call.request.server().direct_address != 0) return {};
-  const SessionOptions& options = call.request.session().options();
+}  // namespace
+
+Outcome<> check_takes_clients(const Request& request) {
+  if (request.server().direct_address != 0) return {};
+  const SessionOptions& options = request.session().options();
   if (options.serves_clients())
     return problem(EINVAL, "the mount takes no direct clients; see its log");
   const char* const option =
@@ -52,10 +54,8 @@ Outcome<> check_takes_clients(const ControlCall& call) {
                                      option));
 }
 
-}  // namespace
-
 Outcome<std::string> direct_address(const ControlCall& call) {
-  PMFUSE_TRY(check_takes_clients(call));
+  PMFUSE_TRY(check_takes_clients(call.request));
   const Server& server = call.request.server();
   // None of this is secret: /proc shows every user the address and the pool.
   return fmt::format("{1}{0}{2}{0}{3}", '\0', server.direct_address.load(),
@@ -63,7 +63,7 @@ Outcome<std::string> direct_address(const ControlCall& call) {
 }
 
 Outcome<std::string> direct_coffers(const ControlCall& call) {
-  PMFUSE_TRY(check_takes_clients(call));
+  PMFUSE_TRY(check_takes_clients(call.request));
   const Server& server = call.request.server();
   if (!may_open_pool(call.request))
     return problem(EACCES, "this user cannot open " + server.pool_path + " for writing");

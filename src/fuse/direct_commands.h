@@ -6,6 +6,8 @@
 
 namespace pmfuse {
 
+Outcome<> check_takes_clients(const Request& request);
+
 Outcome<std::string> direct_address(const ControlCall& call);
 Outcome<std::string> direct_coffers(const ControlCall& call);
 

@@ -65,6 +65,7 @@ Result<unsigned> flags_wanted(unsigned number, const void* in, std::size_t in_by
 Result<> change_flags(Request request, Ino ino, unsigned flags) {
   const unsigned before = PMFUSE_TRY(request.engine().get_attributes(ino)).flags;
   if (((before ^ flags) & kProtectingFlags) != 0) {
+    request.server().mappings.settle(ino);
     // What the kernel has cached must be judged by the flags under which it was stored. If those
     // refuse it, its writer is told, and the flags can change all the same.
     const Result<> stored = request.server().writable_files.write_back(request.session(), ino);

@@ -11,6 +11,7 @@
 #include "control/long_answers.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "fuse/coffer_moves.h"
+#include "fuse/direct_mappings.h"
 #include "fuse/full_pool_reads.h"
 #include "fuse/leases.h"
 #include "fuse/naming_order.h"
@@ -27,6 +28,7 @@ class Services;
 // What the handlers serve.
 struct Server {
   Volume& engine;
+  MappedMedium& medium;
   std::string pool_path;
   std::atomic<std::uint64_t> writebacks{0};  // WRITEs of the kernel's dirty pages.
   LongAnswers long_answers;
@@ -48,6 +50,8 @@ struct Server {
   OpenFiles open_files{engine.coffers().pool, mount_block_of(engine)};
   Leases leases{engine, open_files};
   ReopenGrants reopen_grants{engine};
+  std::atomic<dev_t> proved_device{0};  // The mount's, once the pool has a proof of it.
+  DirectMappings mappings{*this, medium};
 
   Services* services = nullptr;  // Set before any request is served.
 };

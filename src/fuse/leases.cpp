@@ -110,7 +110,8 @@ bool Leases::begin(Session& session, const LeaseRequest& request, Ino ino) {
   const bool is_directory = type == S_IFDIR;
   if (has_unseen_users_ || (!is_directory && type != S_IFREG)) return false;
   const auto is_open = [&] {
-    return !is_directory && !open_files_.allows_lease(ino, request.wish);
+    const pid_t client = request.sharing->block.header().clients[request.client].process;
+    return !is_directory && !open_files_.allows_lease(ino, request.wish, client);
   };
   if (is_open()) return false;
   {

@@ -103,13 +103,17 @@ void make_symlink(Request request, const char* target, Ino directory, const char
 
 // A new name must not become durable ahead of the stores that were made through a mapping.
 Result<> write_back_before_naming(Request request, Ino ino) {
+  PMFUSE_TRY(flush_mappings(request.engine(), ino));
   return request.server().writable_files.write_back(request.session(), ino);
 }
 
 // Returns the inode that has the name, or 0 if there is no need to know.
 Result<Ino> write_back_before_moving(Request request, Ino directory, const char* name) {
   Server& server = request.server();
-  if (server.writable_files.count() == 0 && !server.naming_order.has_synced_files()) return 0;
+  if (server.writable_files.count() == 0 && !server.naming_order.has_synced_files() &&
+      server.engine.coffers().mapped_files.is_empty()) {
+    return 0;
+  }
   const Result<Stat> found = request.engine().lookup(directory, name);
   if (!found) return 0;  // The rename will say why.
   const Result<> written = write_back_before_naming(request, found->ino);

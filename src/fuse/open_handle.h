@@ -12,6 +12,14 @@ inline constexpr std::uint64_t kSyncHandle = 1;
 // The open had O_APPEND, whatever fcntl has done since.
 inline constexpr std::uint64_t kAppendHandle = 2;
 
+// The kernel never uses its page cache for the open's reads and writes, and will not map it shared.
+inline constexpr std::uint64_t kUncachedHandle = 4;
+// That is so because the file is mapped directly.
+inline constexpr std::uint64_t kBypassHandle = 8;
+// The bits from here up count the opens, so that each has a handle of its own.
+inline constexpr std::uint64_t kHandleStep = 16;
+
+inline bool is_cached(const fuse_file_info& file) { return (file.fh & kUncachedHandle) == 0; }
 inline bool is_sync(const fuse_file_info& file) { return (file.fh & kSyncHandle) != 0; }
 
 // Of a READ or a WRITE: only one that bypasses the page cache names its caller's locks.

@@ -15,10 +15,17 @@ namespace {
 // many tries it gives ESTALE, and the kernel looks the name up afresh.
 constexpr int kCreateAttemptsMax = 100;
 
+void count_close(Request request, Ino ino, const fuse_file_info& file) {
+  Server& server = request.server();
+  const auto close = [&] { server.open_files.close(ino, file); };
+  if ((file.fh & kBypassHandle) == 0) return close();
+  server.mappings.leave_bypass(request.session(), ino, close);
+}
+
 // Also for an open whose reply did not get there, as no RELEASE will come.
 void end_open(Request request, Ino ino, const fuse_file_info& file) {
   request.server().writable_files.close(request.session(), ino, file.flags);
-  request.server().open_files.close(ino, file.flags);
+  count_close(request, ino, file);
 }
 
 Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& file) {
@@ -27,11 +34,12 @@ Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& fil
   session.set_open_flags(file);
   if ((file.flags & O_DSYNC) != 0) file.fh = kSyncHandle;  // O_SYNC has this bit.
   if ((file.flags & O_APPEND) != 0) file.fh |= kAppendHandle;
-  server.open_files.open(ino, file.flags);
+  server.mappings.settle_for_open(session, ino);
+  server.open_files.open(ino, file, request.caller().pid);
   server.leases.end_and_tell_size(session, ino);
   const Result<> opened =
       server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty);
-  if (!opened) server.open_files.close(ino, file.flags);
+  if (!opened) count_close(request, ino, file);
   return opened;
 }
 

@@ -34,11 +34,18 @@ void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_f
   Result<> ready;
   const FileRange range{static_cast<std::uint64_t>(offset), offset + bytes};
   if (uses_page_cache(*file)) {
+    if (server.open_files.breaks_promise(ino, *file)) return request.reply_error(EIO);
     request.session().page_drops().note_read(ino, range.begin, range.end);
     ready = server.writable_files.reserve(request.session(), ino, range, file->flags,
                                           request.caller().pid);
   }
-  if (ready) return serve();
+  if (ready) {
+    Session& session = request.session();
+    const bool is_second_copy = uses_page_cache(*file) && server.open_files.bypasses_cache(ino);
+    serve();
+    if (is_second_copy) server.mappings.drop_soon(session, ino, range);
+    return;
+  }
   if (!is_out_of_space(ready.error()) && ready.error() != EROFS) return request.reply(ready);
   server.full_pool_reads.answer(request, ino, range, file->flags, ready.error(), serve);
 }

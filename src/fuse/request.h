@@ -43,6 +43,7 @@ class Request {
   template <class T>
   bool has_found_space_after(const Result<T>& result) const {
     if (result || !is_out_of_space(result.error())) return false;
+    server().mappings.settle_all();
     session_.workers().wait_for_forgets();
     server().writable_files.give_back_all(session_);
     return true;

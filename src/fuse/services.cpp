@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/printable.h"
 #include "media/device/pool_file.h"
+#include "media/device/pool_lock.h"
 
 namespace pmfuse {
 namespace {
@@ -88,6 +89,9 @@ void Services::open_attach_server() {
 void Services::start_for(const Session& session) {
   if (attach_server_ && !options_.session.read_only && attach_server_->renew_proof()) {
     attach_server_->set_mount_device(session.device_number());
+    // Without this proof programs only decline to map files directly.
+    if (prove_write_access(medium_.file().fd(), mount_nonce(session.device_number())))
+      server_.proved_device = session.device_number();
     server_.direct_address = attach_server_->address();
   }
   if (options_.record_directory.empty()) medium_.start_prefault();  // Those mounts are brief.
@@ -101,6 +105,8 @@ void Services::stop() {
 
 // The kernel makes the same check for its own open files.
 Outcome<> Services::check_no_client_writes() const {
+  if (!server_.engine.coffers().mapped_files.is_empty())
+    return problem(EBUSY, "it is busy: programs have files mapped directly; end them first");
   if (!attach_server_ || !attach_server_->has_writers()) return {};
   return problem(
       EBUSY, "it is busy: direct clients have files open for writing; close them, and try again");

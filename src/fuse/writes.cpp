@@ -31,6 +31,8 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
   std::size_t done = 0;
   const Result<> allowed = check_pages_append(request, ino, file, range.begin, data);
   int error = allowed ? 0 : allowed.error();
+  // Only a broken promise (open_files.h) can have dirtied them, and they would undo direct stores.
+  if (server.mappings.contains(ino)) error = EIO;
   while (done < data.size() && error == 0) {
     const Result<std::size_t> written = request.with_space([&] {
       return server.engine.write(ino, range.begin + done, data.subspan(done), keep_times);
@@ -66,9 +68,8 @@ Result<Appended> write_to_engine(Request request, Ino ino, std::uint64_t offset,
   PMFUSE_TRY(check_write_appends(request, ino, file, offset));
   const std::size_t written =
       PMFUSE_TRY(request.with_space([&] { return engine.write(ino, offset, data); }));
-  // In the other modes the kernel follows a synchronous write with an FSYNC. O_SYNC has this bit.
-  if ((file.flags & O_DSYNC) != 0 && request.session().options().cache == CacheMode::kNone)
-    PMFUSE_TRY(engine.fsync(ino));
+  // For a cached open the kernel follows a synchronous write with an FSYNC. O_SYNC has this bit.
+  if ((file.flags & O_DSYNC) != 0 && !is_cached(file)) PMFUSE_TRY(engine.fsync(ino));
   return Appended{offset, written};
 }
 
@@ -105,7 +106,11 @@ void write_file(Request request, Ino ino, const char* from, std::size_t bytes, o
 
   const Result<Appended> stored = write_to_engine(request, ino, sent.begin, data, *file);
   const Result<std::size_t> written = stored.map(&Appended::bytes);
-  if (!uses_page_cache(*file)) return request.reply_written(written);
+  if (!uses_page_cache(*file)) {
+    // After a failure the kernel may cut the file back to the size that it knows.
+    if (written != bytes) request.server().leases.end_and_tell_size(request.session(), ino);
+    return request.reply_written(written);
+  }
   const std::uint64_t at = stored ? stored->offset : sent.begin;
   const std::uint64_t end = at + written.value_or(0);
   if (request.session().page_drops().was_overtaken(ino, sent.begin, sent.end) || at != sent.begin) {
@@ -185,7 +190,8 @@ void sync_directory(Request request, Ino ino, int /*data_only*/, fuse_file_info*
 
 void sync_file(Request request, Ino ino, int /*data_only*/, fuse_file_info* /*file*/) {
   request.server().naming_order.note_fsync(ino);
-  request.reply(request.engine().fsync(ino));
+  Volume& engine = request.engine();
+  request.reply(flush_mappings(engine, ino).and_then([&] { return engine.fsync(ino); }));
 }
 
 }  // namespace

@@ -160,7 +160,11 @@ int pmfuse_fallocate(pmfuse_fs* fs, int file, int mode, off_t offset, off_t size
 
 int pmfuse_fsync(pmfuse_fs* fs, int file) {
   return with_file<int, UsesOffset::kNo>(
-      fs, file, [&](OpenFile& open) { return open.sync(); }, [&](int fd) { return fsync(fd); });
+      fs, file,
+      [&](OpenFile& open) {
+        return FsContext::of(fs)->flush_mappings(open.ino()).and_then([&] { return open.sync(); });
+      },
+      [&](int fd) { return fsync(fd); });
 }
 
 ssize_t pmfuse_readdir(pmfuse_fs* fs, int file, struct dirent* entries, size_t count) {

@@ -41,6 +41,8 @@ Outcome<std::unique_ptr<FsContext>> FsContext::open_pool(const std::string& path
   if (!engine) return problem(engine.error().error, path + ": " + engine.error().message);
   context->engine_ = *std::move(engine);
   context->vfs_.emplace(*context->engine_, settings_for(flags, {}));
+  context->mapping_grants_ =
+      std::make_shared<MappingGrants>(*context->engine_, medium, [](Ino /*file*/) {});
   context->reclaimer_.emplace(*context->engine_).start();
   (flags & PMFUSE_PREFAULT) != 0 ? medium.prefault() : medium.start_prefault();
   return context;
@@ -100,8 +102,14 @@ Result<> FsContext::close() {
   }
   reclaimer_.reset();
   if (!engine_) return {};
+  mapping_grants_->stop();
   medium_->announce(PoolUse::kClosing);
   return engine_->unmount();
+}
+
+Result<> FsContext::flush_mappings(Ino file) {
+  if (!engine_) return {};
+  return file != 0 ? pmfuse::flush_mappings(*engine_, file) : flush_all_mappings(*engine_);
 }
 
 const char* FsContext::lack_of_protection() const {

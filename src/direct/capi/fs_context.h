@@ -10,6 +10,7 @@
 #include "direct/capi/file_table.h"
 #include "direct/capi/kernel_fallback.h"
 #include "direct/client/attachment.h"
+#include "direct/mmap/grants.h"
 #include "direct/vfs/vfs.h"
 #include "media/device/mapped_medium.h"
 #include "pmfuse/pmfuse.h"
@@ -39,6 +40,12 @@ class FsContext {
     return slot;
   }
   Attachment* attachment() { return attachment_.get(); }  // Null for a pool or a guest.
+  // These three are null unless it has a pool to itself.
+  Volume* volume() { return engine_.get(); }
+  MappedMedium* medium() { return medium_.get(); }
+  const std::shared_ptr<MappingGrants>& mapping_grants() { return mapping_grants_; }
+  // What a mount's daemon would do for an fsync, a new name or a sync. 0 means every file.
+  Result<> flush_mappings(Ino file = 0);
   bool is_guest() const { return static_cast<bool>(guest_socket_); }
   bool is_read_only() const { return is_read_only_; }
   const MountedRoot& mounted_root() const { return mounted_root_; }  // Not for a pool.
@@ -72,6 +79,7 @@ class FsContext {
   std::unique_ptr<MappedMedium> medium_;
   std::unique_ptr<Volume> engine_;
   std::optional<ReclaimThread> reclaimer_;
+  std::shared_ptr<MappingGrants> mapping_grants_;
   std::optional<Vfs> vfs_;
   FileTable files_;
 };

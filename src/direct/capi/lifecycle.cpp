@@ -10,6 +10,7 @@
 
 #include "direct/capi/boundary.h"
 #include "direct/capi/fs_context.h"
+#include "direct/capi/mappings.h"
 #include "direct/vfs/credentials.h"
 
 namespace pmfuse::client {
@@ -26,8 +27,10 @@ std::vector<FsContext*>& open_contexts() {
 }
 
 Result<> sync_context(FsContext& context) {
-  return context.call(
-      [&] { return context.is_guest() ? Result<>() : context.vfs().engine().sync(); });
+  return context.call([&]() -> Result<> {
+    PMFUSE_TRY(context.flush_mappings());
+    return context.is_guest() ? Result<>() : context.vfs().engine().sync();
+  });
 }
 
 // A program that exits without pmfuse_release() expects its files to be there, as after write(2).
@@ -38,9 +41,20 @@ void sync_at_exit() {
   }
 }
 
+void before_fork() {
+  contexts_mutex.lock();
+  lock_mappings();
+}
+
+void after_fork() {
+  unlock_mappings();
+  contexts_mutex.unlock();
+}
+
 void disown_in_child() {
   for (FsContext* const context : open_contexts()) context->disown();
-  contexts_mutex.unlock();
+  forget_missing_mappings();
+  after_fork();
 }
 
 template <class Open>
@@ -51,7 +65,7 @@ Outcome<pmfuse_fs*> open_context(const char* path, unsigned flags, const Open& o
     return problem(EINVAL, fmt::format("this libpmfuse has no flag {:#x}", flags & ~kKnown));
   static std::once_flag has_hooks;
   std::call_once(has_hooks, [] {
-    pthread_atfork([] { contexts_mutex.lock(); }, [] { contexts_mutex.unlock(); }, disown_in_child);
+    pthread_atfork(before_fork, after_fork, disown_in_child);
     std::atexit(sync_at_exit);
   });
   refresh_credentials();

@@ -147,9 +147,14 @@ Result<FileTable::File> open_path(pmfuse_fs* fs, const char* path, int flags, mo
   return file;
 }
 
+// A new name must not become durable ahead of the stores that were made through a mapping.
+Result<> after_stores(pmfuse_fs* fs, absl::FunctionRef<Result<>()> name) {
+  return FsContext::of(fs)->flush_mappings().and_then(name);
+}
+
 Result<long> link_open_file(pmfuse_fs* fs, const FileTable::File& file, const char* path) {
   const auto body = [&](Vfs& vfs, At at) {
-    return vfs.link({file.direct->ino(), ""}, at, AT_EMPTY_PATH);
+    return after_stores(fs, [&] { return vfs.link({file.direct->ino(), ""}, at, AT_EMPTY_PATH); });
   };
   const auto by_kernel = [&](const char* whole) -> Result<long> {
     if (file.direct) {
@@ -207,7 +212,10 @@ int pmfuse_unlink(pmfuse_fs* fs, const char* path) {
 
 int pmfuse_rename(pmfuse_fs* fs, const char* from, const char* to, unsigned flags) {
   return with_paths(
-      fs, kChangeName, [&](Vfs& vfs, At old, At at) { return vfs.rename(old, at, flags); },
+      fs, kChangeName,
+      [&](Vfs& vfs, At old, At at) {
+        return after_stores(fs, [&] { return vfs.rename(old, at, flags); });
+      },
       [&](const char* old, const char* whole) {
         return renameat2(AT_FDCWD, old, AT_FDCWD, whole, flags);
       },
@@ -216,7 +224,8 @@ int pmfuse_rename(pmfuse_fs* fs, const char* from, const char* to, unsigned flag
 
 int pmfuse_link(pmfuse_fs* fs, const char* from, const char* to) {
   return with_paths(
-      fs, kChangeName, [](Vfs& vfs, At old, At at) { return vfs.link(old, at); },
+      fs, kChangeName,
+      [&](Vfs& vfs, At old, At at) { return after_stores(fs, [&] { return vfs.link(old, at); }); },
       [](const char* old, const char* whole) { return link(old, whole); }, from, to);
 }
 

@@ -33,15 +33,23 @@ struct Attachment::Parts {
   // Maps an extent of the coffer when it is first met. The caller has the key open.
   bool discover(std::uint32_t extent) {
     const std::scoped_lock lock(mapping_lock);
-    if (!block->is_owned(extent)) return false;
+    const CofferId owner = owner_of(extent);
+    if (owner == kFreeExtent) return false;
     const bool is_mapped = owners.get()[extent] != 0;
     if (!is_mapped && (identity_of(medium->file().fd()) != pool_identity ||
                        !medium->map_extent(extent, key.number()))) {
       log(LogLevel::kError, "cannot map more of {}: {}", root_path, error_text(errno));
       throw CallAborted{};  // It is no damage, and the call has changed nothing.
     }
-    owners.get()[extent] = coffer;
+    owners.get()[extent] = owner;
     return true;
+  }
+
+  // As in the extent table, but another coffer's extent counts as free.
+  CofferId owner_of(std::uint32_t extent) const {
+    const std::uint16_t state = block->hints()[extent];
+    if ((state & SharedBlock::kOwned) == 0) return kFreeExtent;
+    return (state & SharedBlock::kWhole) != 0 ? coffer + kWholeExtent : coffer;
   }
 
   // Makes a pointer into an extent that has gone back to the pool damage again. The extent stays
@@ -52,8 +60,7 @@ struct Attachment::Parts {
       return;
     const std::scoped_lock lock(mapping_lock);
     for (const std::uint32_t extent : block->listed_extents()) {
-      if (owners.get()[extent] == coffer && !block->is_owned(extent))
-        owners.get()[extent] = kFreeExtent;
+      if (owners.get()[extent] != 0) owners.get()[extent] = owner_of(extent);
     }
     engine->set_atime(block->header().atime);
     seen_change_count.store(count, std::memory_order_release);
@@ -78,7 +85,7 @@ struct Attachment::Parts {
   std::pair<dev_t, ino_t> pool_identity;
   Lock mapping_lock;
   std::atomic<std::uint32_t> seen_change_count{0};
-  // By extent: the coffer, kFreeExtent if it has gone back, or 0 if it is not mapped. From calloc,
+  // By extent: what owner_of() last gave, or 0 if it is not mapped. From calloc,
   // so that only the entries in use take memory.
   std::unique_ptr<std::atomic<CofferId>, decltype(&std::free)> owners{nullptr, &std::free};
   std::optional<SharedBlock> block;
@@ -247,7 +254,9 @@ bool Attachment::holds(Ino ino) const {
 bool Attachment::may_change_content(Ino ino) const { return parts_->ownership->is_ours(ino); }
 
 bool Attachment::may_have_dirty_pages(Ino file) const {
-  return parts_->member().may_have_dirty_pages(parts_->member().pool.offset_of(file));
+  const Membership& member = parts_->member();
+  const Offset inode = member.pool.offset_of(file);
+  return member.may_have_dirty_pages(inode) || member.mount.mapped().has(inode);
 }
 
 bool Attachment::claim(Ino directory, Ino file, bool has_own_open, std::size_t bytes) {

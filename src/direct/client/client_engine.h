@@ -33,6 +33,11 @@ class ClientEngine final : public Engine, private Host {
   Result<> enable_feature(Call& /*call*/, Feature /*feature*/) override {
     return refuse(kUseTheMount);
   }
+  // So are the books of mapped files.
+  Result<> note_mapped_space(const CachedInode& /*file*/, FileRange /*range*/,
+                             bool /*is_wanted*/) override {
+    return refuse(kUseTheMount);
+  }
   int report_lost_data(Call& call, const LostData& lost) override;
 
   MountOptions options_;

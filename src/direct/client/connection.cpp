@@ -112,10 +112,10 @@ bool RemoteDaemonService::tell(const ClientRequest& request) {
   return send(request);
 }
 
-ClientReply RemoteDaemonService::ask(ClientRequest::Kind kind) {
+ClientReply RemoteDaemonService::ask(const ClientRequest& request) {
   const std::scoped_lock lock(socket_lock);
   ClientReply result{};
-  if (!send({kind}) || !receive_message(socket_.get(), result)) throw CallAborted{};
+  if (!send(request) || !receive_message(socket_.get(), result)) throw CallAborted{};
   return result;
 }
 

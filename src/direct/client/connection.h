@@ -42,14 +42,17 @@ class RemoteDaemonService final : public DaemonService {
       : socket_(socket), identity_(identity_of(socket.get())), liveness_(liveness) {}
 
   std::optional<std::uint32_t> grant_extent() override {
-    const std::uint64_t extent = ask(ClientRequest::kExtent).value;
+    const std::uint64_t extent = ask({ClientRequest::kExtent}).value;
     return extent == 0 ? std::nullopt : std::optional<std::uint32_t>(extent);
   }
-  std::uint64_t grant_generations() override { return ask(ClientRequest::kGenerations).value; }
-  bool make_room() override { return ask(ClientRequest::kMakeRoom).value != 0; }
-  ExtentTable::Balance balance() override { return ask(ClientRequest::kBalance).balance; }
+  void release_extent(std::uint32_t extent) override {
+    ask({.kind = ClientRequest::kRelease, .extent = extent});
+  }
+  std::uint64_t grant_generations() override { return ask({ClientRequest::kGenerations}).value; }
+  bool make_room() override { return ask({ClientRequest::kMakeRoom}).value != 0; }
+  ExtentTable::Balance balance() override { return ask({ClientRequest::kBalance}).balance; }
   std::optional<SpaceManager::Usage> usage() override {
-    const ClientReply reply = ask(ClientRequest::kUsage);
+    const ClientReply reply = ask({ClientRequest::kUsage});
     return reply.value == 0 ? std::nullopt : std::optional(reply.usage);
   }
   bool is_alive() const override { return liveness_.is_alive(); }
@@ -61,7 +64,7 @@ class RemoteDaemonService final : public DaemonService {
 
  private:
   bool send(const ClientRequest& request) const;
-  ClientReply ask(ClientRequest::Kind kind);
+  ClientReply ask(const ClientRequest& request);
 
   const Descriptor& socket_;
   const std::pair<dev_t, ino_t> identity_;

@@ -70,7 +70,12 @@ bool has_departed(const Client& client) {
   return ::fcntl(client.block_file(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
-ClientReply serve_request(DaemonService& daemon, ClientRequest::Kind kind) {
+ClientReply serve_request(DaemonService& daemon, const ClientRequest& request) {
+  const ClientRequest::Kind kind = request.kind;
+  if (kind == ClientRequest::kRelease) {
+    daemon.release_extent(request.extent);
+    return {};
+  }
   if (kind == ClientRequest::kExtent) return {daemon.grant_extent().value_or(0)};
   if (kind == ClientRequest::kGenerations) return {daemon.grant_generations()};
   if (kind == ClientRequest::kMakeRoom) return {daemon.make_room() ? 1U : 0U};
@@ -80,10 +85,10 @@ ClientReply serve_request(DaemonService& daemon, ClientRequest::Kind kind) {
 }
 
 // False if the connection is to be closed.
-bool answer(const Descriptor& socket, const Client& client, ClientRequest::Kind kind) {
+bool answer(const Descriptor& socket, const Client& client, const ClientRequest& request) {
   try {
     ClientReply reply{};
-    const auto serve = [&](ShareableCoffer& coffer) { reply = serve_request(coffer, kind); };
+    const auto serve = [&](ShareableCoffer& coffer) { reply = serve_request(coffer, request); };
     return client.sharing()->with_coffer(serve) && send_message(socket.get(), reply);
   } catch (const Damage& damage) {
     log(LogLevel::kError, "cannot serve a direct client: {}", damage.what);
@@ -272,10 +277,16 @@ bool AttachServer::serve(Connection& connection) {
         {request.wish, connection.client->sharing(), connection.client->number()});
     return true;
   }
+  if (request.kind == ClientRequest::kRelease) {
+    // Once a dead client has been recovered from, reclaim may have freed that extent already.
+    const std::scoped_lock lock(clients_mutex_);
+    return std::ranges::count(clients_, connection.client) != 0 &&
+           answer(*connection.socket, *connection.client, request);
+  }
   if (request.kind != ClientRequest::kMakeRoom && request.kind != ClientRequest::kUsage)
-    return answer(*connection.socket, *connection.client, request.kind);
+    return answer(*connection.socket, *connection.client, request);
   answer_slowly(connection, [client = connection.client, request](const Descriptor& socket) {
-    return answer(socket, *client, request.kind);
+    return answer(socket, *client, request);
   });
   return true;
 }

@@ -161,6 +161,7 @@ void Client::recover_in(ShareableCoffer& coffer) {
     }
   }
   if (let_go(slots)) coffer.reclaim().note_orphans();
+  if (member.block.header().has_leaked_extent.exchange(false)) coffer.reclaim().note_leaks();
   if (slots == 0) return;
   coffer.reclaim().note_leaks();
   hint_everywhere(member.block);  // The client may have taken a hint, or not yet have left one.

@@ -15,6 +15,7 @@ namespace pmfuse::preload {
 // size, creator and key are all checked.
 [[gnu::constructor]] static void map_call_stats() {
   is_eager = ::secure_getenv(kEagerVariable) != nullptr;
+  is_dax = ::secure_getenv(kDaxVariable) != nullptr;
   const char* const text = ::secure_getenv(kStatsVariable);
   if (text == nullptr) return;
   const int saved_errno = errno;

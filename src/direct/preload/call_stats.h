@@ -15,6 +15,8 @@ inline constexpr const char* kStatsVariable = "PMFUSE_PRELOAD_STATS";
 
 // If set, a process attaches at its first call, and asks for every inode that it needs.
 inline constexpr const char* kEagerVariable = "PMFUSE_PRELOAD_EAGER";
+// If set, every shared mapping is direct if it can be, and not only those with MAP_SYNC.
+inline constexpr const char* kDaxVariable = "PMFUSE_PRELOAD_DAX";
 
 // The kinds of call that go direct.
 enum class CallKind : std::uint8_t {
@@ -27,11 +29,12 @@ enum class CallKind : std::uint8_t {
   kList,
   kName,
   kAttribute,
+  kMap,
   kOther
 };
 inline constexpr std::array kKindNames{
     "open", "close", "read", "write", "sync", "stat", "list", "change a name", "change attributes",
-    "other"};
+    "mmap", "other"};
 
 // Why a call went to the kernel.
 enum class FallbackReason : std::uint8_t {
@@ -44,19 +47,20 @@ enum class FallbackReason : std::uint8_t {
   kHeldByKernel,
   kReservedNumber,
   kConverted,
+  kNotMapped,
   kNotServed,
 };
 inline constexpr std::array kFallbackNames{
-    "path not on a pmfuse mount",   "too few calls to attach for",
-    "coffer could not be attached", "process left direct access",
-    "path leads out of the coffer", "FIFO, socket or device",
-    "held by the kernel",           "descriptor 0, 1, 2 or too high",
-    "descriptor was converted",     "only the kernel has the call",
+    "path not on a pmfuse mount",  "too few calls to attach for",    "coffer could not be attached",
+    "process left direct access",  "path leads out of the coffer",   "FIFO, socket or device",
+    "held by the kernel",          "descriptor 0, 1, 2 or too high", "descriptor was converted",
+    "no direct mapping to be had", "only the kernel has the call",
 };
 
 // Why a direct descriptor was converted to a kernel descriptor.
 enum class ConversionCause : std::uint8_t {
   kMap,
+  kSharedMap,
   kFork,
   kExec,
   kRedirection,
@@ -73,7 +77,8 @@ enum class ConversionCause : std::uint8_t {
   kProcessChange,
 };
 inline constexpr std::array kCauseNames{
-    "mmap",
+    "private mmap",
+    "shared mmap",
     "fork",
     "exec or spawn",
     "redirection",
@@ -110,11 +115,13 @@ struct CallStats {
   std::array<Count, kCauseNames.size()> conversions{};
   StatsMessage not_attached{};
   StatsMessage not_protected{};
+  StatsMessage not_mapped{};
 };
 
 // The rest is for the library. Without --stats the pointer is null, and nothing is counted.
 inline constinit CallStats* call_stats = nullptr;
 inline constinit bool is_eager = false;
+inline constinit bool is_dax = false;
 
 inline void count(CallKind kind) {
   if (call_stats != nullptr) ++call_stats->direct[static_cast<std::size_t>(kind)];

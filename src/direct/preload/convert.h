@@ -21,7 +21,7 @@ bool convert_inheritable();
 constexpr bool keeps_private(ConversionCause cause) {
   using enum ConversionCause;
   return cause == kControl || cause == kPoll || cause == kPath || cause == kHeldByKernel ||
-         cause == kLock;
+         cause == kLock || cause == kSharedMap;
 }
 
 inline bool convert(int fd, ConversionCause cause) {

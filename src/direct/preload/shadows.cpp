@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "control/client_names.h"
+#include "direct/mmap/other_users.h"
 #include "direct/preload/direct_coffer.h"
 #include "direct/preload/mount_table.h"
 #include "direct/preload/reentry.h"
@@ -24,6 +25,7 @@ constexpr unsigned kFileHeat = 48 * kWriteWeight;
 
 constinit std::atomic<int> end_of_shadow_slots{0};
 constinit std::atomic<bool> has_handed_on{false};
+constinit std::atomic<bool> has_direct_mappings{false};
 
 void note_use(int fd) {
   for (int end = end_of_shadow_slots;
@@ -48,8 +50,9 @@ void share_locked(int fd) {
   const bool has_had_shadow = slot.shadow != nullptr || slot.may_be_leased;
   drop_shadow(slot);
   // The daemon may have yet to see a request for a lease, so it is told to grant none.
-  if (slot.is_private.exchange(false) && has_had_shadow &&
-      may_depend_on_size(::fcntl(fd, F_GETFL))) {
+  if (slot.is_private.exchange(false) &&
+      ((has_had_shadow && may_depend_on_size(::fcntl(fd, F_GETFL))) ||
+       (has_direct_mappings && client::id_of_file(fd, S_IFREG)))) {
     ::ioctl(fd, kForbidLeaseIoctl, 0);
     slot.may_be_leased = false;
   }
@@ -151,6 +154,8 @@ void forget_numbers(unsigned first, unsigned last) {
   for (unsigned fd = first; fd <= last && fd < end; ++fd) forget_number(static_cast<int>(fd));
 }
 
+void note_direct_mapping() { has_direct_mappings = true; }
+
 void note_handing_on() { has_handed_on = true; }
 
 void share_description(int fd) {
@@ -159,7 +164,7 @@ void share_description(int fd) {
   slot->was_shared = true;
   if (!slot->is_private) return;
   // Another thread may be making the shadow.
-  if (has_shadow(fd) || slot->may_be_leased || __libc_single_threaded == 0)
+  if (has_shadow(fd) || slot->may_be_leased || has_direct_mappings || __libc_single_threaded == 0)
     return change_slots([&] { share_locked(fd); });
   slot->is_private = false;
 }

@@ -49,6 +49,9 @@ bool warm_directory(int fd);
 // For a number that is being closed, or that the kernel has just given out.
 void forget_number(int fd, bool is_private = false);
 void forget_numbers(unsigned first, unsigned last);
+// A file that is mapped directly can be leased by way of one descriptor while others are open. So
+// from here on, sharing any private descriptor ends its file's lease.
+void note_direct_mapping();
 // Some descriptor is about to go to another process. None becomes private from here on.
 void note_handing_on();
 // For a description that is about to be shared, or used in a way that depends on its size.

@@ -1,9 +1,9 @@
 // The memory in which a mount shows its clients what the kernel may be caching. The daemon keeps it
 // up to date even with no client, so that the first one finds it ready.
 //
-//   +--------+--------------+-------------+-----------------+
-//   | header | alarm's ring | held inodes | writable inodes |
-//   +--------+--------------+-------------+-----------------+
+//   +--------+--------------+-------------+-----------------+---------------+
+//   | header | alarm's ring | held inodes | writable inodes | mapped inodes |
+//   +--------+--------------+-------------+-----------------+---------------+
 #pragma once
 
 #include "core/fs/directory_changes.h"
@@ -28,7 +28,7 @@ static_assert(sizeof(MountHeader) <= kPageBytes);
 class MountBlock {
  public:
   static std::uint64_t bytes_for(std::uint64_t pool_bytes) {
-    return kBitsOffset + 2 * InodeBits::bytes_for(pool_bytes);
+    return kBitsOffset + kBitmapCount * InodeBits::bytes_for(pool_bytes);
   }
   static Result<MountBlock> create(std::uint64_t pool_bytes) {
     return MountBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-mount", bytes_for(pool_bytes))));
@@ -48,16 +48,22 @@ class MountBlock {
     return count % 2 == 1 ? count : 0;
   }
   // The inodes in the daemon's cache, which has all those that the kernel holds.
-  InodeBits held() const { return bits_at(kBitsOffset); }
+  InodeBits held() const { return bitmap(0); }
   // The files that are open for reading and writing, of which the kernel may have dirty pages.
-  InodeBits writable() const { return bits_at((kBitsOffset + memory.bytes().size()) / 2); }
+  InodeBits writable() const { return bitmap(1); }
+  // The files that are mapped directly for writing. Only the daemon knows what their fsync flushes.
+  InodeBits mapped() const { return bitmap(2); }
 
   SharedMemory memory;
 
  private:
   static constexpr std::uint64_t kBitsOffset = 2 * kPageBytes;
 
-  InodeBits bits_at(std::uint64_t offset) const {
+  static constexpr std::uint64_t kBitmapCount = 3;
+
+  InodeBits bitmap(std::uint64_t index) const {
+    const std::uint64_t offset =
+        kBitsOffset + index * ((memory.bytes().size() - kBitsOffset) / kBitmapCount);
     return InodeBits(memory.at<std::atomic<std::uint64_t>>(offset));
   }
 };

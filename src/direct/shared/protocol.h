@@ -53,6 +53,7 @@ struct ClientRequest {
   enum Kind : std::uint32_t {
     kJoin,
     kExtent,
+    kRelease,
     kGenerations,
     kMakeRoom,
     kBalance,
@@ -62,8 +63,9 @@ struct ClientRequest {
   };
 
   Kind kind;
-  CofferId coffer;  // For kJoin.
-  LeaseWish wish;   // For kLease.
+  CofferId coffer;       // For kJoin.
+  LeaseWish wish;        // For kLease.
+  std::uint32_t extent;  // For kRelease.
 };
 
 // How the daemon runs the pool, so that its clients do the same.

@@ -16,6 +16,7 @@ class KernelView {
   virtual bool holds(Ino ino) const = 0;
   // Whether a file's bytes or a directory's entries may be changed: it is not held, or is leased.
   virtual bool may_change_content(Ino ino) const = 0;
+  // Or stores through a direct mapping. Either way an fsync must go through the mount.
   virtual bool may_have_dirty_pages(Ino file) const = 0;
   // True if that holds for the directory, and for the file in it unless that is 0. A file needs its
   // directory too, since a watcher of the directory must hear of its changes. If not, this may ask

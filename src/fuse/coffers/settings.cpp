@@ -100,6 +100,8 @@ tl::unexpected<Problem> coffer_problem(int error) {
     case EBUSY:
       return problem(error,
                      "a direct client is stopped in the middle of a call; continue or end it");
+    case ETXTBSY:
+      return problem(error, "programs have files in it mapped directly; end them first");
     case ENOMEM:
       return out_of_memory();
     case ESTALE:

@@ -151,6 +151,7 @@ void print_call_stats(const preload::CallStats& call_stats) {
   print_counts("calls left to the kernel", call_stats.fallbacks, preload::kFallbackNames);
   print_counts("descriptors converted", call_stats.conversions, preload::kCauseNames);
   print_message("not attached", call_stats.not_attached);
+  print_message("not mapped directly", call_stats.not_mapped);
   print_message("no protection from stray writes", call_stats.not_protected);
   if (call_stats.programs == 0) {
     fmt::print(stderr, "no program loaded the library; static and set-id programs cannot\n");
@@ -226,6 +227,7 @@ int run_preloaded(int argc, const char* const* argv) {
 
   bool shows_stats = false;
   bool is_eager = false;
+  bool is_dax = false;
   std::vector<std::string> for_help;
   CommandLine line("pmfusectl run",
                    "Run a program so that its file calls on a pmfuse mount skip the kernel.");
@@ -233,6 +235,8 @@ int run_preloaded(int argc, const char* const* argv) {
             "At the end, print how many calls went direct and why the others did not");
   line.flag("--eager", is_eager,
             "Go direct from the first call, and whenever that can be had, at any cost in time");
+  line.flag("--dax", is_dax,
+            "Give every shared mapping the pool's own pages, and not only those with MAP_SYNC");
   line.option("COMMAND", for_help, "The program and its arguments, after --");
   if (const auto status = line.parse(ours, argv)) return *status;
   if (first_word == argc) {
@@ -248,6 +252,7 @@ int run_preloaded(int argc, const char* const* argv) {
   warn_of_closed_pools({argv + first_word, argv + argc});
   add_to_preloads(*library);
   if (is_eager) ::setenv(preload::kEagerVariable, "1", 1);
+  if (is_dax) ::setenv(preload::kDaxVariable, "1", 1);
   prepare_sanitizer();
   return shows_stats ? run_with_stats(argv + first_word) : become_command(argv + first_word);
 }

@@ -14,6 +14,13 @@ Answer direct_open(int directory, const char* path, int flags, mode_t mode);
 // bypassed the wrappers. Returns `fd`. One from an open `is_private` (shadows.h).
 int note_new_descriptor(int fd, bool is_private = false);
 
+// Held across a fork, before the library's other locks.
+void lock_mappings();
+void unlock_mappings();
+void forget_missing_mappings();  // In the child.
+// For F_SETFL: the descriptor of a file that is mapped directly must keep O_DIRECT.
+int flags_to_set(int fd, int flags);
+
 // Set once the program has mapped a file for writing.
 extern constinit std::atomic<bool> has_writable_file_mapping;
 

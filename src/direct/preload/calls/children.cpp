@@ -40,7 +40,13 @@ struct ForkGuard {
     attachments_lock.unlock();
   }
 
+  struct MappingsGuard {
+    MappingsGuard() { lock_mappings(); }
+    ~MappingsGuard() { unlock_mappings(); }
+  };
+
   const MaskedReentryGuard guard;
+  const MappingsGuard mappings;
   const std::scoped_lock<Lock> mount_table{mount_table_lock};
   const std::scoped_lock<Lock> table{descriptor_table_lock};
 };
@@ -94,6 +100,7 @@ void after_fork_in_parent() {
 void after_fork_in_child() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (running_fork == nullptr) return;
   heap_lock.unlock();
+  forget_missing_mappings();
   forget_mount_table();
   forget_descriptions();
   forget_locks();

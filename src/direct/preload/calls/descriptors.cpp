@@ -189,6 +189,7 @@ PMFUSE_INTERPOSE(int, fcntl, (int fd, int command, ...)) {
       const auto number = static_cast<int>(reinterpret_cast<std::intptr_t>(argument));
       if (const Answer answer = control_direct(fd, command, number))
         return static_cast<int>(*answer);
+      if (command == F_SETFL) return PMFUSE_NEXT(fcntl)(fd, command, flags_to_set(fd, number));
   }
   const int result = PMFUSE_NEXT(fcntl)(fd, command, argument);
   return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? note_new_descriptor(result) : result;

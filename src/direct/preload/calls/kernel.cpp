@@ -3,7 +3,6 @@
 
 #include <aio.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 
@@ -18,12 +17,6 @@
 
 namespace pmfuse::preload {
 namespace {
-
-bool ready_to_map(int protection, int flags, int fd) {
-  if ((flags & MAP_ANONYMOUS) != 0) return true;
-  if ((protection & PROT_WRITE) != 0 && is_in_program()) has_writable_file_mapping = true;
-  return convert(fd, ConversionCause::kMap);
-}
 
 bool ready_to_splice(int from, int to) {
   return convert(from, ConversionCause::kSplice) && convert(to, ConversionCause::kSplice);
@@ -76,12 +69,6 @@ bool ready_for_request(const aiocb* request) {
 }
 
 }  // namespace
-
-PMFUSE_FORWARD(void*, mmap,
-               (void* address, size_t bytes, int protection, int flags, int fd, off_t offset),
-               (address, bytes, protection, flags, fd, offset), ready_to_map(protection, flags, fd),
-               MAP_FAILED)
-PMFUSE_ALIAS(mmap64, mmap);
 
 PMFUSE_FORWARD(ssize_t, sendfile, (int to, int from, off_t* offset, size_t bytes),
                (to, from, offset, bytes), ready_to_splice(from, to), -1)

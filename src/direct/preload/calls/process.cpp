@@ -9,6 +9,7 @@
 
 #include <cstdarg>
 
+#include "direct/mmap/mount_source.h"
 #include "direct/preload/convert.h"
 #include "direct/preload/route.h"
 #include "direct/vfs/credentials.h"
@@ -115,7 +116,10 @@ PMFUSE_INTERPOSE(int, prctl, (int option, ...)) {
   std::array<unsigned long, 4> words{};
   for (unsigned long& word : words) word = va_arg(rest, unsigned long);
   va_end(rest);
-  if (option == PR_SET_SECCOMP) disable_direct_access(ConversionCause::kProcessChange);
+  if (option == PR_SET_SECCOMP) {
+    client::stop_asking_mounts();
+    disable_direct_access(ConversionCause::kProcessChange);
+  }
   return PMFUSE_NEXT(prctl)(option, words[0], words[1], words[2], words[3]);
 }
 

@@ -15,6 +15,7 @@
 #include <cstdio>
 #include <span>
 
+#include "direct/mmap/mount_source.h"
 #include "direct/preload/calls/calls.h"
 #include "direct/preload/convert.h"
 #include "direct/preload/route.h"
@@ -82,6 +83,22 @@ Answer as_function(long number, const Words& words) {
       return ::renameat2(a, b, c, d, e);
     case SYS_copy_file_range:
       return ::copy_file_range(a, b, c, d, e, f);
+    case SYS_mmap:
+      return reinterpret_cast<long>(::mmap(a, b, c, d, e, f));
+    case SYS_mremap:
+      return reinterpret_cast<long>(::mremap(a, b, c, d, e.value));
+    case SYS_munmap:
+      return ::munmap(a, b);
+    case SYS_mprotect:
+      return ::mprotect(a, b, c);
+    case SYS_pkey_mprotect:
+      return ::pkey_mprotect(a, b, c, d);
+    case SYS_msync:
+      return ::msync(a, b, c);
+    case SYS_madvise:
+      return ::madvise(a, b, c);
+    case SYS_remap_file_pages:
+      return ::remap_file_pages(a, b, c, d, e);
     case SYS_getdents64:
       return is_served(a) ? ::getdents64(a, b, c) : Answer();
     default:
@@ -137,8 +154,6 @@ bool ready_for_raw_call(long number, const Words& words) {
     case SYS_getdents:
 #endif
       return converted(a);
-    case SYS_mmap:
-      return (d.value & MAP_ANONYMOUS) != 0 || converted(e);
     case SYS_sendfile:
       return converted(a) && converted(b);
     case SYS_splice:
@@ -224,6 +239,10 @@ bool ready_for_raw_call(long number, const Words& words) {
     case SYS_pselect6:
       return convert_all(ConversionCause::kRawCall);
 
+    case SYS_seccomp:
+      client::stop_asking_mounts();
+      disable_direct_access(ConversionCause::kProcessChange);
+      return true;
     case SYS_io_uring_setup:
       disable_direct_access(ConversionCause::kAsynchronous);
       return true;
@@ -250,7 +269,6 @@ bool ready_for_raw_call(long number, const Words& words) {
     case SYS_umount2:
     case SYS_move_mount:
     case SYS_mount_setattr:
-    case SYS_seccomp:
     case SYS_landlock_add_rule:
     case SYS_landlock_restrict_self:
       disable_direct_access(ConversionCause::kProcessChange);
