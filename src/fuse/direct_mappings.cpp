@@ -5,6 +5,7 @@
 #include "fuse/callers.h"
 #include "fuse/direct_commands.h"
 #include "fuse/request.h"
+#include "fuse/session/protocol.h"
 #include "fuse/session/interrupts.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
@@ -25,7 +26,8 @@ std::uint64_t challenge_for(Request request) {
 
 DirectMappings::DirectMappings(Server& server, MappedMedium& medium)
     : server_(server), medium_(medium), grants_(server.engine, medium, [this](Ino ino) {
-        leave_bypass(*session_, ino, [&] { server_.open_files.remove_mapping(ino); });
+        if (Session* const session = session_)
+          leave_bypass(*session, ino, [&] { server_.open_files.remove_mapping(ino); });
       }) {}
 
 // Private mappings may have left old pages in the cache, and a lease an old size.
@@ -57,12 +59,15 @@ std::size_t DirectMappings::stop() {
   // The mount's device number may soon be another's.
   if (const dev_t device = server_.proved_device)
     withdraw_proof(medium_.file().fd(), mount_nonce(device));
+  session_ = nullptr;  // The kernel may have gone, and would then refuse to hear of its cache.
   return grants_.stop();
 }
 
 Outcome<> DirectMappings::check_can_map(Request request) const {
   if (const Outcome<> takes = check_takes_clients(request); !takes)
     return problem(EOPNOTSUPP, takes.error().message);
+  if (kernel_maps_uncached_opens())
+    return problem(EOPNOTSUPP, "with cache=none, nothing stops the kernel from mapping a copy");
   return grants_.check_pool();
 }
 

@@ -50,7 +50,7 @@ class DirectMappings {
 
   Server& server_;
   MappedMedium& medium_;
-  std::atomic<Session*> session_{nullptr};  // From the first grant on.
+  std::atomic<Session*> session_{nullptr};  // From the first grant until stop().
   MappingGrants grants_;
 };
 

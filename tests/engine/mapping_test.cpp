@@ -171,6 +171,21 @@ TEST_F(MappingTest, AnotherCofferGivesUpTheExtentsThatItCanSpare) {
   must(end_mappings(*engine, file));
 }
 
+TEST_F(MappingTest, ARepairWaitsForTheLastMapping) {
+  start({}, 32 * kMiB, TestPool::kFile);
+  const Ino file = create(kRootIno, "f");
+  write(file, 0, "text");
+  const auto hold = [&](bool may_change) {
+    return engine->admin().hold_coffer(engine->coffer_of(file), may_change,
+                                       [](const HeldCoffer&) { return false; });
+  };
+  ASSERT_EQ(map(file, {0, kPageBytes}, kPageBytes), 0);
+  EXPECT_TRUE(hold(false));
+  EXPECT_EQ(hold(true), refuse(ETXTBSY));
+  must(end_mappings(*engine, file));
+  EXPECT_TRUE(hold(true));
+}
+
 TEST_F(MappingTest, WithNoFreeExtentOnlyPagesCanBeMapped) {
   start({}, 8 * kMiB, TestPool::kFile);
   const Ino file = create(kRootIno, "f");

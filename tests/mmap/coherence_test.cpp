@@ -91,7 +91,7 @@ MMAP_TEST(AnInheritedDescriptorGivesNoSecondCopy, kDax) {
   const int fd = new_file("f", "old");
   ASSERT_EQ(dup2(fd, 100), 100);
   std::memcpy(map(fd, 3), "new", 3);
-  EXPECT_EQ(outside("cat <&100").output, "");
+  EXPECT_EQ(outside("cat <&100").output, "new");
   EXPECT_EQ(outside("/usr/bin/python3 -c 'import os; print(os.pread(100, 3, 0))'").output,
             "b'new'\n");
   EXPECT_EQ(outside("/usr/bin/python3 -c 'import mmap; print(mmap.mmap(100, 0)[0])'").status,
@@ -217,6 +217,16 @@ TEST_F(MmapRefusal, SaysWhyAMountHasNoDirectMappings) {
     EXPECT_THAT(tried.output, testing::AllOf(HasSubstr("Operation not supported"),
                                              HasSubstr(reason), testing::EndsWith("new")));
   }
+}
+
+// From Linux 6.6 the kernel maps the opens of such a mount, and would make a second copy.
+TEST_F(MmapRefusal, WithNoCacheOnlyOneOfTheTwoWaysMaps) {
+  const MountedPool mount("cache=none", 16 * kMiB, TestPool::kFile);
+  write_file(mount / "f", "old");
+  const bool kernel_maps = mount.shell(kMapWithPython).status == 0;
+  const Finished tried = try_both(mount);
+  EXPECT_EQ(tried.output.find("cache=none") != std::string::npos, kernel_maps) << tried;
+  EXPECT_EQ(read_file(mount / "f"), "new");
 }
 
 }  // namespace

@@ -44,8 +44,11 @@ TEST_F(MmapLifetime, NothingThatCouldFreeItsPagesGoesAhead) {
   MountedPool mount;
   ASSERT_EQ(mount.shell("pmfusectl coffer create k; head -c 3M /dev/urandom >k/f").status, 0);
   Storer storer(mount / "k/f");
-  EXPECT_THAT(mount.shell("pmfusectl coffer check --repair k").output,
-              HasSubstr("mapped directly"));
+  if (geteuid() == 0) {
+    const Finished remounted =
+        run({built_program("pmfuse"), mount.pool().path(), mount.path(), "-o", "remount,ro"});
+    EXPECT_THAT(remounted.output, HasSubstr("mapped directly"));
+  }
   EXPECT_THAT(mount.shell("pmfusectl coffer delete --force k").output, HasSubstr("in use"));
   EXPECT_NE(run_shell("fusermount3 -u " + mount.path()).status, 0);
   const Finished allowed =

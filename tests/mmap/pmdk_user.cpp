@@ -2,9 +2,8 @@
 //
 //   mmap_pmdk_user is-pmem FILE         Prints what libpmem takes a new file for
 //   mmap_pmdk_user granularity FILE     The same for libpmem2, and a file that exists
-//   mmap_pmdk_user transfer POOL COUNT  Moves money between accounts, and prints each commit's
-//   number mmap_pmdk_user audit POOL           Checks the total, and prints how many commits there
-//   were
+//   mmap_pmdk_user transfer POOL COUNT  Moves money between accounts, and numbers the commits
+//   mmap_pmdk_user audit POOL           Checks the total, and prints the last commit's number
 #include <fcntl.h>
 #include <libpmem.h>
 #include <libpmem2.h>

@@ -7,9 +7,10 @@ unset PMEM_IS_PMEM_FORCE PMEM2_FORCE_GRANULARITY
 
 # mapped [--dax] -- COMMAND... prints the command's output. Every mapping that it wanted must be direct.
 mapped() {
-  pmfusectl run --stats "$@" 2>"$scratch/stats.$BASHPID" || die "'$*' failed:"$'\n'"$(<"$scratch/stats.$BASHPID")"
-  local stats
-  stats=$(<"$scratch/stats.$BASHPID")
+  local errors stats
+  errors=$(mktemp -p "$scratch")
+  pmfusectl run --stats "$@" 2>"$errors" || die "'$*' failed:"$'\n'"$(<"$errors")"
+  stats=$(<"$errors")
   expect_in "the counts of '$*'" "$stats" $'\n  mmap  '
   [[ $stats != *"not mapped directly"* ]] || die "'$*' left a mapping to the kernel:"$'\n'"$stats"
 }

@@ -45,10 +45,10 @@ constexpr std::uint64_t kSendsSyncfs = 0;
 // With KILLPRIV_V2 the kernel stops asking for security.capability before every write, and leaves
 // set-id bits to the daemon. With SETXATTR_EXT it says whether an ACL costs a file its setgid bit.
 constexpr std::uint64_t kExtraFeatures = FUSE_HANDLE_KILLPRIV_V2 | FUSE_PARALLEL_DIROPS |
-                                         FUSE_SETXATTR_EXT | FUSE_INIT_EXT | kDirectIoAllowMmap |
-                                         kSendsSyncfs;
+                                         FUSE_SETXATTR_EXT | FUSE_INIT_EXT | kSendsSyncfs;
 
 std::uint32_t kernel_minor = 0;
+std::uint64_t wanted_features = kExtraFeatures;
 std::uint64_t added_features = 0;
 
 // What the translation of this thread's request has to remember.
@@ -83,7 +83,7 @@ void add_features(const fuse_init_in& offer, fuse_init_out& answer) {
   std::uint64_t offered = offer.flags;
   if ((offered & FUSE_INIT_EXT) != 0) offered |= std::uint64_t{offer.flags2} << 32;
   kernel_minor = offer.minor;
-  added_features = offered & (kExtraFeatures | (can_see_every_caller() ? kAllowIdmap : 0));
+  added_features = offered & (wanted_features | (can_see_every_caller() ? kAllowIdmap : 0));
   answer.flags |= static_cast<std::uint32_t>(added_features);
   answer.flags2 |= static_cast<std::uint32_t>(added_features >> 32);
 }
@@ -163,6 +163,10 @@ void amend_reply(std::span<iovec> reply) {
     header.len = sizeof header + sizeof answer;
   }
 }
+
+void ask_to_map_uncached_opens() { wanted_features |= kDirectIoAllowMmap; }
+
+bool kernel_maps_uncached_opens() { return (added_features & kDirectIoAllowMmap) != 0; }
 
 bool kernel_hides_callers() { return (added_features & kAllowIdmap) != 0; }
 

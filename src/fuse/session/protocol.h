@@ -31,6 +31,11 @@ void offer_birth_time(timespec time);
 // STATX its own kind of reply.
 void amend_reply(std::span<iovec> reply);
 
+// From Linux 6.6 the kernel can make a shared mapping of an open that bypasses its cache, if it is
+// asked before the reply to INIT.
+void ask_to_map_uncached_opens();
+bool kernel_maps_uncached_opens();
+
 // True if the mount can be idmapped. The kernel then sends a uid and a gid only with a request that
 // makes an inode, and those are the inode's. It does so on the plain mount too. Known after INIT.
 bool kernel_hides_callers();

@@ -161,6 +161,8 @@ void Session::negotiate(fuse_conn_info& connection) const {
   unsigned wanted = FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_EXPORT_SUPPORT;
   if (!options().strict_atime) wanted |= FUSE_CAP_CACHE_SYMLINKS;
   if (options().cache == CacheMode::kWriteback) wanted |= FUSE_CAP_WRITEBACK_CACHE;
+  // In the other modes only a file that is mapped directly has such opens, and must not be cached.
+  if (options().cache == CacheMode::kNone) ask_to_map_uncached_opens();
   // O_TRUNC comes as a SETATTR, which says who may keep set-id bits. A new mtime is the mount's own
   // doing, and no reason to drop pages. Splicing saves no copy.
   // With ASYNC_DIO the kernel would send the pieces of an O_DIRECT write in no order, turn a short

@@ -77,7 +77,16 @@ Outcome<> check_fits(Volume& volume, Ino ino, const Survey& found) {
                                "half of the free space",
                                format_size(found.missing_past_size * kPageBytes)));
   }
-  if (found.missing > space.available_pages) return cannot_map(lack_of_space(volume, ino));
+  // Other coffers may hold free pages that they can give up.
+  std::uint64_t available = space.available_pages;
+  for (std::uint64_t cleanings = 0; found.missing > available; ++cleanings) {
+    const int error = lack_of_space(volume, ino);
+    if (error == EDQUOT || cleanings > space.total_pages * kPageBytes / kExtentBytes ||
+        !free_an_extent(volume, volume.coffer_of(ino))) {
+      return cannot_map(error);
+    }
+    available = PMFUSE_TRY(explained(volume.space(ino))).available_pages;
+  }
   return {};
 }
 
