@@ -48,6 +48,11 @@ int pmfuse_fsync(fs, int file);
 int pmfuse_flink(fs, int file, path);
 ssize_t pmfuse_readdir(fs, int file, struct dirent *entries, size_t count);
 
+void *pmfuse_mmap(fs, void *address, size_t size, int protection, int flags,
+                  int file, off_t offset);
+int pmfuse_munmap(void *address, size_t size);
+int pmfuse_msync(void *address, size_t size, int flags);
+
 int pmfuse_mount_sync(const char *path);
 char *pmfuse_mount_stats_json(const char *path);
 const char *pmfuse_version(void);
@@ -138,6 +143,21 @@ Permissions are checked as the kernel would, against a copy of the thread's ids,
 groups, capabilities and umask. After changing any of these, call
 *pmfuse_refresh_credentials*(). Opening a pool or attaching does so too.
 
+## Mappings
+
+*pmfuse_mmap*() takes the arguments of *mmap*(2), but for *MAP_ANONYMOUS*. A shared
+mapping is direct: it has the pool's own pages, so a flush and a fence make a store
+durable. The call takes all the space that the mapping needs, or fails with *ENOSPC*
+or *EDQUOT*.
+
+Where a direct mapping cannot be had, *MAP_SYNC* gives *EOPNOTSUPP*. Without that flag
+a file of a mount is then mapped through the kernel, as it is for *MAP_PRIVATE*. After
+*pmfuse_open_pool*() there is no mount, so those give *EOPNOTSUPP* too.
+
+A mapping outlives _file_ and _fs_, and the child of a *fork*(2) inherits it. Until it
+has gone, the pool cannot be mounted or opened anew. Use *pmfuse_msync*() and
+*pmfuse_munmap*() on it, and never *msync*(2), *munmap*(2), *mremap*(2) or *mprotect*(2).
+
 ## Mounts
 
 Here _path_ is any directory of a mount.
@@ -152,8 +172,8 @@ prints. Release it with *free*(3).
 
 # ERRORS
 
-A call that fails returns -1 or NULL and sets _errno_. *pmfuse_last_error*() then
-returns a sentence that names the cause; it is valid until the thread's next call
+A call that fails returns -1, NULL or *MAP_FAILED*, and sets _errno_.
+*pmfuse_last_error*() then returns a sentence that names the cause; it is valid until the thread's next call
 to the library. Besides the errors of the Linux calls:
 
 *EAGAIN*
@@ -163,7 +183,8 @@ to the library. Besides the errors of the Linux calls:
 	_fs_ is NULL, or _file_ is not open.
 
 *EBUSY*
-	The pool is mounted, or another process has it open.
+	The pool is mounted, another process has it open, or a file of it is still
+	mapped directly.
 
 *EFAULT*
 	A path or buffer of a file call is NULL. Other bad addresses are not caught.
@@ -174,6 +195,10 @@ to the library. Besides the errors of the Linux calls:
 
 *EIO*
 	The pool is damaged. A line on standard error says where; run *fsck.pmfuse*(8).
+
+*ENODEV*
+	The file to map is not a regular one, or it is mapped directly and this shared
+	mapping cannot be.
 
 *ENOTCONN*
 	The mount's daemon has gone, a repair has removed a file that _fs_ was using, or
@@ -187,7 +212,8 @@ to the library. Besides the errors of the Linux calls:
 
 *EOPNOTSUPP*
 	The mount is idmapped, the pool needs *msync*(2) and the coffer is not direct, or
-	the device's alignment is over 2 MiB. Use the mount.
+	the device's alignment is over 2 MiB. Use the mount. From *pmfuse_mmap*(): no
+	direct mapping can be had.
 
 *EXDEV*
 	The path ends outside the root, or the two paths are in different coffers.
@@ -196,6 +222,9 @@ to the library. Besides the errors of the Linux calls:
 
 _/usr/share/doc/pmfuse/direct-access.md_
 	How it works, and whom it must trust.
+
+_/usr/share/doc/pmfuse/mmap.md_
+	Direct mappings, and their limits.
 
 _/usr/share/doc/pmfuse/examples/notes.c_
 	A whole program.

@@ -78,7 +78,8 @@ this one exists, and waits while it is finishing.
 *cache*=writethrough|none|writeback
 	With _writethrough_, the default, the kernel caches what is read and every
 	write goes straight to the pool. With _none_ there is no page cache, and
-	shared mappings need Linux 6.6. With _writeback_ the kernel holds writes
+	shared mappings need Linux 6.6, from which on they cannot be direct ones.
+	With _writeback_ the kernel holds writes
 	until fsync, close or its own writeback, and reports errors only then.
 
 *ro*, *rw*
@@ -113,8 +114,8 @@ this one exists, and waits while it is finishing.
 *direct*, *nodirect*
 	With *direct*, the default, a process that may write the pool can become a direct
 	client, and use the files without the kernel; see *run* in *pmfusectl*(8). With
-	*nodirect*, no client is admitted, direct coffers serve as plain sync ones, and
-	none can be created. *cache*=writeback admits no client either, and a pool that
+	*nodirect*, no client is admitted, no file is mapped directly, direct coffers serve
+	as plain sync ones, and none can be created. *cache*=writeback admits no client either, and a pool that
 	has a direct coffer mounts with it only under *nodirect*.
 
 *commit*=_MODE_

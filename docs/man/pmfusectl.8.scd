@@ -28,7 +28,7 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl inspect* [*--json*] [*--limit* _N_] _POOL_ [_PATH_]
 
-*pmfusectl run* [*--stats*] [*--eager*] *--* _COMMAND_...
+*pmfusectl run* [*--stats*] [*--eager*] [*--dax*] *--* _COMMAND_...
 
 *pmfusectl crashcheck* [_OPTION_...]
 
@@ -189,17 +189,26 @@ before that, changes to files that it has cached and cannot give up, and all cal
 could not open the pool, and of static and set-id programs. *run* warns if the caller cannot write the
 pool of a mount that holds the working directory, or that the command line names.
 
+*mmap*(2) with *MAP_SHARED_VALIDATE* and *MAP_SYNC* gives a direct mapping: one of the pool's own pages,
+in which a flush and a fence make a store durable. PMDK programs ask for that by themselves. Where it
+cannot be had the call gives *EOPNOTSUPP*; _/usr/share/doc/pmfuse/mmap.md_ lists the causes.
+
 Its exit status is that of _COMMAND_, or else 125 if the library is missing, 126 if
 _COMMAND_ cannot be run, and 127 if it is not found.
 
 *--stats*
 	When _COMMAND_ ends, print to stderr how many calls went direct in the whole process tree, why
-	the others did not, why descriptors were handed to the kernel, and whether protection keys were
-	missing. If a signal ended _COMMAND_, the status is 128 plus its number.
+	the others did not, why descriptors were handed to the kernel, why a file was not mapped
+	directly, and whether protection keys were missing. If a signal ended _COMMAND_, the status is 128 plus its number.
 
 *--eager*
 	Attach at the first call, and go direct whenever that is possible, even if it is slower. This
 	sets *PMFUSE_PRELOAD_EAGER*, which you can also set yourself.
+
+*--dax*
+	Make every shared mapping direct, and not only those with *MAP_SYNC*. One that cannot be direct
+	uses the page cache, unless the file is mapped directly already. This sets
+	*PMFUSE_PRELOAD_DAX*, which you can also set yourself.
 
 # CRASHCHECK
 
