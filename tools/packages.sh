@@ -5,8 +5,8 @@
 declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf fuse3 libfuse3-dev libpmem2-dev libblkid-dev libabsl-dev
            libcli11-dev libexpected-dev libfmt-dev libxxhash-dev nlohmann-json3-dev scdoc"
-  [test]="libgtest-dev libgmock-dev liblmdb-dev libpmemobj-dev acl attr e2fsprogs fio git lmdb-utils
-          procps python3 python3-matplotlib rsync sqlite3 xz-utils"
+  [test]="libgtest-dev libgmock-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr e2fsprogs fio git
+          lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 xz-utils"
   [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
   [browser]="chromium"
   [conformance]="acl ca-certificates e2fsprogs libacl1-dev"
@@ -46,6 +46,7 @@ declare -A names_in_fedora=(
   [libgmock-dev]=gmock-devel
   [libgtest-dev]=gtest-devel
   [liblmdb-dev]=lmdb-devel
+  [libpmem-dev]=libpmem-devel
   [libpmem2-dev]=libpmem2-devel
   [libpmemobj-dev]=libpmemobj-devel
   [libxxhash-dev]=xxhash-devel
@@ -56,6 +57,7 @@ declare -A names_in_fedora=(
   [nfs-kernel-server]=nfs-utils
   [nlohmann-json3-dev]=json-devel
   [pkgconf]=pkgconf-pkg-config
+  [pmdk-tools]=pmempool
   [postgresql]="postgresql-contrib postgresql-server"
   [postmark]=""
   [procps]=procps-ng
@@ -67,7 +69,7 @@ declare -A names_in_fedora=(
   [xz-utils]=xz
 )
 
-# libpmem2 and libpmemobj are in the AUR, as pmdk.
+# The libpmem libraries and pmempool are in the AUR, as pmdk.
 declare -A names_in_arch=(
   [bindfs]=""
   [busybox-static]=busybox
@@ -89,6 +91,7 @@ declare -A names_in_arch=(
   [libgmock-dev]=gtest
   [libgtest-dev]=gtest
   [liblmdb-dev]=lmdb
+  [libpmem-dev]=""
   [libpmem2-dev]=""
   [libpmemobj-dev]=""
   [libxxhash-dev]=xxhash
@@ -98,6 +101,7 @@ declare -A names_in_arch=(
   [nfs-kernel-server]=nfs-utils
   [ninja-build]=ninja
   [nlohmann-json3-dev]=nlohmann-json
+  [pmdk-tools]=""
   [postmark]=""
   [procps]=procps-ng
   [python3]=python
