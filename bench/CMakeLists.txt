@@ -41,6 +41,13 @@ target_link_libraries(pmfuse-window PRIVATE pmfuse_device pmfuse_format)
 
 add_dependencies(pmfuse-bench pmfuse pmfuse-floor)
 
+pkg_check_modules(mapping_libraries IMPORTED_TARGET libpmem2 libpmemobj lmdb)
+if(mapping_libraries_FOUND)
+  add_executable(pmfuse-mmap mmap/main.cpp mmap/workloads.cpp)
+  target_link_libraries(pmfuse-mmap PRIVATE pmfuse_bench_workloads PkgConfig::mapping_libraries)
+  add_dependencies(pmfuse-bench pmfuse-mmap)
+endif()
+
 # These only set things up and print, and compile faster without optimisation.
 set_source_files_properties(driver/main.cpp driver/output.cpp driver/plan.cpp floor/main.cpp
                             systems/server.cpp systems/testbed.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -11,13 +11,14 @@ from pathlib import Path
 from .mounts import Mount, accepts_direct_io, cpu_seconds, overlay_on
 from .process import SOURCE_DIR, BenchError, Command, output_of
 from .results import Parameters, Sample
-from .scales import KIB
+from .scales import KIB, MIB
 from .systems import System
 from .testbed import Testbed
 
 CONTAINER_JOBS = 32
 DB_BENCHMARKS = ("fillseq", "fillrandom", "readrandom", "fillsync")
 SYNCED_WRITES_MAX = 100_000  # Ten seconds on a journalling file system.
+FORCED_FLUSHES = ("PMEM_IS_PMEM_FORCE=1", "PMEM2_FORCE_GRANULARITY=CACHE_LINE")
 
 
 @contextmanager
@@ -189,6 +190,32 @@ def sqlite3(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
             if output.split() != [journal, str(count)]:
                 raise BenchError(f"sqlite3 should have said {journal} and {count}: {output}")
             samples.append(rate("sqlite3", f"insert-{journal}", count / seconds))
+    return samples
+
+
+def mmap_command(testbed: Testbed, system: System, workload: str, directory: Path) -> Command:
+    """PMDK must find out for itself how to flush, except on tmpfs, where it would choose msync."""
+    command: list[str | float | Path] = ["env"]
+    command += [f"--unset={name}" for name in os.environ if name.startswith("PMEM")]
+    if system.name == "tmpfs":
+        command += FORCED_FLUSHES
+    if system.is_preloaded:
+        dax = ["--dax"] if workload == "lmdb" else []  # LMDB does not ask for MAP_SYNC.
+        command += [testbed.programs / "pmfusectl", "run", *dax, "--"]
+    mebibytes = testbed.scale.data_bytes // MIB * (8 if workload == "map" else 1)
+    program = testbed.programs / "pmfuse-mmap"
+    return [*command, program, workload, directory, mebibytes, testbed.scale.seconds]
+
+
+def pmfuse_mmap(testbed: Testbed, system: System, workloads: Sequence[str]) -> list[Sample]:
+    samples = []
+    with mounted(testbed, system) as mount:
+        for workload in workloads:
+            output = output_of(mmap_command(testbed, system, workload, mount.path))
+            for line in output.splitlines():
+                if system.is_preloaded and json.loads(line)["kernel_mappings"]:
+                    raise BenchError(f"a file of the workload {workload} was not mapped directly")
+                samples.append(sample_of(line))
     return samples
 
 

@@ -21,7 +21,7 @@ from .charts import (
 from .process import Command
 from .results import Parameters, Sample
 from .scales import KIB, MIB
-from .systems import System, why_missing
+from .systems import INSTALL_HINT, System, why_missing
 from .testbed import Testbed
 
 IN_PROCESS = ("engine", "engine-ordered", "engine-sync", "pmemobj")
@@ -117,6 +117,12 @@ def apps(_: Testbed) -> list[Job]:
 
 def jobs(_: Testbed) -> list[Job]:
     return [Job(("jobs",), whole_jobs.run_all, {}, why_missing(whole_jobs.PROGRAMS))]
+
+
+def mmap(testbed: Testbed) -> list[Job]:
+    is_built = (testbed.programs / "pmfuse-mmap").exists()
+    missing = None if is_built else f"pmfuse-mmap needs libpmemobj and LMDB; {INSTALL_HINT}"
+    return [Job(("kv", "tx", "store", "lmdb", "map"), drivers.pmfuse_mmap, {}, missing)]
 
 
 def flush(testbed: Testbed) -> list[Job]:
@@ -232,6 +238,12 @@ def real_mounts(system: System) -> bool:
 def upper_layers(system: System) -> bool:
     """bindfs lacks what overlayfs asks of its upper layer."""
     return real_mounts(system) and system.name != "bindfs"
+
+
+def mapping_systems(system: System) -> bool:
+    """Of the systems that need msync, the plain mount is enough to show what that costs."""
+    needs_msync = system.name in ("bindfs", "ext4", "xfs")
+    return system.name == "preload" or (real_mounts(system) and not needs_msync)
 
 
 RATE = "operations_per_second"
@@ -421,5 +433,12 @@ SUITES = (
         lambda system: real_mounts(system) or system.is_preloaded,
         (Chart("Time", "call_seconds", MILLISECONDS),),
         is_survey=True,
+    ),
+    Suite(
+        "mmap",
+        "Mapped files: libpmemobj, stores with flush and fence, LMDB, and touching every page",
+        mmap,
+        mapping_systems,
+        (Chart("Time per operation", "call_seconds", MICROSECONDS),),
     ),
 )

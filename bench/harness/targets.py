@@ -17,7 +17,13 @@ RELATIONS = {
 TREE_JOBS = ("untar", "cp", "rm")
 OTHER_JOBS = ("find", "grep", "git-add", "sqlite3")
 PROCESS_JOBS = ("git-status", "shell-loop", "build")
+KEY_VALUE = ("kv-put", "kv-get")
+TOUCHES = ("map-allocated", "map-written")
+COMMITS = ("lmdb-commit", "lmdb-writemap")
 WORKLOAD_OF = {
+    **dict.fromkeys(KEY_VALUE, "kv"),
+    **dict.fromkeys(TOUCHES, "map"),
+    **dict.fromkeys(COMMITS, "lmdb"),
     **dict.fromkeys((*TREE_JOBS, *OTHER_JOBS, *PROCESS_JOBS), "jobs"),
     "create": "filetest",
     "unlink": "filetest",
@@ -253,6 +259,33 @@ def direct_targets() -> list[Target]:
     ]
 
 
+def mmap_targets() -> list[Target]:
+    def checks(operations: Sequence[str], others: Sequence[str], bound: float) -> list[Check]:
+        return [
+            check
+            for other in others
+            for check in versus("mmap", "preload", operations, TIME, other, "at most", bound)
+        ]
+
+    return [
+        Target(
+            "mmap-pmdk",
+            "In a direct mapping, PMDK is as fast as on tmpfs with forced flushes, and on ext4-DAX",
+            checks((*KEY_VALUE, "tx", "store"), ("tmpfs", "ext4-dax"), 1.05),
+        ),
+        Target(
+            "mmap-touch",
+            "Mapping a file and touching every page is no slower than on tmpfs or ext4-DAX",
+            checks(TOUCHES, ("tmpfs", "ext4-dax"), 1),
+        ),
+        Target(
+            "mmap-lmdb",
+            "Under pmfusectl run --dax, LMDB's durable commits are close to tmpfs",
+            checks(COMMITS, ("tmpfs",), 1.2),
+        ),
+    ]
+
+
 def targets_at(scale: Scale) -> list[Target]:
     mounted = (*METADATA, "append", "overwrite", "append-fsync")
     streams = ("stream-write", "stream-read")
@@ -374,6 +407,7 @@ def targets_at(scale: Scale) -> list[Target]:
             ],
         ),
         *direct_targets(),
+        *mmap_targets(),
     ]
 
 

@@ -114,6 +114,12 @@ class Runs(unittest.TestCase):
         found = {(s.operation, s.parameters["block_bytes"]) for s in self.result().samples}
         self.assertEqual(len(found), 6 * 2)
 
+    def test_mmap_gives_no_figure_for_a_mapping_that_is_not_direct(self) -> None:
+        self.need_fuse()
+        self.bench("mmap", "-s", "preload,tmpfs", "-o", "flush=msync", "--no-report", status=1)
+        self.assertIn("not mapped directly", self.result().failures["mmap on preload"])
+        self.assertEqual([sample.system for sample in self.result().samples], ["tmpfs"] * 8)
+
     def test_a_failure_is_recorded_and_the_rest_goes_on(self) -> None:
         pool = self.output / "too-small"
         pool.write_text("x")
