@@ -5,8 +5,8 @@
 #include "fuse/callers.h"
 #include "fuse/direct_commands.h"
 #include "fuse/request.h"
-#include "fuse/session/protocol.h"
 #include "fuse/session/interrupts.h"
+#include "fuse/session/protocol.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 

@@ -26,6 +26,9 @@ MMAP_TEST(AFullQuotaFailsTheMmapAndNeverAStore, kDax) {
   const std::uint64_t before = free_bytes();
   for (const int flags : {kSync, int{MAP_SHARED}})
     EXPECT_MAP_FAILS(mmap(nullptr, 30 * kMiB, kReadWrite, flags, too_late, 0), EDQUOT);
+  char* const start = map(too_late, kPage);
+  EXPECT_MAP_FAILS(mremap(start, kPage, 30 * kMiB, MREMAP_MAYMOVE), EDQUOT);
+  ASSERT_EQ(munmap(start, kPage), 0);
   EXPECT_EQ(free_bytes(), before);
   EXPECT_THAT(outside("cat /dev/zero >filler").output, HasSubstr("quota exceeded"));
   std::memset(mapped, 'm', 20 * kMiB);

@@ -56,7 +56,7 @@ int pipe_holding(const std::string& text) {
 }
 
 PRELOAD_TEST(Mappings) {
-  expect_conversion(ConversionCause::kMap, [](int fd) {
+  expect_conversion(ConversionCause::kSharedMap, [](int fd) {
     put(fd, "?");
     auto* const bytes =
         static_cast<char*>(mmap(nullptr, 2, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));

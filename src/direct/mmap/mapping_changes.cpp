@@ -161,7 +161,10 @@ Result<void*> MappingTable::remap(void* address, std::size_t bytes, std::size_t 
   if (!is_fixed) call.address = nullptr;
   if (!call.check(O_RDWR)) return refuse(ENOMEM);
   Outcome<Grant> grant = area.source->grant(call.range(), call.is_writable());
-  if (!grant) return refuse(ENOMEM);
+  if (!grant) {
+    const int error = grant.error().error;
+    return refuse(error == ENOSPC || error == EDQUOT ? error : ENOMEM);
+  }
   if (!must_move && claim_growth(span, target.end, area.granule_bytes)) {
     const Span wide = round_out(target, area.granule_bytes);
     if (!map_pieces(wide.begin, *grant, area.protection, 0)) {
