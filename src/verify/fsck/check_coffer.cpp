@@ -10,6 +10,7 @@ CheckResult check_and_plan(CheckContext& context, const ChildCoffers& children, 
                            ProgressCounter& progress) {
   CofferChecker checker(context, children, progress);
   checker.check_reachable();
+  context.space.count_votes();
 
   // Salvage comes before the counts, since every name that it brings back changes a link count.
   const bool salvages = depth == CheckDepth::kSalvage && checker.may_have_cut_off_files();
@@ -49,12 +50,12 @@ CheckResult check_and_plan(CheckContext& context, const ChildCoffers& children, 
 CheckResult check_coffer(const CofferScope& scope, const ChildCoffers& children, CheckDepth depth,
                          ProgressCounter& progress) {
   constexpr int kWalksMax = 4;
-  std::set<Offset> contested;
+  Contests contests;
   for (int walk = 1;; ++walk) {
-    const std::size_t known = contested.size();
-    CheckContext context(scope, contested);
+    const std::size_t known = contests.size();
+    CheckContext context(scope, contests);
     CheckResult result = check_and_plan(context, children, depth, progress);
-    if (contested.size() == known || walk == kWalksMax) return result;
+    if (contests.size() == known || walk == kWalksMax) return result;
   }
 }
 

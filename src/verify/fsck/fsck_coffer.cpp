@@ -28,6 +28,9 @@ class HeldCofferTarget final : public RepairTarget {
       scope_.whole_extents.push_back(extent);
       return true;
     });
+    scope_.is_free = [this](std::uint32_t extent) {
+      return read_word(scope_.pool, owner_word_at(extent)) == seal(kFreeExtent);
+    };
     if (held.gate != 0 || scope_.is_root()) scope_.gate = held.gate;
   }
 
@@ -86,7 +89,10 @@ class HeldCofferTarget final : public RepairTarget {
       const CofferId named = coffer_named_by_map(pool(), extent);
       return named != held_.id && (named != kNoCoffer || has_bad_word(extent));
     };
-    return !read_generation_limit(pool()) || std::ranges::any_of(errors, lies_outside) ||
+    const auto is_unlisted = [&](std::uint32_t extent) { return !is_own_whole(extent); };
+    return !read_generation_limit(pool()) ||
+           std::ranges::any_of(result.claims.whole_extents(), is_unlisted) ||
+           std::ranges::any_of(errors, lies_outside) ||
            std::ranges::any_of(held_.extents, may_be_theirs) ||
            std::ranges::any_of(result.foreign_extents, may_be_ours);
   }

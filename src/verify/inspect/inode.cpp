@@ -113,7 +113,10 @@ class TreeLister final : TreeVisitor {
   }
 
   bool on_page(const TreePosition& at, Pointer page) override {
-    view().pool().checked(page.offset(), kPageBytes);  // Throws for a page on a bad block.
+    const Pool& pool = view().pool();
+    if (!pool.can_hold_page(page, at.first)) throw Damage{page.offset(), "bad pointer to a page"};
+    if (pool.medium().is_lost(page.offset(), kPageBytes))
+      throw Damage{page.offset(), "media error"};
     if (at.first != run_.first_page + run_.pages || page != run_.first.in_run(run_.pages))
       end_run();
     if (run_.pages == 0) run_ = {slots_text(at), page, at.first};

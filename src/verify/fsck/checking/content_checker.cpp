@@ -78,7 +78,7 @@ class FileTreeChecker {
       return &fault::kTree;
     }
     if (is_written && index >= written_pages_max_) return &fault::kPastSize;
-    if (is_in_whole ? !space.claim_in_whole(page, inode_, index)
+    if (is_in_whole ? !space.claim_in_whole(page, FileChunk::with_page(inode_, index))
                     : !space.claim(SpaceClaim::data(page, inode_, index), route_)) {
       return &fault::kCrossLink;
     }
@@ -111,7 +111,7 @@ class FileTreeChecker {
   }
 
   // True if the maps give the first data page below the node to this inode. Of a page in a whole
-  // extent it is known only whether it lies at the right place.
+  // extent it is known only whether it lies at the right place, and who has won the vote.
   bool leads_to_own_data(Pointer child, std::uint64_t index) const {
     for (unsigned level = 0, height = child.tag(); level < kTreeHeightMax; ++level) {
       const Offset parent = std::exchange(child, Pointer()).offset();
@@ -119,7 +119,10 @@ class FileTreeChecker {
       for (; slot < PmTreeNode::kSlots && !child; ++slot)
         child = recover_link(context_.pool, slot_link_of(parent, slot)).value_or(Pointer());
       if (height > 0) index += (slot - 1) << --height * PmTreeNode::kBits;
-      if ((child.tag() & kWholeTag) != 0) return context_.space.may_be_in_whole(child, index);
+      if ((child.tag() & kWholeTag) != 0) {
+        return context_.space.may_be_in_whole(child, index) &&
+               !context_.space.has_lost_vote(child.offset(), FileChunk::with_page(inode_, index));
+      }
       const Offset node = child.offset();
       if (!context_.pool.can_hold(node, sizeof(PmTreeNode))) return false;
       const std::uint64_t word = context_.space.maps().word_for(node);

@@ -8,13 +8,13 @@
 namespace pmfuse {
 
 struct CheckContext {
-  // Checks the coffer's header and intent slots. For `contested`, see SpaceChecker.
-  CheckContext(const CofferScope& checked, std::set<Offset>& contested)
+  // Checks the coffer's header and intent slots. For `contests`, see SpaceChecker.
+  CheckContext(const CofferScope& checked, Contests& contests)
       : scope(checked),
         pool(checked.pool),
         home(checked),
         log(checked, home.errors),
-        space(checked, log, contested),
+        space(checked, log, contests),
         defects{.wrong_words = home.corrections} {}
   CheckContext(const CheckContext&) = delete;
 

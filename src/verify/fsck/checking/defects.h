@@ -22,6 +22,11 @@ struct InodeDefects {
   // What the walk has counted, where the inode says otherwise.
   std::optional<std::uint64_t> page_count;
   std::optional<std::uint32_t> link_count;
+
+  bool is_empty() const {
+    return !recovered && illegal_flags == 0 && illegal_feature_flags == 0 && !is_false_gate &&
+           !may_have_lost_acl && !page_count && !link_count;
+  }
 };
 
 // What the walk has found in the index of a directory, or of an inode's xattrs.

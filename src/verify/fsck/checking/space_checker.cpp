@@ -1,5 +1,6 @@
 #include "verify/fsck/checking/space_checker.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace pmfuse {
@@ -15,6 +16,7 @@ std::uint64_t surplus_bytes(std::uint64_t stored, std::uint64_t claimed) {
 }  // namespace
 
 bool SpaceChecker::claim(SpaceClaim claim, Route route, absl::FunctionRef<bool()> is_rightful) {
+  if (has_lost_vote(claim.offset, {})) return false;
   const bool is_in_map = maps_.has(claim);
   // Claims of different kinds contest a whole page. The page's key is its offset plus one, which is
   // the offset of no slot.
@@ -24,6 +26,10 @@ bool SpaceChecker::claim(SpaceClaim claim, Route route, absl::FunctionRef<bool()
     if (contested_.contains(claim.offset) && !(is_in_map && is_rightful())) return false;
   }
   if (!claims_.add(claim)) {
+    if (claims_.is_whole(extent_of(claim.offset))) {
+      votes_[extent_of(claim.offset)][{}].set(claim.offset / kPageBytes % kPagesPerExtent);
+      return false;
+    }
     const bool same_kind = kind_of(claims_.word_for(claim.offset)) == claim.kind();
     if (is_in_map && is_rightful()) contested_.insert(same_kind ? claim.offset : page_key);
     return false;
@@ -36,10 +42,52 @@ bool SpaceChecker::claim(SpaceClaim claim, Route route, absl::FunctionRef<bool()
 
 bool SpaceChecker::may_be_in_whole(Pointer page, std::uint64_t index) const {
   const std::uint32_t extent = extent_of(page.offset());
-  return scope_.pool.can_hold_page(page, index) ||
-         (scope_.pool.fits_whole_extent(page.offset(), index) &&
-          std::ranges::binary_search(scope_.extents, extent) &&
-          maps_.owner(extent) == StoredMaps::Owner::kUnknown);
+  if (scope_.pool.can_hold_page(page, index)) return true;
+  if (!scope_.pool.fits_whole_extent(page.offset(), index) || extent == scope_.id) return false;
+  const bool is_in_scope = std::ranges::binary_search(scope_.extents, extent);
+  if (is_in_scope && maps_.owner(extent) == StoredMaps::Owner::kUnknown) return true;
+  // Only reachable pointers may overrule a word that looks sound.
+  return !has_counted_votes_ && (is_in_scope ? !maps_.has_header(extent) : scope_.is_free(extent));
+}
+
+bool SpaceChecker::has_lost_vote(Offset page, FileChunk user) const {
+  const auto winner = winners_.find(extent_of(page));
+  return winner != winners_.end() && winner->second != user;
+}
+
+bool SpaceChecker::claim_in_whole(Offset page, FileChunk user) {
+  if (has_lost_vote(page, user)) return false;
+  votes_[extent_of(page)][user].set(page / kPageBytes % kPagesPerExtent);
+  return claims_.add_to_whole(extent_of(page), user);
+}
+
+void SpaceChecker::count_votes() {
+  has_counted_votes_ = true;
+  for (const auto& [extent, candidates] : votes_) {
+    // A sound word in the table has a vote too, so one stray pointer cannot revive freed data.
+    std::size_t most = maps_.owner(extent) != StoredMaps::Owner::kUnknown ? 1 : 0;
+    if (const ClaimedMaps::Map* map = claims_.map_of(extent))
+      most += std::ranges::count_if(*map, std::identity());
+    if (candidates.contains({})) most += 1 + candidates.at({}).count();
+    FileChunk winner;
+    for (const auto& [user, pages] : candidates) {
+      if (pages.count() <= most) continue;
+      most = pages.count();
+      winner = user;
+    }
+    if (winner != claims_.user_of(extent)) winners_.try_emplace(extent, winner);
+  }
+}
+
+void SpaceChecker::for_each_unused_whole_page(
+    absl::FunctionRef<void(Offset page, FileChunk user)> visit) const {
+  for (const auto& [extent, candidates] : votes_) {
+    if (!claims_.is_whole(extent)) continue;
+    const auto pages = candidates.find(claims_.user_of(extent));
+    for (std::uint64_t i = 0; pages != candidates.end() && i < kPagesPerExtent; ++i) {
+      if (!pages->second[i]) visit(extent * kExtentBytes + i * kPageBytes, pages->first);
+    }
+  }
 }
 
 void SpaceChecker::release_rejected() {
@@ -94,6 +142,9 @@ MapComparison SpaceChecker::compare_maps(bool leaks_are_errors) {
 void SpaceChecker::compare_whole_extents(bool leaks_are_errors, MapComparison& total) {
   for (const std::uint32_t extent : claims_.whole_extents()) {
     total.used_bytes += kExtentBytes;
+    // The check of the table has reported a word that is not even sound.
+    if (maps_.owner(extent) != StoredMaps::Owner::kUnknown)
+      log_.report(fault::kTable, owner_word_at(extent), {});
     total.differ |= maps_.load(owner_word_at(extent)) != seal(scope_.id + kWholeExtent);
   }
   for (const std::uint32_t extent : scope_.whole_extents) {
@@ -107,6 +158,7 @@ void SpaceChecker::compare_whole_extents(bool leaks_are_errors, MapComparison& t
 // claim() has already reported the claimed objects that the map lacks.
 void SpaceChecker::compare_extent(std::uint64_t extent, bool leaks_are_errors,
                                   MapComparison& total) {
+  if (claims_.is_whole(extent)) return;
   const StoredMaps::Owner owner = maps_.owner(extent);
   if (owner != StoredMaps::Owner::kCoffer) {
     if (claims_.map_of(extent) == nullptr) return;

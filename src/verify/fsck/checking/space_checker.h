@@ -7,8 +7,12 @@
 // file B, and the walk meets A first. When B's claim then fails although the stored map supports
 // it, the space is added to `contested`. The caller repeats the walk with that set, and the new
 // walk grants contested space only to a claim that the map supports.
+//
+// A whole extent has no map to ask, so its pages vote: the extent goes to the chunk that points to
+// most of them. If the table is in doubt too, "an ordinary extent" is one more candidate.
 #pragma once
 
+#include <bitset>
 #include <set>
 
 #include "verify/fsck/checking/finding_log.h"
@@ -22,12 +26,22 @@ struct MapComparison {
   std::uint64_t reclaimable_bytes = 0;
 };
 
+// What the earlier walks of a coffer have learnt.
+struct Contests {
+  std::set<Offset> space;
+  // By extent, the winner of its vote. FileChunk() stands for an extent that is not whole.
+  std::map<std::uint32_t, FileChunk> winners;
+
+  std::size_t size() const { return space.size() + winners.size(); }
+};
+
 class SpaceChecker {
  public:
-  SpaceChecker(const CofferScope& scope, FindingLog& log, std::set<Offset>& contested)
+  SpaceChecker(const CofferScope& scope, FindingLog& log, Contests& contests)
       : scope_(scope),
         log_(log),
-        contested_(contested),
+        contested_(contests.space),
+        winners_(contests.winners),
         maps_(scope.pool, scope.id),
         claims_(scope.id) {}
 
@@ -40,13 +54,17 @@ class SpaceChecker {
   bool claim(
       SpaceClaim claim, Route route, absl::FunctionRef<bool()> is_rightful = [] { return true; });
   // True if a pointer with kWholeTag may lead to that page: the table gives the coffer its extent
-  // as whole, or has lost its word for it.
+  // as whole, or the extent shows no sign of another use.
   bool may_be_in_whole(Pointer page, std::uint64_t index) const;
-  bool claim_in_whole(Offset page, Offset inode, std::uint64_t index) {
-    return claims_.add_to_whole(extent_of(page), inode, index);
-  }
+  bool has_lost_vote(Offset page, FileChunk user) const;
+  bool claim_in_whole(Offset page, FileChunk user);
+  // Ends the voting, once all that is reachable has been claimed. What salvage finds may be stale.
+  void count_votes();
+  // Visits the pages of the claimed whole extents that their files do not point to.
+  void for_each_unused_whole_page(absl::FunctionRef<void(Offset page, FileChunk user)> visit) const;
   // Claims the space, if it is free, without regard to the stored map or to contests.
   void force_claim(SpaceClaim claim) { claims_.add(claim); }
+  void force_whole(std::uint32_t extent, FileChunk user) { claims_.add_to_whole(extent, user); }
   bool is_contested(Offset offset) const { return contested_.contains(offset); }
   // For a claimed object that will not be kept. The object stays claimed until release_rejected(),
   // so that the walk cannot visit it twice.
@@ -75,6 +93,10 @@ class SpaceChecker {
   const CofferScope& scope_;
   FindingLog& log_;
   std::set<Offset>& contested_;
+  std::map<std::uint32_t, FileChunk>& winners_;
+  // By extent and candidate, the pages that it points to.
+  std::map<std::uint32_t, std::map<FileChunk, std::bitset<kPagesPerExtent>>> votes_;
+  bool has_counted_votes_ = false;
   const StoredMaps maps_;
   ClaimedMaps claims_;
   std::vector<SpaceClaim> rejected_;

@@ -1,5 +1,7 @@
 #include "verify/fsck/planning/plan.h"
 
+#include <algorithm>
+
 #include "verify/fsck/reading/correction.h"
 
 namespace pmfuse {
@@ -44,8 +46,15 @@ RepairPlan plan_repairs(const CofferScope& scope, const Defects& defects,
   // Sync mode keeps the durability that direct mode promised, and allows child coffers.
   if (defects.is_direct_with_children)
     plan.words[mode_at(scope.id)] = seal(static_cast<std::uint64_t>(CofferMode::kSync));
-  for (const auto& [inode, of_inode] : defects.inodes)
+  for (auto [inode, of_inode] : defects.inodes) {
+    const auto data = plan.orphan_data.find(inode);
+    if (data != plan.orphan_data.end() &&
+        std::ranges::any_of(data->second, &DataPage::needs_copy)) {
+      plan.late_page_counts[inode] = *std::exchange(of_inode.page_count, std::nullopt);
+      if (of_inode.is_empty()) continue;
+    }
     plan.inodes[inode] = plan_inode(scope.pool, inode, of_inode);
+  }
   for (const CheckedIndex& index : defects.broken_indexes)
     plan.indexes[index.root()].assign(index.entries.begin(), index.entries.end());
   return plan;

@@ -12,6 +12,7 @@ struct DataPage {
   std::uint64_t index;
   Offset offset;
   unsigned tag = 0;
+  bool needs_copy = false;  // It lies in a whole extent that its file keeps.
   auto operator<=>(const DataPage&) const = default;
 };
 
@@ -40,6 +41,9 @@ struct RepairPlan {
   // Step 2, adopting into lost+found. These objects are claimed, so step 1 keeps them allocated.
   std::vector<Offset> orphans;
   OrphanData orphan_data;
+  // Of the files with pages to copy. Only the wrong count shows that such pages are lost, so it is
+  // corrected after the copy.
+  std::map<Offset, std::uint64_t> late_page_counts;
   std::vector<CofferId> lost_coffers;  // Added by the check of the whole pool.
 
   // Step 3, finishing.

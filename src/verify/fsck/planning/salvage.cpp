@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "format/checksum.h"
 #include "verify/fsck/checking/content_checker.h"
@@ -284,6 +285,34 @@ void Salvager::keep_gate(Offset inode) {
   checker_.check_queued_directories();
 }
 
+// A file that has fewer pages than it counts may have lost some in the whole extents that it keeps.
+// They cannot be told from pages that it has punched, so all are saved that hold anything.
+void salvage_parts_of_whole_extents(CheckContext& context, OrphanData& data) {
+  static constexpr std::array<std::byte, kPageBytes> kZeros{};
+  const Medium& medium = context.pool.medium();
+  std::set<Offset> losers;
+  for (const auto& [inode, defects] : context.defects.inodes) {
+    if (!defects.page_count) continue;
+    const std::optional<RecoveredInode> found = recover_inode(context.pool, inode);
+    if (found && found->image.twin.attributes.page_count > *defects.page_count)
+      losers.insert(inode);
+  }
+  if (losers.empty()) return;
+  context.space.for_each_unused_whole_page([&](Offset page, FileChunk user) {
+    if (!losers.contains(user.inode) || !medium.probe(page, kPageBytes) ||
+        std::memcmp(medium.bytes_at(page), kZeros.data(), kPageBytes) == 0) {
+      return;
+    }
+    std::vector<DataPage>& pages = data[user.inode];
+    if (pages.empty())
+      context.log.report(fault::kOrphanData, page,
+                         context.defects.inodes_missing_pages.at(user.inode));
+    pages.push_back({.index = user.number * kPagesPerExtent + page / kPageBytes % kPagesPerExtent,
+                     .offset = page,
+                     .needs_copy = true});
+  });
+}
+
 // Nothing says whose such an extent was. But a file's extents are mostly neighbours, and in order,
 // so each row of them makes one file, which is named after its place.
 void salvage_whole_extents(CheckContext& context, OrphanData& data) {
@@ -297,7 +326,7 @@ void salvage_whole_extents(CheckContext& context, OrphanData& data) {
       context.log.report(fault::kOrphanData, row, Route::unnamed(row));
     }
     next = begin + kExtentBytes;
-    context.space.claim_in_whole(begin, row, (begin - row) / kPageBytes);
+    context.space.force_whole(extent, {row, (begin - row) / kExtentBytes});
     for (Offset page = begin; page < next; page += kPageBytes)
       data[row].push_back({(page - row) / kPageBytes, page, kWholeTag});
   }
@@ -340,6 +369,7 @@ OrphanData salvage_data(CheckContext& context) {
     context.log.report(fault::kOrphanData, pages.front().offset,
                        known != missing.end() ? known->second : Route::unnamed(owner));
   }
+  salvage_parts_of_whole_extents(context, data);
   salvage_whole_extents(context, data);
   return data;
 }

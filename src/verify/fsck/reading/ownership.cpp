@@ -93,6 +93,7 @@ void Ownership::reserve_home(CofferId id) {
 CofferScope Ownership::open_scope(CofferId id) {
   CofferScope scope{owners_.view(pool_, id), id, extents_[id]};
   scope.whole_extents = whole_extents_[id];
+  scope.is_free = [this](std::uint32_t extent) { return owners_[extent] == kFreeExtent; };
   for (const std::uint32_t extent : ownerless_) {
     owners_.set(extent, id);
     scope.extents.push_back(extent);
@@ -108,6 +109,9 @@ void Ownership::close_scope(CofferId id, const ClaimedMaps& claims) {
     if (claims.is_whole(extent)) give(extent, id + kWholeExtent);
     return owners_[extent] != kNoCoffer;
   });
+  for (const std::uint32_t extent : claims.whole_extents()) {
+    if (owners_[extent] == kFreeExtent) give(extent, id + kWholeExtent);
+  }
   std::erase_if(disputed_,
                 [&](const auto& dispute) { return claims.holds_objects(dispute.first); });
 }

@@ -51,6 +51,8 @@ struct CofferScope {
 
   // Those that the table gives it as whole, which are not among `extents`.
   std::vector<std::uint32_t> whole_extents;
+  // True if nothing gives the extent an owner. Pointers may still show it to be a whole one.
+  std::function<bool(std::uint32_t extent)> is_free;
 
   bool is_root() const { return id == pool.root_coffer(); }
   Offset root() const { return root_inode_at(id); }

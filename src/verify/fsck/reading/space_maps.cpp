@@ -75,8 +75,7 @@ bool ClaimedMaps::add(SpaceClaim claim) {
   return true;
 }
 
-bool ClaimedMaps::add_to_whole(std::uint32_t extent, Offset inode, std::uint64_t page_index) {
-  const std::pair user(inode, page_index / kPagesPerExtent);
+bool ClaimedMaps::add_to_whole(std::uint32_t extent, FileChunk user) {
   return map_of(extent) == nullptr && whole_.try_emplace(extent, user).first->second == user;
 }
 

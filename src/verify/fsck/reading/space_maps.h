@@ -35,6 +35,17 @@ struct SpaceClaim {
   }
 };
 
+// What a whole extent holds: 2 MiB of one file.
+struct FileChunk {
+  Offset inode = 0;
+  std::uint64_t number = 0;
+
+  static FileChunk with_page(Offset inode, std::uint64_t index) {
+    return {inode, index / kPagesPerExtent};
+  }
+  auto operator<=>(const FileChunk&) const = default;
+};
+
 // The bytes that a map word accounts for.
 std::uint64_t bytes_in(std::uint64_t word);
 
@@ -107,16 +118,18 @@ class ClaimedMaps {
   // Gives the extent a map, even if it stays empty.
   Map& open(std::uint64_t extent);
 
-  // Claims an extent as whole, for that page of a file. False if it has another use.
-  bool add_to_whole(std::uint32_t extent, Offset inode, std::uint64_t page_index);
+  // Claims an extent as whole, for that chunk. False if it has another use.
+  bool add_to_whole(std::uint32_t extent, FileChunk user);
   bool is_whole(std::uint32_t extent) const { return whole_.contains(extent); }
+  FileChunk user_of(std::uint32_t extent) const {
+    return is_whole(extent) ? whole_.at(extent) : FileChunk();
+  }
   std::vector<std::uint32_t> whole_extents() const;
 
  private:
   CofferId coffer_;
   std::unordered_map<std::uint64_t, Map> maps_;
-  // By extent: the inode, and which 2 MiB of it.
-  std::map<std::uint32_t, std::pair<Offset, std::uint64_t>> whole_;
+  std::map<std::uint32_t, FileChunk> whole_;  // By extent.
 };
 
 }  // namespace pmfuse

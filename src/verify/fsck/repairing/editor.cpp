@@ -74,12 +74,16 @@ bool Editor::grow() {
 }
 
 std::optional<Offset> Editor::allocate(PageKind kind) {
-  for (std::uint64_t& at = cursors_[static_cast<int>(kind)];
-       at < extents_.size() * kPagesPerExtent || grow(); ++at) {
+  for (std::uint64_t& at = cursors_[kind]; at < extents_.size() * kPagesPerExtent || grow(); ++at) {
     const Offset page =
         extents_[at / kPagesPerExtent] * kExtentBytes + at % kPagesPerExtent * kPageBytes;
     if (!pool_.can_hold(page, kPageBytes) || !pool_.medium().probe(page, kPageBytes)) continue;
     const std::uint64_t word = claims_.word_for(page);
+    if (kind == PageKind::kData) {
+      if (word != 0) continue;
+      claims_.add({page, map_word(kind)});
+      return page;
+    }
     const std::uint64_t free_slots = ~word & all_slots(kind);
     if ((word != 0 && kind_of(word) != kind) || free_slots == 0) continue;
     const Offset offset = page + std::countr_zero(free_slots) * slot_bytes(kind);
@@ -93,7 +97,7 @@ void Editor::release(SpaceClaim claim) {
   claims_.remove(claim);
   const auto extent = std::ranges::find(extents_, extent_of(claim.offset));
   const std::uint64_t at = (extent - extents_.begin()) * kPagesPerExtent;
-  for (std::uint64_t& cursor : cursors_) cursor = std::min(cursor, at);
+  for (auto& [kind, cursor] : cursors_) cursor = std::min(cursor, at);
 }
 
 void Editor::reassign(SpaceClaim data) {

@@ -45,7 +45,8 @@ class Editor {
   InodeEdit new_inode(std::uint16_t mode);
   InodeEdit new_gate(CofferId child);
 
-  // Nothing if the coffer is full. The stored maps change only in write_maps().
+  // A slot, or a page of kData. Nothing if the coffer is full. The stored maps change only in
+  // write_maps().
   std::optional<Offset> allocate(PageKind kind);
   void release(SpaceClaim claim);
   void reassign(SpaceClaim data);
@@ -62,8 +63,8 @@ class Editor {
   const std::uint64_t quota_extents_;
   ClaimedMaps& claims_;
   std::vector<std::uint32_t> extents_ = claims_.extents();
-  // For each kind of slot, how many pages of those extents have no room.
-  std::array<std::uint64_t, static_cast<int>(PageKind::kLines8) + 1> cursors_{};
+  // For each kind of object, how many pages of those extents have no room.
+  std::map<PageKind, std::uint64_t> cursors_;
 };
 
 }  // namespace pmfuse

@@ -148,6 +148,19 @@ void arrange(std::vector<DataPage>& pages) {
   std::sort(pages.begin(), pages.end());
 }
 
+// False if the pool is full. `taken` collects the copies either way.
+bool copy_shared_pages(Editor& editor, std::span<DataPage> pages, std::vector<SpaceClaim>& taken) {
+  for (DataPage& page : pages) {
+    if (!page.needs_copy) continue;
+    const std::optional<Offset> copy = editor.allocate(PageKind::kData);
+    if (!copy) return false;
+    taken.push_back({*copy, map_word(PageKind::kData)});
+    editor.write(*copy, editor.pool().medium().bytes_at(page.offset), kPageBytes);
+    page.offset = *copy;
+  }
+  return true;
+}
+
 std::optional<std::string> save_orphan_data(Editor& editor, Destination& destination, Offset owner,
                                             std::vector<DataPage> pages) {
   const std::optional<Offset> inode = editor.allocate(PageKind::kInodes);
@@ -155,8 +168,9 @@ std::optional<std::string> save_orphan_data(Editor& editor, Destination& destina
   arrange(pages);
   const auto bits = static_cast<unsigned>(std::bit_width(pages.back().index));
   std::vector<SpaceClaim> taken = {SpaceClaim::inode(*inode)};
-  const std::optional<Pointer> root =
-      build_tree(editor, pages, (bits + PmTreeNode::kBits - 1) / PmTreeNode::kBits, taken);
+  std::optional<Pointer> root;
+  if (copy_shared_pages(editor, pages, taken))
+    root = build_tree(editor, pages, (bits + PmTreeNode::kBits - 1) / PmTreeNode::kBits, taken);
   std::optional<std::string> name;
   if (root)
     name =
@@ -190,18 +204,29 @@ std::optional<std::pair<Offset, std::string>> make_gate(Editor& editor, Destinat
   return {{*inode, *name}};
 }
 
-// For orphans that go into the root, where no directory guards them.
-void make_all_private(Editor& editor, std::span<const Offset> inodes) {
+void change_inodes(Editor& editor, std::span<const Offset> inodes,
+                   absl::FunctionRef<void(Offset, PmAttributes&)> change) {
   std::map<Offset, InodeEdit> edits;
   for (const Offset inode : inodes) {
     const std::optional<RecoveredInode> found = read_inode(editor.pool(), inode);
     if (!found) throw Damage{inode, "an inode went bad during the repair"};
     InodeEdit& edit = edits[inode] = {found->image, 1 - found->twin};
-    make_private(edit.image.twin.attributes);
+    change(inode, edit.image.twin.attributes);
     editor.write_twin(inode, edit);
   }
   editor.fence();
   for (const auto& [inode, edit] : edits) editor.select_twin(inode, edit);
+}
+
+void correct_page_counts(Editor& editor, const std::map<Offset, std::uint64_t>& counts) {
+  if (counts.empty()) return;
+  std::vector<Offset> inodes;
+  inodes.reserve(counts.size());
+  for (const auto& [inode, count] : counts) inodes.push_back(inode);
+  change_inodes(editor, inodes, [&](Offset inode, PmAttributes& attributes) {
+    attributes.page_count = counts.at(inode);
+  });
+  editor.fence();
 }
 
 }  // namespace
@@ -247,7 +272,10 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const RepairPlan& 
   // So far only free space has been written, so the adoption can still be abandoned.
   const bool all_fit = paths.size() == plan.adoptions();
   if (!all_fit && lost_found && top.has_additions()) return std::nullopt;
-  if (!lost_found) make_all_private(editor, named_orphans);
+  // In the root, no directory guards the orphans.
+  if (!lost_found)
+    change_inodes(editor, named_orphans,
+                  [](Offset, PmAttributes& attributes) { make_private(attributes); });
   editor.fence();
 
   IndexBuilder builder(editor);
@@ -257,6 +285,7 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const RepairPlan& 
   builder.build();
   for (const auto& [child, gate] : gates) editor.set_link(gate_link_at(child), Pointer(gate));
   editor.fence();
+  correct_page_counts(editor, plan.late_page_counts);
   return paths;
 }
 

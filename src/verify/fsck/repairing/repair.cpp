@@ -48,9 +48,12 @@ void finish(Editor& editor, const CheckResult& result) {
   const bool needs_reclaim = result.has_provisional_pages && result.plan.adoptions() == 0;
   for (const Offset link : result.plan.stale_links)
     editor.store(link + offsetof(PmLink, latest), 0);
+  // A header that has been reset has no epoch yet to call unclean.
+  const std::uint64_t epoch = std::max<std::uint64_t>(result.state.epoch, 1);
+  if (needs_reclaim) editor.store(epoch_at(editor.coffer()), seal(epoch));
   editor.fence();
   // Commit point. The two words share a line, so storing the mark last also persists it last.
-  editor.store(unclean_since_at(editor.coffer()), seal(needs_reclaim ? result.state.epoch : 0));
+  editor.store(unclean_since_at(editor.coffer()), seal(needs_reclaim ? epoch : 0));
   editor.store(damaged_mark_at(editor.coffer()), seal(0));
   editor.fence();
 }
