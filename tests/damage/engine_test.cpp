@@ -115,6 +115,23 @@ TEST_F(Damaged, XattrValueGivesEio) {
   expect_contained(*mount_sample(*medium), "/attrs");
 }
 
+TEST_F(Damaged, APointerThatDisagreesWithItsExtentGivesEio) {
+  const Snapshot sound = read_tree(*sample_image(Sample::kWhole).restore());
+  for (const char* name : {"WholeTagIntoAnOrdinaryExtent", "PlainTagIntoAWholeExtent",
+                           "WholePageOutOfPlace", "WholeOfAnotherCoffer", "NodeOfAWholeFile"}) {
+    SCOPED_TRACE(name);
+    const auto medium = damage_case_named(name).on(Sample::kWhole);
+    const auto engine = mount_sample(*medium);
+    EXPECT_EQ(map_file(*engine, find_path(*engine, "/whole").value(), {0, kExtentBytes})
+                  .map_error([](const Problem& problem) { return problem.error; }),
+              refuse(EIO));
+    const Snapshot tree = read_tree(*engine);
+    for (const auto& [path, state] : sound) {
+      EXPECT_TRUE(path == "/whole" ? tree.at(path).error == EIO : tree.at(path) == state) << path;
+    }
+  }
+}
+
 TEST_F(Damaged, ReclaimFreesLeaksWhenThereIsNoDamage) {
   const auto medium = sample_image(Sample::kCrashed).restore();
   ASSERT_GT(check(*medium).reclaimable_bytes, 0U);

@@ -1,5 +1,6 @@
 # The sample pool and its damage_cases also serve tests/damage and tests/fuzz.
-add_library(test_sample_pool STATIC sample_pool.cpp coffer_damage_cases.cpp damage_cases.cpp)
+add_library(test_sample_pool STATIC
+  sample_pool.cpp coffer_damage_cases.cpp damage_cases.cpp mapped_damage_cases.cpp)
 target_include_directories(test_sample_pool PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(test_sample_pool PUBLIC pmfuse_check pmfuse_volume pmfuse_simulated)
 target_compile_options(test_sample_pool PRIVATE -O0)

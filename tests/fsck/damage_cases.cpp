@@ -262,8 +262,8 @@ std::vector<DamageCase> of_content() {
 const std::vector<DamageCase>& damage_cases() {
   static const std::vector<DamageCase> all = [] {
     std::vector<DamageCase> list;
-    for (const auto& group :
-         {of_the_pool(), of_inodes(), of_names(), of_content(), coffer_damage_cases()}) {
+    for (const auto& group : {of_the_pool(), of_inodes(), of_names(), of_content(),
+                              coffer_damage_cases(), mapped_damage_cases()}) {
       list.insert(list.end(), group.begin(), group.end());
     }
     return list;

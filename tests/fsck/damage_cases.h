@@ -50,7 +50,8 @@ struct DamageCase {
 };
 
 std::vector<DamageCase> coffer_damage_cases();
-const std::vector<DamageCase>& damage_cases();  // Includes the coffers' cases.
+std::vector<DamageCase> mapped_damage_cases();
+const std::vector<DamageCase>& damage_cases();  // Includes those two groups.
 const DamageCase& damage_case_named(std::string_view name);
 
 }  // namespace pmfuse

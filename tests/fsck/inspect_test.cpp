@@ -121,8 +121,9 @@ TEST(Inspect, EndsWhateverTheDamage) {
 }
 
 TEST(Inspect, MarksDamageAndShowsTheRest) {
-  for (const char* name : {"IndexLoop", "ChainLoop", "Name", "TreeHeight", "TreeNode", "InodeBit",
-                           "DestroyedFile", "XattrValue", "PointerIntoAnotherCoffer"}) {
+  for (const char* name :
+       {"IndexLoop", "ChainLoop", "Name", "TreeHeight", "TreeNode", "InodeBit", "DestroyedFile",
+        "XattrValue", "PointerIntoAnotherCoffer", "WholePageOutOfPlace"}) {
     const DamageCase& damage_case = damage_case_named(name);
     EXPECT_THAT(inspect(*damage_case.on(damage_case.sample), damage_case.path).dump(),
                 HasSubstr("\"damage\""))

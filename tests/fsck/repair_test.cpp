@@ -163,6 +163,10 @@ TEST(CrashedPool, RepairSurvivesPowerCuts) {
     SCOPED_TRACE(name);
     expect_to_survive_power_cuts(damage_case_named(name), Sample::kCoffersCrashed);
   }
+  for (const char* name : {"WipedTableOfWholeExtents", "DestroyedWholeFile", "NodeOfAWholeFile"}) {
+    SCOPED_TRACE(name);
+    expect_to_survive_power_cuts(damage_case_named(name), Sample::kMappedCrashed);
+  }
 }
 
 // The old name is gone, and the intent that would have made the new one cannot be carried out.
@@ -178,6 +182,36 @@ TEST(CrashedPool, KeepsAFileThatABadIntentHasCutOff) {
                                {"/dir/sub/deep"},
                                {"/dir/sub/deep"}};
   expect_to_survive_power_cuts(damage_case, Sample::kClean);
+}
+
+// The samples' files all start alike, so this looks for a mark that only one of them has.
+TEST(WholeExtent, PagesThatTheirFileHasLostAreCopiedToLostFound) {
+  const auto medium = sample_image(Sample::kWhole).restore();
+  Corrupter corrupter(*medium, *medium);
+  corrupter.point(corrupter.tree_link("/whole", kPagesPerExtent, 1), {});
+  const FsckReport report = repair(*medium);
+  EXPECT_THAT(report.errors_left, IsEmpty());
+  ASSERT_EQ(report.adopted.size(), 1U);
+  EXPECT_THAT(read_tree(*medium).at(report.adopted[0]).data.at(kExtentBytes),
+              testing::StartsWith(mark_for(kExtentBytes)));
+}
+
+TEST(CrashedPool, StaysUncleanForItsMappedFilesThoughItsHeaderIsLost) {
+  const auto medium = sample_image(Sample::kMappedCrashed).restore();
+  Corrupter corrupter(*medium, *medium);
+  corrupter.scribble(coffer_at(corrupter.coffer()), kLineBytes);
+  EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
+  EXPECT_FALSE(check(*medium).was_clean);
+}
+
+TEST(WholeExtent, IsNotRevivedByOneStrayPointer) {
+  const auto medium = sample_image(Sample::kWhole).restore();
+  Corrupter corrupter(*medium, *medium);
+  std::uint32_t extent = corrupter.coffer();
+  while (medium->load(owner_word_at(extent)) != seal(kFreeExtent)) ++extent;
+  corrupter.point(corrupter.tree_link("/plain", 0), Pointer(extent * kExtentBytes, kWholeTag));
+  EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
+  EXPECT_EQ(medium->load(owner_word_at(extent)), seal(kFreeExtent));
 }
 
 TEST(FullPool, AdoptsInTheSpaceThatTheDamageFrees) {

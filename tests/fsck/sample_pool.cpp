@@ -16,6 +16,8 @@
 #include "verify/fsck/reading/index_listing.h"
 #include "verify/fsck/reading/inode_recovery.h"
 #include "verify/fsck/reading/space_maps.h"
+#include "volume/coffer_table.h"
+#include "volume/mapping/mapping.h"
 
 namespace pmfuse {
 namespace {
@@ -126,8 +128,24 @@ PoolImage crash(SimulatedMedium& medium, Volume& engine, Ino top) {
   return *image;
 }
 
+PoolImage make_mapped_sample(bool crashes) {
+  SimulatedMedium medium(kWholeSampleBytes);
+  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  const std::unique_ptr<Volume> engine = mount_sample(medium);
+  add_whole_files(*engine);
+  if (crashes) {
+    leave_files_mapped(*engine);
+    engine->abandon();
+  } else {
+    PMFUSE_CHECK(engine->unmount());
+  }
+  return PoolImage(medium);
+}
+
 PoolImage make_sample(Sample sample) {
   ticks = 0;
+  if (sample == Sample::kWhole || sample == Sample::kMappedCrashed)
+    return make_mapped_sample(sample == Sample::kMappedCrashed);
   const bool has_coffers = sample == Sample::kCoffers || sample == Sample::kCoffersCrashed;
   SimulatedMedium medium(has_coffers ? 16 * kExtentBytes : kSampleBytes);
   PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
@@ -202,6 +220,63 @@ Result<Ino> put_file(Volume& engine, Ino directory, std::string_view name,
   const Ino ino = PMFUSE_TRY(engine.create(directory, name, S_IFREG | 0644)).ino;
   if (!content.empty()) PMFUSE_TRY(engine.write(ino, 0, bytes_of(content)));
   return ino;
+}
+
+Outcome<> map_file(Volume& engine, Ino file, FileRange range, std::uint64_t granule_bytes) {
+  const MappingWish wish{range, granule_bytes, /*is_writable=*/true};
+  PMFUSE_TRY(check_mapping(engine, file, wish));
+  return begin_mapping(engine, file, wish);
+}
+
+void store_mapped(Volume& engine, Ino file, std::uint64_t at, std::string_view text) {
+  while (!text.empty()) {
+    const std::uint64_t page = at / kPageBytes * kPageBytes;
+    const std::size_t bytes = std::min<std::size_t>(text.size(), page + kPageBytes - at);
+    const Range piece = find_mapped_pieces(engine, file, {page, page + kPageBytes}, 1).value()[0];
+    engine.coffers().pool.medium().copy(piece.offset + at - page, text.data(), bytes);
+    text.remove_prefix(bytes);
+    at += bytes;
+  }
+  PMFUSE_CHECK(flush_mappings(engine, file));
+}
+
+std::string mark_for(std::uint64_t at) { return pattern_for(std::to_string(at), kMarkBytes); }
+
+void add_whole_files(Volume& engine) {
+  const auto add = [&](Ino directory, std::uint64_t bytes, std::uint64_t reserved_bytes,
+                       std::initializer_list<std::uint64_t> marks) {
+    const Ino file = put_file(engine, directory, "whole", "").value();
+    PMFUSE_CHECK(engine.allocate(file, FALLOC_FL_KEEP_SIZE, 0, reserved_bytes));
+    PMFUSE_CHECK(engine.set_attributes(file, {.size_bytes = bytes}));
+    PMFUSE_CHECK(map_file(engine, file, {0, bytes}));
+    for (const std::uint64_t at : marks) store_mapped(engine, file, at, mark_for(at));
+    PMFUSE_CHECK(end_mappings(engine, file));
+    return file;
+  };
+  PMFUSE_CHECK(put_file(engine, kRootIno, "plain", pattern_for("plain", 3 * kPageBytes)));
+  const Ino whole = add(kRootIno, 2 * kExtentBytes, 2 * kExtentBytes,
+                        {0, kPunchedAt, kExtentBytes, 2 * kExtentBytes - kMarkBytes});
+  PMFUSE_CHECK(engine.allocate(whole, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kPunchedAt,
+                               70 * kPageBytes));
+  add(engine.create(kRootIno, "dir", S_IFDIR | 0755).value().ino, kExtentBytes / 2, kExtentBytes,
+      {0});
+  add(add_coffer(engine, kRootIno, "pen", {.quota_bytes = kBoxQuotaBytes}), kExtentBytes,
+      kExtentBytes, {0});
+  PMFUSE_CHECK(engine.sync());
+}
+
+void leave_files_mapped(Volume& engine) {
+  PMFUSE_CHECK(
+      map_file(engine, find_path(engine, "/whole").value(), {kExtentBytes, 2 * kExtentBytes}));
+  for (const auto& [name, granule_bytes] :
+       {std::pair{"huge", kExtentBytes}, {"paged", kPageBytes}}) {
+    const Ino file = put_file(engine, kRootIno, name, "inline at first").value();
+    PMFUSE_CHECK(engine.set_attributes(file, {.size_bytes = kMappedFileBytes}));
+    PMFUSE_CHECK(map_file(engine, file, {0, 8 * kPageBytes}, granule_bytes));
+    store_mapped(engine, file, 0, mark_for(0));
+    store_mapped(engine, file, kMappedFileBytes, pattern_for("past the size", 3 * kPageBytes));
+  }
+  PMFUSE_CHECK(engine.sync());
 }
 
 PoolImage::PoolImage(const Medium& medium) : size_bytes_(medium.size_bytes()) {
@@ -295,6 +370,15 @@ Offset ObjectFinder::xattr_entry(std::string_view path, std::string_view name) c
 
 Offset ObjectFinder::current_twin(std::string_view path) const {
   return twin_at(inode(path), twin_of(pool_.medium().load(inode(path))));
+}
+
+Offset ObjectFinder::tree_link(std::string_view path, std::uint64_t index, unsigned height) const {
+  Offset link = root_link_of(inode(path));
+  for (unsigned level = target_of(link).tag() & kHeightTagMask; level > height; --level) {
+    link = slot_link_of(target_of(link).offset(),
+                        (index >> (level - 1) * PmTreeNode::kBits) % PmTreeNode::kSlots);
+  }
+  return link;
 }
 
 Offset ObjectFinder::entry_in(Offset index, std::string_view name) const {

@@ -14,6 +14,7 @@
 namespace pmfuse {
 
 inline constexpr std::uint64_t kSampleBytes = 3 * kExtentBytes;
+inline constexpr std::uint64_t kWholeSampleBytes = 12 * kExtentBytes;
 inline constexpr std::uint64_t kBoxQuotaBytes = 8 * kExtentBytes;
 
 // One thread, no persister and a clock that only counts, so that a run can be replayed.
@@ -25,6 +26,26 @@ std::string pattern_for(std::string_view name, std::size_t bytes);
 Result<Ino> find_path(Volume& engine, std::string_view path);
 Result<Ino> put_file(Volume& engine, Ino directory, std::string_view name,
                      std::string_view content);
+
+// Gets a range ready as mmap does. The caller holds the file until end_mappings().
+Outcome<> map_file(Volume& engine, Ino file, FileRange range,
+                   std::uint64_t granule_bytes = kExtentBytes);
+// Stores to a mapped range as a program does, and flushes.
+void store_mapped(Volume& engine, Ino file, std::uint64_t at, std::string_view text);
+
+// The files below are zeros but for a few marks, which keeps their images small.
+inline constexpr std::size_t kMarkBytes = 9000;
+inline constexpr std::uint64_t kPunchedAt = 40 * kPageBytes;
+inline constexpr std::uint64_t kMappedFileBytes = kMarkBytes + 100;
+std::string mark_for(std::uint64_t at);
+// Adds /plain in ordinary pages, and these files in whole extents:
+//   /whole      Two extents, with a hole at kPunchedAt.
+//   /dir/whole  Half an extent long. The other half is reserved.
+//   /pen/whole  One extent, in a coffer with a quota.
+void add_whole_files(Volume& engine);
+// Maps /whole, and leaves it so with two new files that have stores past their size: /huge in a
+// whole extent, and /paged in ordinary pages.
+void leave_files_mapped(Volume& engine);
 
 // The pages of a pool that are not zero.
 class PoolImage {
@@ -46,6 +67,8 @@ enum class Sample {
   // coffer /box/dir/inner. /direct is a direct coffer, and /again has the id of a deleted one.
   kCoffers,
   kCoffersCrashed,  // /box has crashed as above, and another coffer is half made.
+  kWhole,           // Clean, with only the files of add_whole_files().
+  kMappedCrashed,   // The same after leave_files_mapped().
 };
 const PoolImage& sample_image(Sample sample);
 
@@ -81,6 +104,8 @@ class ObjectFinder {
   Offset xattr_entry(std::string_view path, std::string_view name) const;
   Offset current_twin(std::string_view path) const;
   Pointer target_of(Offset link) const { return Pointer(pool_.unseal(link)); }
+  // The link in a file's tree that leads to the page with that index, or to a node above it.
+  Offset tree_link(std::string_view path, std::uint64_t index, unsigned height = 0) const;
   // What the inode's root link points to.
   Offset root_object(std::string_view path) const {
     return target_of(root_link_of(inode(path))).offset();

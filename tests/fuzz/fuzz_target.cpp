@@ -15,6 +15,7 @@
 #include "fsck/run_fsck.h"
 #include "fuzz/mutations.h"
 #include "verify/inspect/inspect.h"
+#include "volume/mapping/mapping.h"
 #include "volume/reclaim/reclaim_thread.h"
 
 namespace pmfuse {
@@ -84,6 +85,29 @@ void change_files(Volume& engine, const std::string& prefix) {
   std::ignore = engine.space();
 }
 
+void change_whole_files(Volume& engine) {
+  const auto at = [&](std::string_view path, const auto& operation) {
+    if (const Result<Ino> ino = find_path(engine, path)) std::ignore = operation(*ino);
+  };
+  const auto write = [&](Ino ino, std::uint64_t offset) {
+    return engine.write(ino, offset, std::as_bytes(std::span("fuzz")));
+  };
+  const auto map_briefly = [&](Ino ino) {
+    if (map_file(engine, ino, {0, kExtentBytes})) {
+      std::ignore = find_mapped_pieces(engine, ino, {0, kExtentBytes}, SIZE_MAX);
+      std::ignore = engine.allocate(ino, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 100, 20'000);
+    }
+    return end_mappings(engine, ino);
+  };
+  at("/whole", [&](Ino ino) { return write(ino, kPunchedAt); });
+  at("/dir/whole", [&](Ino ino) { return write(ino, kExtentBytes - 100); });
+  at("/paged", [&](Ino ino) { return write(ino, 5 * kPageBytes); });
+  at("/whole", map_briefly);
+  at("/huge", map_briefly);
+  at("/whole", [&](Ino ino) { return engine.set_attributes(ino, {.size_bytes = kMarkBytes}); });
+  at("/pen", [&](Ino ino) { return engine.unlink(ino, "whole"); });
+}
+
 // Returns true if the engine met no damage.
 bool use(Medium& medium, bool read_only, bool reclaim_first) {
   const auto engine = Volume::mount(medium, sample_options(read_only));
@@ -94,9 +118,13 @@ bool use(Medium& medium, bool read_only, bool reclaim_first) {
     const Snapshot tree = read_tree(**engine);
     return std::ranges::none_of(tree, [](const auto& file) { return file.second.error == EIO; });
   }
-  const bool has_coffers = medium.size_bytes() > kSampleBytes;
-  if (has_coffers) change_coffers(**engine);
-  change_files(**engine, has_coffers ? "/box" : "");
+  if (medium.size_bytes() == kWholeSampleBytes) {
+    change_whole_files(**engine);
+  } else {
+    const bool has_coffers = medium.size_bytes() > kSampleBytes;
+    if (has_coffers) change_coffers(**engine);
+    change_files(**engine, has_coffers ? "/box" : "");
+  }
   reclaimer.finish();
   for (const CofferInfo& coffer : (*engine)->admin().list_coffers())
     std::ignore = (*engine)->admin().compact(coffer.id);
@@ -126,8 +154,8 @@ void repair_online(SimulatedMedium& medium, bool is_sound) {
 
 void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first, bool online_first) {
   std::ignore = inspect_pool(medium, 10);
-  for (const char* path :
-       {"/many", "/big", "/attrs", "/box/many", "/box/dir/inner/..", "/box/big"}) {
+  for (const char* path : {"/many", "/big", "/attrs", "/box/many", "/box/dir/inner/..", "/box/big",
+                           "/whole", "/huge"}) {
     std::ignore = inspect_path(medium, path, 0);
   }
   medium.discard_private();
@@ -179,11 +207,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   pretend_cpu(0);
   messages.clear();
   set_log_sink([](LogLevel, std::string_view line) { messages.append(line).append("\n"); });
-  static const std::array mutators = {Mutator(Sample::kClean), Mutator(Sample::kCrashed),
-                                      Mutator(Sample::kFull), Mutator(Sample::kCoffers),
-                                      Mutator(Sample::kCoffersCrashed)};
-  // The full pool is the slowest by far, so it gets one input in sixteen.
-  const std::size_t sample = data[0] % 16 == 15 ? 2 : data[0] % 2 + (data[0] % 16 < 8 ? 3 : 0);
+  static const std::array mutators = {Mutator(Sample::kClean),          Mutator(Sample::kCrashed),
+                                      Mutator(Sample::kFull),           Mutator(Sample::kCoffers),
+                                      Mutator(Sample::kCoffersCrashed), Mutator(Sample::kWhole),
+                                      Mutator(Sample::kMappedCrashed)};
+  // The full pool is the slowest by far, and those with whole extents come next.
+  constexpr std::array<std::size_t, 16> kSamples = {3, 4, 3, 4, 3, 4, 5, 6, 0, 1, 0, 1, 0, 1, 0, 2};
+  const std::size_t sample = kSamples[data[0] % kSamples.size()];
 
   const auto medium = sample_image(static_cast<Sample>(sample)).restore();
   for (std::size_t i = 0; i < std::min((size - 1) / sizeof(Mutation), kMutationsMax); ++i) {

@@ -51,6 +51,11 @@ Mutator::Mutator(Sample sample) {
   for (std::uint32_t extent = pool.root_coffer(); extent < pool.extent_count(); ++extent) {
     const std::uint64_t owner = pool.unseal(owner_word_at(extent));
     if (owner == kFreeExtent) continue;
+    if (names_whole_extent(owner)) {
+      families_[kStateWords].push_back({owner_word_at(extent), 8});
+      families_[kData].push_back({extent * kExtentBytes, kPageBytes});
+      continue;
+    }
     if (owner == extent) add_home(pool, extent);
     for (std::uint64_t i = 0; i < kPagesPerExtent; ++i)
       add_objects_in(pool, extent * kExtentBytes + i * kPageBytes);
@@ -124,13 +129,16 @@ void Mutator::apply(const Mutation& mutation, SimulatedMedium& medium) const {
       medium.store(at, 0);
       break;
     case kPointAt:
-      medium.store(link,
-                   seal(Pointer(other.offset / kLineBytes * kLineBytes, value[2] % 16).bits()));
+      // The tags from 16 up make sense only for pages, so they are tried less often.
+      medium.store(link, seal(Pointer(other.offset / kLineBytes * kLineBytes,
+                                      value[2] % (value[3] % 4 == 0 ? 64 : 16))
+                                  .bits()));
       break;
-    case kRetarget:  // Keeps the tag, and stays in the same page or moves by whole pages.
+    case kRetarget:  // Keeps the tag, and stays in the same page or moves by whole pages or
+                     // extents.
       medium.store(link, seal((medium.load(link) +
                                (static_cast<std::uint64_t>(static_cast<std::int8_t>(value[0]))
-                                << (6 + value[1] % 3 * 3))) &
+                                << (value[1] % 4 == 3 ? 21 : 6 + value[1] % 4 * 3))) &
                               kValueMask));
       break;
     case kCopyWord:

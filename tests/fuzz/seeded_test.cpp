@@ -1,5 +1,6 @@
 // The fuzzer's entry point over seeded inputs, for builds that have no libFuzzer.
-// PMFUSE_FUZZ_SEEDS=FIRST:COUNT runs other seeds.
+// PMFUSE_FUZZ_SEEDS=FIRST:COUNT runs other seeds, and PMFUSE_FUZZ_WHOLE=1 keeps to the pools
+// that have whole extents.
 #include <unistd.h>
 
 #include <csignal>
@@ -30,6 +31,7 @@ TEST(Fuzz, SeededMutations) {
     char colon = 0;
     ASSERT_TRUE(std::istringstream(seeds) >> first >> colon >> count) << "expected FIRST:COUNT";
   }
+  const bool keeps_to_whole = std::getenv("PMFUSE_FUZZ_WHOLE") != nullptr;
   for (const int signal : {SIGABRT, SIGSEGV, SIGBUS, SIGALRM})
     std::signal(signal, print_replay_hint);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
@@ -38,6 +40,7 @@ TEST(Fuzz, SeededMutations) {
     std::mt19937_64 random(seed);
     std::vector<std::uint8_t> input(1 + (1 << random() % 4) * sizeof(Mutation));
     for (std::uint8_t& byte : input) byte = static_cast<std::uint8_t>(random());
+    if (keeps_to_whole) input[0] = (input[0] & 0xf1) | 6;
     ::alarm(kSecondsPerInputMax);
     LLVMFuzzerTestOneInput(input.data(), input.size());
   }
