@@ -2,7 +2,9 @@ add_library(test_listing STATIC listing.cpp)
 target_link_libraries(test_listing PUBLIC test_sample_pool)
 target_compile_options(test_listing PRIVATE -O0)
 
-pmfuse_test(format SOURCES features_test.cpp frozen_test.cpp USES test_listing mounted_pool pmfuse_inspect)
+pmfuse_test(format
+  SOURCES features_test.cpp frozen_test.cpp mapped_test.cpp
+  USES test_listing mounted_pool pmfuse_inspect)
 target_compile_definitions(format_test PRIVATE PMFUSE_FROZEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 add_executable(freeze_pools freeze_pools.cpp)

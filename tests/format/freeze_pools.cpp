@@ -264,4 +264,13 @@ int main(int argc, char** argv) {
   Maker(*engine).add_mapped_file();
   engine->abandon();
   save(PoolImage(small), fmt::format("{}/provisional", argv[1]));
+
+  SimulatedMedium whole(kFrozenBytes);
+  PMFUSE_CHECK(format_pool(whole, {.label = "frozen", .seed = 1}));
+  add_whole_files(*Volume::mount(whole, frozen_options()).value());
+  save(PoolImage(whole), fmt::format("{}/whole", argv[1]));
+  const auto mapper = Volume::mount(whole, frozen_options()).value();
+  leave_files_mapped(*mapper);
+  mapper->abandon();
+  save(PoolImage(whole), fmt::format("{}/mapped", argv[1]));
 }

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "format/frozen_pools.h"
 #include "format/listing.h"
 #include "format/superblock.h"
 #include "fsck/run_fsck.h"
@@ -18,24 +19,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-std::string frozen_path(const std::string& name) {
-  const bool is_v1 = name.starts_with("clean") || name.starts_with("crashed");
-  return PMFUSE_FROZEN_DIR + std::string(is_v1 ? "/v1/" : "/features/") + name;
-}
-
-std::string frozen_bytes(const std::string& name) {
-  Finished xz = run({"/bin/sh", "-c", "exec xz -dc \"$0\"", frozen_path(name + ".pool.xz")});
-  if (xz.status != 0) throw std::runtime_error(xz.output);
-  return std::move(xz.output);
-}
-
-std::unique_ptr<SimulatedMedium> thaw(const std::string& name) {
-  const std::string bytes = frozen_bytes(name);
-  auto medium = std::make_unique<SimulatedMedium>(bytes.size());
-  std::memcpy(medium->raw_bytes().data(), bytes.data(), bytes.size());
-  return medium;
-}
 
 class Frozen : public testing::TestWithParam<std::string> {
  protected:
@@ -93,11 +76,10 @@ TEST_P(FrozenMount, IsServedByTheDaemon) {
 }
 
 const auto kFrozenNames = testing::Values("clean", "crashed");
-const auto kByName = [](const auto& test) { return test.param; };
 INSTANTIATE_TEST_SUITE_P(Version1, Frozen, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Version1, FrozenMount, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Features, Frozen, testing::Values("chattr"), kByName);
-INSTANTIATE_TEST_SUITE_P(Features, FrozenMount, testing::Values("chattr"), kByName);
+INSTANTIATE_TEST_SUITE_P(Features, FrozenMount, testing::Values("chattr", "whole"), kByName);
 
 TEST(Features, ProvisionalPagesGoWithReclaimAndTheirFeatureAtUnmount) {
   const auto medium = thaw("provisional");

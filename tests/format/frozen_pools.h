@@ -1,0 +1,32 @@
+// Unpacking the frozen pools.
+#pragma once
+
+#include <cstring>
+
+#include "media/simulated/simulated_medium.h"
+#include "support/child.h"
+
+namespace pmfuse {
+
+inline std::string frozen_path(const std::string& name) {
+  const bool is_v1 = name.starts_with("clean") || name.starts_with("crashed");
+  return PMFUSE_FROZEN_DIR + std::string(is_v1 ? "/v1/" : "/features/") + name;
+}
+
+inline std::string frozen_bytes(const std::string& name) {
+  Finished xz = run({"/bin/sh", "-c", "exec xz -dc \"$0\"", frozen_path(name + ".pool.xz")});
+  if (xz.status != 0) throw std::runtime_error(xz.output);
+  return std::move(xz.output);
+}
+
+inline std::unique_ptr<SimulatedMedium> thaw(const std::string& name) {
+  const std::string bytes = frozen_bytes(name);
+  auto medium = std::make_unique<SimulatedMedium>(bytes.size());
+  std::memcpy(medium->raw_bytes().data(), bytes.data(), bytes.size());
+  return medium;
+}
+
+// Names a test after its pool.
+inline const auto kByName = [](const auto& test) { return test.param; };
+
+}  // namespace pmfuse
