@@ -105,7 +105,7 @@ Outcome<> DirectMappings::grant(Request request, Ino ino, const fuse_file_info& 
   if (message.is_shared) server_.leases.forbid(ino);
   server_.leases.end_and_tell_size(session, ino);
   session.write_back(ino, 0, kWholeFile.end);
-  const Outcome<> added = grants_.add(ino, message.token, wish, should_give_up_waiting);
+  Outcome<> added = grants_.add(ino, message.token, wish, should_give_up_waiting);
   session.expire_attributes(ino);
   return added;
 }

@@ -81,7 +81,7 @@ MMAP_TEST(TheMappingSeesEveryWriterAtOnce, kDax) {
 MMAP_TEST(TheKernelCannotMapItUntilTheLastMappingHasGone, kDax) {
   const int fd = new_file("f", "old");
   char* const mapped = map(fd, 3);
-  std::memcpy(mapped, "new", 3);
+  std::string_view("new").copy(mapped, 3);
   EXPECT_THAT(outside(kMapWithPython).output, HasSubstr("No such device"));
   ASSERT_EQ(munmap(mapped, 3), 0);
   EXPECT_EQ(outside(kMapWithPython).output, "b'new'\n");

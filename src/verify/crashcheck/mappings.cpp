@@ -59,12 +59,12 @@ class Program {
   Outcome<> resize(std::uint64_t size_bytes) {
     if (size_bytes > content->size()) PMFUSE_TRY(store_and_flush(size_bytes - kPageBytes / 2));
     content->resize(size_bytes);
-    return must("truncate", volume_->set_attributes(file_, {.size_bytes = size_bytes}).map(drop));
+    return must("truncate", volume_->set_attributes(file_, {.size_bytes = size_bytes}).map(kDrop));
   }
   Outcome<> append(std::uint64_t bytes) {
     const std::string data = data_of(7, 0, bytes);
     *content += data;
-    return must("append", volume_->append(file_, std::as_bytes(std::span(data))).map(drop));
+    return must("append", volume_->append(file_, std::as_bytes(std::span(data))).map(kDrop));
   }
   Outcome<> punch(std::uint64_t offset, std::uint64_t bytes) {
     content->replace(offset, bytes, bytes, '\0');
@@ -110,7 +110,7 @@ class Program {
 
  private:
   static constexpr std::uint64_t kStoredBytes = 8;
-  static constexpr auto drop = [](const auto& /*value*/) {};
+  static constexpr auto kDrop = [](const auto& /*value*/) {};
 
   Program(Medium& medium, MappingCase which) : medium_(medium), which_(which) {}
 

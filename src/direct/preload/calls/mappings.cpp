@@ -8,6 +8,7 @@
 #include "direct/mmap/mount_source.h"
 #include "direct/mmap/other_users.h"
 #include "direct/preload/calls/calls.h"
+#include "direct/preload/convert.h"
 #include "direct/preload/route.h"
 
 namespace pmfuse::preload {
