@@ -55,7 +55,7 @@ std::vector<DamageCase> mapped_damage_cases() {
     {"WholeTagIntoAnUnlistedExtent", [](Corrupter& v) {
        point_whole_tag_at_plain(v);
        v.store(extent_word(v, "/plain"), 0);
-     }, &fault::kTree, "/whole", {"/whole"}, {"/whole"}},
+     }, &fault::kCrossLink, "/whole", {"/whole"}, {"/whole"}},
     {"PlainTagIntoAWholeExtent", [](Corrupter& v) { retag(v, v.tree_link("/whole", 1), 0); },
      &fault::kTree, "/whole", {"/whole"}, {"/whole"}},
     {"PlainTagIntoAnUnlistedExtent", [](Corrupter& v) {
