@@ -25,6 +25,13 @@ The workload *recovery* times a mount after a crash.
 The workload *ageing* writes ten times the pool's size while it is 90% full, and
 then measures its speed and its space; compare *-o separation=off*.
 
+Mapped files have a suite of their own, which is not installed. In the source
+tree, *bench/run mmap* times a libpmemobj key-value store, small transactions,
+stores with flush and fence, LMDB's durable commits, and touching every page of a
+file. It compares *pmfusectl run* with the plain mount and tmpfs, and with *--vm*
+also with ext4-DAX and XFS-DAX. It fails if a mapping under *pmfusectl run* was
+not direct.
+
 # OPTIONS
 
 *-l*, *--list*
