@@ -18,8 +18,8 @@ declare -A groups=(
   [vm]="busybox-static cpio daxctl debian-archive-keyring e2fsprogs kmod ndctl qemu-system-x86
         xfsprogs xz-utils"
   [vm-test]="netbase nfs-kernel-server systemd udev"
-  [bench]="bindfs e2fsprogs fio git libpmemobj-dev make postmark python3 python3-matplotlib
-           rocksdb-tools sqlite3 xfsprogs"
+  [bench]="bindfs e2fsprogs fio git liblmdb-dev libpmemobj-dev make postmark python3
+           python3-matplotlib rocksdb-tools sqlite3 xfsprogs"
   [newest-libraries]=""
 )
 

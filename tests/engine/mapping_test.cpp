@@ -171,6 +171,31 @@ TEST_F(MappingTest, AnotherCofferGivesUpTheExtentsThatItCanSpare) {
   must(end_mappings(*engine, file));
 }
 
+class MappingInAnAgedPool : public MappingTest, public testing::WithParamInterface<bool> {};
+
+TEST_P(MappingInAnAgedPool, OtherFilesMakeWayForLongPieces) {
+  factory = shareable_coffers;
+  start({}, 128 * kMiB, TestPool::kFile);
+  const std::string small = pattern(64 * kPageBytes);
+  constexpr int kFiles = 480;
+  for (int i = 0; i < kFiles; ++i) write(create(kRootIno, std::to_string(i)), 0, small);
+  // Extents that are nearly empty take turns with others that are half full.
+  const auto stays = [](int i) { return i % 16 < 8 && i % 2 == 0; };
+  for (int i = 0; i < kFiles; ++i) {
+    if (!stays(i)) truncate(find(std::to_string(i)), 0);
+  }
+  if (GetParam()) must(share_coffer(*engine, engine->coffer_of(kRootIno)));
+  const Ino file = create(kRootIno, "f");
+  const MappingWish wish{.range = {0, 64 * kMiB}, .pieces_wanted = 4};
+  truncate(file, wish.range.end);
+  ASSERT_TRUE(begin_mapping(*engine, file, wish));
+  EXPECT_LE(pieces(file, wish.range).size(), 6U);
+  must(end_mappings(*engine, file));
+  for (int i = 0; i < kFiles; ++i)
+    EXPECT_TRUE(content(find(std::to_string(i))) == (stays(i) ? small : "")) << i;
+}
+INSTANTIATE_TEST_SUITE_P(IsShared, MappingInAnAgedPool, testing::Bool());
+
 TEST_F(MappingTest, ARepairWaitsForTheLastMapping) {
   start({}, 32 * kMiB, TestPool::kFile);
   const Ino file = create(kRootIno, "f");

@@ -86,6 +86,8 @@ class SpaceManager {
   // isolation ends by itself if a writer has nowhere else to go.
   virtual std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
                                                       std::span<const std::uint32_t> skipped) = 0;
+  // The same for a given extent. False unless it holds only data, which fits the others' holes.
+  virtual bool isolate(std::uint32_t extent) = 0;
   virtual void end_isolation() = 0;
   // Forgets the extents in which nothing is taken or marked. The caller releases them in the table.
   virtual std::vector<std::uint32_t> give_up_free_extents() = 0;

@@ -61,6 +61,7 @@ class FreeSpace {
   // See SpaceManager.
   std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
                                               std::span<const std::uint32_t> skipped);
+  bool isolate(std::uint32_t extent);
   void end_isolation();
   // Forgets the clean extents, which the caller then releases in the table.
   std::vector<std::uint32_t> give_up_clean();
@@ -86,6 +87,8 @@ class FreeSpace {
   void lift_heads_from(std::uint32_t extent);
   void end_large_file(std::uint32_t extent);
 
+  void set_victim(std::uint32_t extent, bool may_take_clean);
+  bool fits_other_holes(std::uint32_t extent) const;
   Choice greedy_victim(std::span<const std::uint32_t> skipped) const;
   Choice cost_benefit_victim(std::span<const std::uint32_t> skipped) const;
   std::uint64_t data_holes() const;

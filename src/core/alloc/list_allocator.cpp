@@ -259,6 +259,16 @@ std::optional<std::uint32_t> ListAllocator::isolate_victim(VictimPolicy policy,
   return victim;
 }
 
+bool ListAllocator::isolate(std::uint32_t extent) {
+  complete_space();
+  {
+    const LockGuard lock(space_lock_);
+    if (!space_->isolate(extent)) return false;
+  }
+  empty_free_lists();
+  return true;
+}
+
 void ListAllocator::end_isolation() {
   const LockGuard lock(space_lock_);
   space_->end_isolation();

@@ -36,6 +36,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   std::uint64_t spare_pages() override;
   std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
                                               std::span<const std::uint32_t> skipped) override;
+  bool isolate(std::uint32_t extent) override;
   void end_isolation() override;
   std::vector<std::uint32_t> give_up_free_extents() override;
 

@@ -22,10 +22,28 @@ std::optional<std::uint32_t> FreeSpace::isolate_victim(VictimPolicy policy,
   const Choice extent = is_greedy ? greedy_victim(skipped) : cost_benefit_victim(skipped);
   if (!extent) return std::nullopt;
   // Cold data must go to holes, or a last sparse extent would move to a clean one for ever.
-  victim_ = {*extent, !is_greedy && index_[*extent].head() != Head::kCold};
-  lift_heads_from(*extent);
-  index_.edit(*extent, [](ExtentSpace& space) { space.is_isolated = true; });
+  set_victim(*extent, !is_greedy && index_[*extent].head() != Head::kCold);
   return extent;
+}
+
+bool FreeSpace::isolate(std::uint32_t extent) {
+  if (!index_.all().contains(extent) || index_[extent].is_clean() ||
+      index_[extent].head() == Head::kMetadata || !fits_other_holes(extent)) {
+    return false;
+  }
+  set_victim(extent, /*may_take_clean=*/false);
+  return true;
+}
+
+void FreeSpace::set_victim(std::uint32_t extent, bool may_take_clean) {
+  victim_ = {extent, may_take_clean};
+  lift_heads_from(extent);
+  index_.edit(extent, [](ExtentSpace& space) { space.is_isolated = true; });
+}
+
+// The holes include the extent's own, so this asks whether its live pages fit the others.
+bool FreeSpace::fits_other_holes(std::uint32_t extent) const {
+  return index_[extent].usable_pages <= data_holes() + index_.holes(Head::kMetadata);
 }
 
 void FreeSpace::end_isolation() {
@@ -35,7 +53,6 @@ void FreeSpace::end_isolation() {
 }
 
 FreeSpace::Choice FreeSpace::greedy_victim(std::span<const std::uint32_t> skipped) const {
-  const std::uint64_t holes = data_holes() + index_.holes(Head::kMetadata);
   Choice best;
   for (const Head head : kDataHeads) {
     index_.scan(head, [&](std::uint32_t extent) {
@@ -44,8 +61,7 @@ FreeSpace::Choice FreeSpace::greedy_victim(std::span<const std::uint32_t> skippe
       return false;
     });
   }
-  // `holes` includes the victim's own, so this asks whether its live pages fit the others.
-  return best && index_[*best].usable_pages <= holes ? best : Choice();
+  return best && fits_other_holes(*best) ? best : Choice();
 }
 
 // The rule of the log-structured file system: the space gained, times how long it is likely to stay

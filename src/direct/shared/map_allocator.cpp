@@ -303,6 +303,19 @@ std::optional<std::uint32_t> MapSpace::isolate_victim(VictimPolicy policy,
   return victim_ = best->extent;
 }
 
+bool MapSpace::isolate(std::uint32_t extent) {
+  const std::scoped_lock lock(tally_lock_);
+  std::optional<std::uint64_t> live_pages;
+  std::uint64_t other_holes = 0;
+  for (const Tally& tally : tallies()) {
+    if (tally.extent != extent) other_holes += tally.free_pages;
+    if (tally.extent == extent && !tally.has_metadata) live_pages = tally.live_pages;
+  }
+  if (!live_pages || *live_pages > other_holes) return false;
+  victim_ = extent;
+  return true;
+}
+
 std::vector<std::uint32_t> MapSpace::give_up_free_extents() {
   const std::scoped_lock lock(tally_lock_);
   std::vector<std::uint32_t> freed;

@@ -52,6 +52,7 @@ class MapSpace final : public SpaceManager {
   // Only while no client is attached, since clients know of no victim.
   std::optional<std::uint32_t> isolate_victim(VictimPolicy policy,
                                               std::span<const std::uint32_t> skipped) override;
+  bool isolate(std::uint32_t extent) override;
   void end_isolation() override { victim_ = 0; }
   std::vector<std::uint32_t> give_up_free_extents() override;
   std::uint64_t spare_pages() override;

@@ -31,7 +31,7 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
     }
     if (release_free_extents(run)) return true;
     if (!may_move) return false;
-    const std::optional<std::uint32_t> victim = fs.space->isolate_victim(run.policy, run.skipped);
+    const std::optional<std::uint32_t> victim = isolate_victim(run);
     if (!victim) return false;
     empty_victim(call, run, *victim);
     fs.space->end_isolation();
@@ -45,6 +45,12 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
     fs.health.report(damage);
     return false;
   }
+}
+
+std::optional<std::uint32_t> Cleaner::isolate_victim(const CleanerRun& run) {
+  SpaceManager& space = *coffer_.fs().space;
+  if (!run.only) return space.isolate_victim(run.policy, run.skipped);
+  return run.skipped.empty() && space.isolate(*run.only) ? run.only : std::nullopt;
 }
 
 void Cleaner::empty_victim(Call& call, CleanerRun& run, std::uint32_t extent) {

@@ -23,8 +23,9 @@ class Coffer;
 // One thread's run of steps over one coffer.
 struct CleanerRun {
   VictimPolicy policy = VictimPolicy::kGreedy;
-  bool may_move = true;             // If false, only extents that are wholly free go back.
-  bool are_clients_halted = false;  // Otherwise nothing moves while there is one.
+  std::optional<std::uint32_t> only;  // The one extent that may be a victim.
+  bool may_move = true;               // If false, only extents that are wholly free go back.
+  bool are_clients_halted = false;    // Otherwise nothing moves while there is one.
   Compaction done{};
   bool met_busy_file = false;
   std::vector<std::uint32_t> skipped;  // Victims that could not be emptied.
@@ -49,6 +50,7 @@ class Cleaner {
   std::uint64_t returned_extents() const { return returned_extents_; }
 
  private:
+  std::optional<std::uint32_t> isolate_victim(const CleanerRun& run);
   bool release_free_extents(CleanerRun& run);
   void empty_victim(Call& call, CleanerRun& run, std::uint32_t extent);
 

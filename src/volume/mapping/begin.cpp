@@ -166,6 +166,10 @@ class Preparation {
     };
     for (int cleanings = 0;
          !PMFUSE_TRY(with_locked_file<LockMode::kWrite>(volume_, ino_, attempt));) {
+      if (const std::optional<std::uint32_t> extent = std::exchange(in_the_way_, std::nullopt)) {
+        try_to_free_extent(volume_, volume_.coffer_of(ino_), *extent);
+        continue;
+      }
       if (++cleanings <= kCleaningsPerChunkMax && free_an_extent(volume_, volume_.coffer_of(ino_)))
         continue;
       if (needs_whole_extents()) return refuse(lack_of_space(volume_, ino_));
@@ -174,7 +178,7 @@ class Preparation {
     return {};
   }
 
-  // False if it needs a free extent.
+  // False if it needs the cleaner.
   Result<bool> try_prepare(Call& call, CachedInode& file, FileRange part) {
     MappedFile& books = *Coffer::of(call).table.mapped_files.find(file.offset);
     const std::vector<FileRange> mapped = books.ranges.within(part);
@@ -200,7 +204,26 @@ class Preparation {
   Result<bool> move(Call& call, CachedInode& file, FileRange chunk) {
     if (!std::exchange(has_feature_, true))
       PMFUSE_TRY(enable_feature(call.fs.pool.medium(), Feature::kWholeExtents));
-    return move_into_whole_extent(call, file, chunk, (range_.end - chunk.begin) / kExtentBytes);
+    if (is_piece_too_short() && !std::exchange(has_made_way_, true)) {
+      const Coffer& coffer = Coffer::of(call);
+      const ExtentTable& extents = coffer.table.extents;
+      if (extents.owner(piece_.end) == coffer.id && !extents.is_whole(piece_.end)) {
+        in_the_way_ = piece_.end;
+        return false;
+      }
+    }
+    const std::uint64_t wanted = (range_.end - chunk.begin) / kExtentBytes;
+    if (!PMFUSE_TRY(move_into_whole_extent(call, file, chunk, wanted))) return false;
+    const Pointer first = FileTree(file.offset).page(call.fs.view(), chunk.begin / kPageBytes);
+    const std::uint32_t extent = extent_of(first.offset());
+    piece_ = {extent == piece_.end ? piece_.begin : extent, extent + 1};
+    has_made_way_ = false;
+    return true;
+  }
+
+  bool is_piece_too_short() const {
+    const std::uint64_t chunks = piece_.end - piece_.begin;
+    return chunks != 0 && chunks * wish_.pieces_wanted < (range_.end - range_.begin) / kExtentBytes;
   }
 
   static Result<> prepare_in_place(Call& call, CachedInode& file, FileRange part,
@@ -224,6 +247,11 @@ class Preparation {
   const FileRange range_;
   bool has_extents_ = true;  // False once the pool has run out of free ones.
   bool has_feature_ = false;
+  struct {
+    std::uint32_t begin, end;
+  } piece_{};  // The extents that the latest chunks have gone to, side by side.
+  std::optional<std::uint32_t> in_the_way_;  // The one after those, which is to be emptied.
+  bool has_made_way_ = false;                // That is tried once for each chunk.
 };
 
 }  // namespace

@@ -25,6 +25,8 @@ struct MappingWish {
   // The least that the device can map: a page, or an extent. The range is rounded out to that.
   std::uint64_t granule_bytes = kPageBytes;
   bool is_writable = false;
+  // A range with more chunks than this is worth moving other files' pages for, to keep it together.
+  std::uint32_t pieces_wanted = 1024;
 };
 
 constexpr FileRange round_out(FileRange range, std::uint64_t unit) {

@@ -77,6 +77,18 @@ Result<bool> move_into_whole_extent(Call& call, CachedInode& file, FileRange chu
   });
 }
 
+void try_to_free_extent(Volume& volume, CofferId id, std::uint32_t extent) {
+  CofferTable& table = volume.coffers();
+  CofferEntry& entry = *table.entry_of(id);
+  const std::scoped_lock one_at_a_time(table.mapped_files.cleaning_mutex);
+  const std::shared_lock lock(entry.lock_of_this_cpu());
+  if (!entry.coffer) return;
+  const Result<std::unique_ptr<ClientHalt>> halt = entry.coffer->halt_clients(/*for_repair=*/false);
+  // A step that finds other extents free gives those back first.
+  for (int step = 0; halt && step < 2 && table.extents.owner(extent) == id; ++step)
+    clean(*entry.coffer, {.only = extent, .are_clients_halted = true});
+}
+
 bool free_an_extent(Volume& volume, CofferId id) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kPatience{3};
