@@ -136,6 +136,8 @@ Outcome<> DirectMappings::answer(Request request, Ino ino, const fuse_file_info&
       message.token = grants_.new_token();
       message.challenge = challenge_for(request);
       message.flushes_caches = medium_.flush_mode() == FlushMode::kCacheLine;
+      message.pool_kind = medium_.kind();
+      message.has_large_granules = grants_.granule_bytes() == kExtentBytes;
       message.text = {};
       server_.pool_path.copy(message.text.data(), message.text.size() - 1);
       return {};

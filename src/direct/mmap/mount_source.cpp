@@ -55,7 +55,9 @@ Descriptor open_directory_of(dev_t device) {
 // The pool that a greeting names, if it is the one behind that mount.
 Outcome<PoolFile> open_pool(const MappingMessage& greeting, dev_t device) {
   if (greeting.error != 0) return problem(EOPNOTSUPP, greeting.text.data());
-  Outcome<PoolFile> pool = PoolFile::open(greeting.text.data(), {.without_lock = true});
+  Outcome<PoolFile> pool =
+      PoolFile::open_known(greeting.text.data(), greeting.pool_kind,
+                           greeting.has_large_granules ? kExtentBytes : kPageBytes);
   if (!pool) return problem(EOPNOTSUPP, pool.error().message);
   if (!has_proved_write_access(pool->fd(), mount_nonce(device)))
     return problem(EOPNOTSUPP, pool->path() + " is not the file that the daemon has");

@@ -21,6 +21,7 @@
 #include <array>
 #include <climits>
 
+#include "media/device/mapped_medium.h"
 #include "volume/mapping/mapping.h"
 
 namespace pmfuse {
@@ -54,6 +55,8 @@ struct MappingMessage {
   bool is_cached_open = false;   // The kernel would cache what this open reads, but for O_DIRECT.
   bool has_other_opens = false;  // Of that kind.
   bool flushes_caches = false;   // The CPU's caches are not persistent.
+  PoolKind pool_kind = PoolKind::kOrdinaryFile;
+  bool has_large_granules = false;  // The pool can only be mapped an extent at a time.
   std::uint64_t challenge = 0;
   std::uint32_t piece_count = 0;
   std::array<Range, 256> pieces{};

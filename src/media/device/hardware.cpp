@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include <fmt/format.h>
 
@@ -96,6 +97,13 @@ std::optional<DaxDevice> dax_device_at(const std::string& directory) {
   }
   return DaxDevice{read_number(directory + "/size").value_or(0),
                    alignment != 0 ? alignment : kExtentBytes};
+}
+
+bool is_dax_device(dev_t character_device) {
+  std::error_code unused;
+  const std::string link = fmt::format("/sys/dev/char/{}:{}/subsystem", major(character_device),
+                                       minor(character_device));
+  return std::filesystem::read_symlink(link, unused).filename() == "dax";
 }
 
 std::string sysfs_directory_of(const char* type, dev_t device, const std::string& root) {

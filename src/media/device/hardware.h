@@ -42,6 +42,7 @@ struct DaxDevice {
 
 // Nothing unless `directory` is that of a dax device.
 std::optional<DaxDevice> dax_device_at(const std::string& directory);
+bool is_dax_device(dev_t character_device);
 
 // The directory in sysfs of a "char" or "block" device, or "".
 std::string sysfs_directory_of(const char* type, dev_t device, const std::string& root = "");

@@ -110,7 +110,7 @@ Outcome<> check_pool_type(const std::string& path) {
                                       name)));
   }
   if (S_ISCHR(status.st_mode)) {
-    if (dax_device_at(sysfs_directory_of("char", status.st_rdev))) return {};
+    if (is_dax_device(status.st_rdev)) return {};
     if (::access("/sys/dev/char", F_OK) != 0) {
       return problem(
           ENODEV,
@@ -145,6 +145,17 @@ Outcome<PoolFile> PoolFile::open(const std::string& path, const OpenOptions& opt
     PMFUSE_TRY(file.resize(*options.create_bytes));
     if (!sync_name(path)) return cannot("sync the directory of", path, errno);
   }
+  return file;
+}
+
+Outcome<PoolFile> PoolFile::open_known(const std::string& path, PoolKind kind,
+                                       std::uint64_t alignment_bytes) {
+  PMFUSE_TRY(check_pool_type(path));
+  Descriptor fd(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!fd) return cannot_open(path, errno, /*read_only=*/false);
+  PoolFile file(path, std::move(fd), /*read_only=*/false, Undo::kNothing);
+  file.kind_ = kind;
+  file.alignment_bytes_ = alignment_bytes;
   return file;
 }
 

@@ -19,6 +19,10 @@ class PoolFile {
   // creates, or sizes from empty, is provisional: unless keep() is called, the destructor puts back
   // what was there.
   static Outcome<PoolFile> open(const std::string& path, const OpenOptions& options);
+  // For a pool that its daemon has examined already, which takes dozens of reads of sysfs. Takes no
+  // lock, and knows neither the size nor the hardware.
+  static Outcome<PoolFile> open_known(const std::string& path, PoolKind kind,
+                                      std::uint64_t alignment_bytes);
   PoolFile(PoolFile&&) = default;
   PoolFile& operator=(PoolFile&&) = delete;
   ~PoolFile();
