@@ -196,6 +196,19 @@ TEST_P(MappingInAnAgedPool, OtherFilesMakeWayForLongPieces) {
 }
 INSTANTIATE_TEST_SUITE_P(IsShared, MappingInAnAgedPool, testing::Bool());
 
+TEST_F(MappingTest, WhatDoesNotFitIsRefusedWithoutMovingAnything) {
+  start({}, 32 * kMiB, TestPool::kFile);
+  const Ino holed = create(kRootIno, "holed");
+  write(holed, 0, pattern(26 * kMiB));
+  for (std::uint64_t at = 0; at < 26 * kMiB; at += kMiB)
+    must(engine->allocate(holed, kPunchMode, at, kMiB / 4));
+  const Ino file = create(kRootIno, "f");
+  truncate(file, 20 * kMiB);
+  const std::uint64_t moved = engine->coffer().cleaner.moved_pages();
+  EXPECT_EQ(map(file, {0, 20 * kMiB}), ENOSPC);
+  EXPECT_EQ(engine->coffer().cleaner.moved_pages(), moved);
+}
+
 TEST_F(MappingTest, ARepairWaitsForTheLastMapping) {
   start({}, 32 * kMiB, TestPool::kFile);
   const Ino file = create(kRootIno, "f");
@@ -286,6 +299,29 @@ TEST_F(MappingTest, FsckMendsTheWordOfAWholeExtent) {
     mount();
     EXPECT_TRUE(content(find("f")) == pattern(2 * kMiB));
   }
+}
+
+TEST_F(MappingTest, FsckKeepsThePagesThatItHasNoRoomToCopy) {
+  start({}, 16 * kMiB, TestPool::kFile);
+  const std::string bytes = pattern(2 * kMiB);
+  const Ino file = once_mapped("f", bytes);
+  const Ino filler = create(kRootIno, "filler");
+  while (engine->append(filler, std::as_bytes(std::span(bytes).first(kPageBytes)))) {
+  }
+  must(engine->sync());
+  const Offset root = engine->coffer().fs().view().get(root_link_of(file * kInodeBytes)).offset();
+  must(engine->unmount());
+  medium->zero(slot_link_of(root, 0), sizeof(PmLink));
+  EXPECT_THAT(fsck(*medium, {.mode = FsckMode::kRepair})->advice, testing::HasSubstr("too full"));
+  mount();
+  truncate(filler, 0);
+  must(engine->unmount());
+  ASSERT_TRUE(fsck(*medium, {.mode = FsckMode::kRepair})->errors_left.empty());
+  mount();
+  const Ino found = find("lost+found");
+  ASSERT_EQ(list(found).size(), 1);
+  EXPECT_TRUE(content(must(engine->lookup(found, list(found)[0])).ino)
+                  .starts_with(bytes.substr(0, kPageBytes)));
 }
 
 TEST_F(MappingTest, FsckSavesTheWholeExtentsOfAFileThatHasLostItsTree) {

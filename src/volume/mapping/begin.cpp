@@ -82,7 +82,7 @@ Outcome<> check_fits(Volume& volume, Ino ino, const Survey& found) {
   for (std::uint64_t cleanings = 0; found.missing > available; ++cleanings) {
     const int error = lack_of_space(volume, ino);
     if (error == EDQUOT || cleanings > space.total_pages * kPageBytes / kExtentBytes ||
-        !free_an_extent(volume, volume.coffer_of(ino))) {
+        !free_an_extent_of_another(volume, volume.coffer_of(ino))) {
       return cannot_map(error);
     }
     available = PMFUSE_TRY(explained(volume.space(ino))).available_pages;
@@ -167,7 +167,7 @@ class Preparation {
     for (int cleanings = 0;
          !PMFUSE_TRY(with_locked_file<LockMode::kWrite>(volume_, ino_, attempt));) {
       if (const std::optional<std::uint32_t> extent = std::exchange(in_the_way_, std::nullopt)) {
-        try_to_free_extent(volume_, volume_.coffer_of(ino_), *extent);
+        may_make_way_ = try_to_free_extent(volume_, volume_.coffer_of(ino_), *extent);
         continue;
       }
       if (++cleanings <= kCleaningsPerChunkMax && free_an_extent(volume_, volume_.coffer_of(ino_)))
@@ -204,7 +204,7 @@ class Preparation {
   Result<bool> move(Call& call, CachedInode& file, FileRange chunk) {
     if (!std::exchange(has_feature_, true))
       PMFUSE_TRY(enable_feature(call.fs.pool.medium(), Feature::kWholeExtents));
-    if (is_piece_too_short() && !std::exchange(has_made_way_, true)) {
+    if (may_make_way_ && is_piece_too_short() && !std::exchange(has_made_way_, true)) {
       const Coffer& coffer = Coffer::of(call);
       const ExtentTable& extents = coffer.table.extents;
       if (extents.owner(piece_.end) == coffer.id && !extents.is_whole(piece_.end)) {
@@ -247,6 +247,7 @@ class Preparation {
   const FileRange range_;
   bool has_extents_ = true;  // False once the pool has run out of free ones.
   bool has_feature_ = false;
+  bool may_make_way_ = true;  // False once a client has been found stopped.
   struct {
     std::uint32_t begin, end;
   } piece_{};  // The extents that the latest chunks have gone to, side by side.

@@ -77,16 +77,24 @@ Result<bool> move_into_whole_extent(Call& call, CachedInode& file, FileRange chu
   });
 }
 
-void try_to_free_extent(Volume& volume, CofferId id, std::uint32_t extent) {
+bool try_to_free_extent(Volume& volume, CofferId id, std::uint32_t extent) {
   CofferTable& table = volume.coffers();
   CofferEntry& entry = *table.entry_of(id);
   const std::scoped_lock one_at_a_time(table.mapped_files.cleaning_mutex);
   const std::shared_lock lock(entry.lock_of_this_cpu());
-  if (!entry.coffer) return;
+  if (!entry.coffer) return false;
   const Result<std::unique_ptr<ClientHalt>> halt = entry.coffer->halt_clients(/*for_repair=*/false);
   // A step that finds other extents free gives those back first.
   for (int step = 0; halt && step < 2 && table.extents.owner(extent) == id; ++step)
     clean(*entry.coffer, {.only = extent, .are_clients_halted = true});
+  return halt.has_value();
+}
+
+bool free_an_extent_of_another(Volume& volume, CofferId id) {
+  CofferTable& table = volume.coffers();
+  CofferEntry& entry = *table.entry_of(id);
+  const std::shared_lock lock(entry.lock_of_this_cpu());
+  return entry.coffer && ask_donors_for_extent(table, &*entry.coffer, entry.coffer->balance().free);
 }
 
 bool free_an_extent(Volume& volume, CofferId id) {

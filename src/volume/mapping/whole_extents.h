@@ -31,7 +31,10 @@ Result<bool> move_into_whole_extent(Call& call, CachedInode& file, FileRange chu
 // Has this coffer's cleaner, or else another's, give an extent back to the pool. False if none can.
 // The caller must not be in a call.
 bool free_an_extent(Volume& volume, CofferId id);
-// The same for one particular extent of this coffer.
-void try_to_free_extent(Volume& volume, CofferId id, std::uint32_t extent);
+// The same from the other coffers alone, which is what gives this one more space.
+bool free_an_extent_of_another(Volume& volume, CofferId id);
+// The same for one particular extent of this coffer, which may stay. False if a client could not be
+// halted, which takes long to find out.
+bool try_to_free_extent(Volume& volume, CofferId id, std::uint32_t extent);
 
 }  // namespace pmfuse

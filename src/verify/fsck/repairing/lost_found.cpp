@@ -265,9 +265,13 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const RepairPlan& 
     paths.push_back(prefix + *name);
     named_orphans.push_back(inode);
   }
+  std::map<Offset, std::uint64_t> page_counts = plan.late_page_counts;
   for (const auto& [owner, pages] : plan.orphan_data) {
-    if (const auto name = save_orphan_data(editor, destination, owner, pages))
+    if (const auto name = save_orphan_data(editor, destination, owner, pages)) {
       paths.push_back(prefix + *name);
+    } else {
+      page_counts.erase(owner);  // The wrong count lets a later repair find the pages.
+    }
   }
   // So far only free space has been written, so the adoption can still be abandoned.
   const bool all_fit = paths.size() == plan.adoptions();
@@ -285,7 +289,7 @@ std::optional<std::vector<std::string>> adopt(Editor& editor, const RepairPlan& 
   builder.build();
   for (const auto& [child, gate] : gates) editor.set_link(gate_link_at(child), Pointer(gate));
   editor.fence();
-  correct_page_counts(editor, plan.late_page_counts);
+  correct_page_counts(editor, page_counts);
   return paths;
 }
 
