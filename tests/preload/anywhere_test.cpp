@@ -35,9 +35,10 @@ TEST_F(Anywhere, AProcessAttachesOnlyOnceItHasMadeManyCalls) {
   ASSERT_EQ(mount.shell("mkdir d").status, 0);
   EXPECT_THAT(direct_calls(mount.shell("pmfusectl run --stats mkdir d/one d/two")),
               Not(HasSubstr("change a name")));
-  EXPECT_THAT(direct_calls(mount.shell("pmfusectl run --stats mkdir $(seq -f d/%g 3000)")),
-              ContainsRegex("change a name +[0-9]{4}\n"));
-  EXPECT_EQ(mount.shell("ls d | wc -l; stat -c %h d").output, "3002\n3004\n");
+  // Enough that a lease which comes late still finds work to do.
+  EXPECT_THAT(direct_calls(mount.shell("pmfusectl run --stats mkdir $(seq -f d/%g 20000)")),
+              ContainsRegex("change a name +[0-9]{4,}\n"));
+  EXPECT_EQ(mount.shell("ls d | wc -l; stat -c %h d").output, "20002\n20004\n");
 }
 
 TEST_F(Anywhere, AShellThatKeepsStartingProgramsDoesNotAttach) {

@@ -24,10 +24,12 @@ TEST_F(Preload, RedirectedOutputGoesDirect) {
   const MountedPool other;
   const Descriptor namesake(open((other / "a").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
   ASSERT_TRUE(namesake);
+  // A client that has waited long for a lease, as on a busy machine, makes thousands of calls
+  // before it asks again. The job must outlast that.
   const Finished finished =
-      mount.shell("exec pmfusectl run --stats dd if=/dev/zero bs=4096 count=3000 status=none >a");
-  EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4}\n"));
-  EXPECT_TRUE(read_file(mount / "a") == std::string(3000 * 4096UL, 0));
+      mount.shell("exec pmfusectl run --stats dd if=/dev/zero bs=128 count=100000 status=none >a");
+  EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4,}\n"));
+  EXPECT_TRUE(read_file(mount / "a") == std::string(100000 * 128UL, 0));
 }
 
 // The shell keeps the descriptor, and writes after the program.
