@@ -14,7 +14,7 @@
 namespace pmfuse::crashcheck {
 namespace {
 
-constexpr std::uint64_t kPoolBytes = 6 * kExtentBytes;
+constexpr std::uint64_t kMappingPoolBytes = 6 * kExtentBytes;
 constexpr FileRange kMappedRange{0, 12 * kPageBytes};
 
 // The file has a written page, a hole, a reserved page, and a last page with old bytes past the
@@ -201,7 +201,7 @@ Outcome<> check_step(CrashInjector& injector, MappingCase which, std::span<const
 }  // namespace
 
 Outcome<> check_mappings(MappingCase which, const Options& options, RunCounters& counters) {
-  CrashInjector injector(options, counters, kPoolBytes);
+  CrashInjector injector(options, counters, kMappingPoolBytes);
   for (std::size_t count = 1; count <= std::size(kSteps); ++count)
     PMFUSE_TRY(check_step(injector, which, std::span(kSteps).first(count)));
   return {};
