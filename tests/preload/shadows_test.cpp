@@ -26,8 +26,9 @@ TEST_F(Preload, RedirectedOutputGoesDirect) {
   ASSERT_TRUE(namesake);
   // A client that has waited long for a lease, as on a busy machine, makes thousands of calls
   // before it asks again. The job must outlast that.
-  const Finished finished =
-      mount.shell("exec pmfusectl run --stats dd if=/dev/zero bs=128 count=100000 status=none >a");
+  const Finished finished = mount.shell(R"(exec pmfusectl run --stats -- /usr/bin/python3 -c '
+import os
+for _ in range(100000): os.write(1, bytes(128))' >a)");
   EXPECT_THAT(finished.output, testing::ContainsRegex("^direct calls +[0-9]{4,}\n"));
   EXPECT_TRUE(read_file(mount / "a") == std::string(100000 * 128UL, 0));
 }
