@@ -4,7 +4,8 @@
 # By their names in Debian 12.
 declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf fuse3 libfuse3-dev libpmem2-dev libblkid-dev libabsl-dev
-           libcli11-dev libexpected-dev libfmt-dev libxxhash-dev nlohmann-json3-dev scdoc"
+           libcli11-dev libexpected-dev libfmt-dev libisal-dev libxxhash-dev nlohmann-json3-dev
+           scdoc"
   [test]="libgtest-dev libgmock-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr e2fsprogs fio git
           lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 xz-utils"
   [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
@@ -45,6 +46,7 @@ declare -A names_in_fedora=(
   [libfuse3-dev]=fuse3-devel
   [libgmock-dev]=gmock-devel
   [libgtest-dev]=gtest-devel
+  [libisal-dev]=isa-l-devel
   [liblmdb-dev]=lmdb-devel
   [libpmem-dev]=libpmem-devel
   [libpmem2-dev]=libpmem2-devel
@@ -90,6 +92,7 @@ declare -A names_in_arch=(
   [libfuse3-dev]=fuse3
   [libgmock-dev]=gtest
   [libgtest-dev]=gtest
+  [libisal-dev]=isa-l
   [liblmdb-dev]=lmdb
   [libpmem-dev]=""
   [libpmem2-dev]=""

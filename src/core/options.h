@@ -60,6 +60,10 @@ struct MountOptions {
   AtimeMode atime = AtimeMode::kRelative;
   // The source of timestamps; null is the system's coarse clock, as in the kernel.
   Time (*clock)() = nullptr;
+  // True if nothing changes the bytes that a write is given until it returns. Otherwise they are
+  // copied first, lest a checksum be of other bytes than the pool gets.
+  bool has_stable_buffers = false;
+
   // If false, one head serves metadata and all data.
   bool separate_heads = true;
   // File extensions, separated by colons. The mount copies both lists.

@@ -1,5 +1,7 @@
 #include "format/checksum.h"
 
+#include <isa-l/crc.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -30,6 +32,18 @@ std::uint32_t value_checksum(std::string_view value) {
 
 std::uint64_t intent_checksum(std::span<const PmCommitWord> words) {
   return XXH3_64bits(words.data(), words.size_bytes());
+}
+
+std::uint32_t extend_crc(std::uint32_t crc, const std::byte* from, std::uint64_t bytes) {
+  static constexpr std::array<std::byte, kPageBytes> kZeros{};
+  // ISA-L only reads the bytes, though its declaration does not say so.
+  auto* const first = const_cast<std::byte*>(from != nullptr ? from : kZeros.data());
+  return crc32_iscsi(reinterpret_cast<unsigned char*>(first), static_cast<int>(bytes), crc);
+}
+
+std::uint32_t map_checksum(const std::byte* map, std::uint32_t extent) {
+  return std::max(
+      1U, static_cast<std::uint32_t>(XXH3_64bits_withSeed(map + 8, kPageBytes - 8, extent)));
 }
 
 }  // namespace pmfuse

@@ -33,18 +33,21 @@ inline constexpr std::array<char, 8> kMagic = {'P', 'M', 'F', 'U', 'S', 'E', '\r
 // unknown incompatible features.
 inline constexpr std::uint64_t kKnownCompatibleFeatures = 0;
 
-// The incompatible features. A new pool has none, and each is turned on before its first use.
+// The incompatible features. Each is turned on before its first use.
 enum class Feature : std::uint64_t {
   kChattr = 1,  // An inode may have PmAttributes::kChattrFlags.
   // A file may have provisional pages, or PmAttributes::kMapped. Off again once every coffer is
   // clean.
   kProvisional = 2,
   kWholeExtents = 4,  // Off again at an unmount that finds none.
+  kChecksums = 8,     // An inode may have PmAttributes::kChecked, and a map a checksum.
+  kClones = 16,       // Pages may be shared, and inodes may be part of a snapshot.
 };
 inline constexpr auto kKnownIncompatibleFeatures =
     static_cast<std::uint64_t>(Feature::kChattr) |
     static_cast<std::uint64_t>(Feature::kProvisional) |
-    static_cast<std::uint64_t>(Feature::kWholeExtents);
+    static_cast<std::uint64_t>(Feature::kWholeExtents) |
+    static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones);
 
 inline constexpr std::uint64_t kPoolBytesMin = 2 * kExtentBytes;
 inline constexpr std::uint64_t kPoolBytesMax = 1ULL << kValueBits;
@@ -130,6 +133,7 @@ enum class PageKind : std::uint8_t {
   kLines2 = 5,
   kLines4 = 6,
   kLines8 = 7,
+  kShared = 8,  // Data, with no owner. Detail: see shared_word().
   kMap = 15,  // The map itself. Detail: the coffer's id, which lets fsck rebuild the extent table.
 };
 
@@ -156,6 +160,29 @@ constexpr std::uint64_t data_detail(Offset inode, std::uint64_t page_index) {
 }
 constexpr Offset owner_of(std::uint64_t detail) {
   return (detail >> kOwnerIndexBits) * kInodeBytes;
+}
+
+// The word of a data page to which up to `count` links point. The count is stored twice, the second
+// time inverted, since a count that is too low would let one file change or free another's page.
+inline constexpr std::uint64_t kShareCountMax = 0xffff;
+constexpr std::uint64_t shared_word(std::uint64_t count) {
+  return map_word(PageKind::kShared, (count ^ kShareCountMax) << 16 | count);
+}
+// How many links a map word allows its page: 0 unless it is a sound word for data.
+constexpr std::uint64_t share_count_of(std::uint64_t word) {
+  if (kind_of(word) == PageKind::kData) return 1;
+  return word == shared_word(word & kShareCountMax) ? word & kShareCountMax : 0;
+}
+constexpr bool holds_data(PageKind kind) {
+  return kind == PageKind::kData || kind == PageKind::kShared;
+}
+
+// While a coffer with checksums is clean, the first word of a map also has a checksum of the other
+// words (core/alloc/maps.h), above the coffer's id. Zero there is none.
+inline constexpr int kMapSumShift = 28;
+inline constexpr std::uint64_t kMapSumMask = 0xffffffffULL << kMapSumShift;
+constexpr std::uint64_t without_map_sum(std::uint64_t first_word) {
+  return first_word & ~kMapSumMask;
 }
 
 constexpr bool has_slots(PageKind kind) {
@@ -186,6 +213,7 @@ struct PmLink {
   std::uint64_t latest = 0;  // A Pointer and an epoch. In any other epoch the durable word counts.
 };
 static_assert(is_laid_out<PmLink>(16));
+constexpr Offset latest_word_at(Offset link) { return link + offsetof(PmLink, latest); }
 
 enum class CofferMode : std::uint8_t {
   kAsync = 0,
@@ -202,7 +230,9 @@ struct PmCoffer {
   std::uint64_t damaged = seal(0);  // 1 once a mount has met damage, until fsck has repaired it.
   std::uint64_t quota_extents = seal(0);  // The most that it may own, or 0 for no limit.
   std::uint64_t mode = seal(0);           // A CofferMode.
-  std::uint64_t spare = seal(0);
+  // Those of the pool's features that are chosen for each coffer: kChecksums if new files get them,
+  // and kClones once pages have been shared here.
+  std::uint64_t features = seal(0);
   // The inode that stands for the coffer in its parent (PmAttributes::kMountPoint); only the
   // durable word is used. It changes in the same intent as the gate's name. Null in the root
   // coffer. Any other coffer with a null gate is half made or half deleted, and its extents are to
@@ -251,6 +281,7 @@ constexpr Offset damaged_mark_at(CofferId id) {
 }
 constexpr Offset quota_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, quota_extents); }
 constexpr Offset mode_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, mode); }
+constexpr Offset features_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, features); }
 constexpr Offset gate_link_at(CofferId id) { return coffer_at(id) + offsetof(PmCoffer, gate); }
 constexpr Offset intent_at(CofferId id, std::uint64_t slot) {
   return coffer_at(id) + (1 + slot) * kPageBytes;

@@ -56,6 +56,14 @@ struct PmAttributes {
   // have written pages past its size, and their bytes mean nothing. It needs Feature::kProvisional.
   static constexpr unsigned kMapped = 1;
 
+  // The content has checksums (core/fs/checksums.h). It needs Feature::kChecksums.
+  static constexpr unsigned kChecked = 2;
+  // The inode is part of a snapshot, and never changes; the top directory has both flags. They need
+  // Feature::kClones.
+  static constexpr unsigned kSnapshot = 4;
+  static constexpr unsigned kSnapshotRoot = 8;
+
+  constexpr bool is_checked() const { return (feature_flags & kChecked) != 0; }
   constexpr bool is_mapped() const { return (feature_flags & kMapped) != 0; }
 
   std::uint16_t mode;
@@ -94,7 +102,9 @@ struct PmInode {
   std::uint64_t birth_time;
   PmLink root;    // The file tree or the directory index.
   PmLink xattrs;  // The index of the xattrs that are not inline.
-  PmLink parent;  // For a directory. A coffer's root is its own parent.
+  // For a directory. A coffer's root is its own parent. Otherwise it is null, and its latest word
+  // may hold the PageSum of the inline data.
+  PmLink parent;
   std::array<PmTwin, 2> twins;
   std::array<std::byte, kInlineBytes> inline_data;
 };

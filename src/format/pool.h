@@ -98,6 +98,12 @@ class Pool {
     return word & kValueMask;
   }
 
+  // Whether this coffer's header has the feature. A damaged word has none.
+  bool coffer_has(Feature feature) const {
+    const std::uint64_t word = medium_.load(features_at(coffer_));
+    return is_sealed(word) && (word & static_cast<std::uint64_t>(feature)) != 0;
+  }
+
   // True of the one word that a coffer may change in another: a child's link to its mount point.
   bool is_link_of_child(const PmCommitWord& word) const;
 

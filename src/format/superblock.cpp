@@ -27,6 +27,8 @@ PmSuperblock new_superblock(std::uint64_t size_bytes, const FormatOptions& optio
   superblock.uuid[6] = (superblock.uuid[6] & 0x0f) | 0x40;  // A version 4 UUID.
   superblock.uuid[8] = (superblock.uuid[8] & 0x3f) | 0x80;
   options.label.copy(superblock.label.data(), superblock.label.size());
+  if (options.checksums)
+    superblock.incompatible_features = static_cast<std::uint64_t>(Feature::kChecksums);
   superblock.created_time = pack_time({options.seed ? 0 : std::time(nullptr)});
   superblock.checksum = superblock_checksum(superblock);
   return superblock;
@@ -45,7 +47,8 @@ void write_body(Medium& medium, const PmSuperblock& superblock, const FormatOpti
   medium.flush(FlushSite::kFormat, kPoolStateOffset, owner_word_at(extents) - kPoolStateOffset);
 
   const std::uint64_t now = superblock.created_time;
-  write_home(medium, FlushSite::kFormat, coffer, {},
+  write_home(medium, FlushSite::kFormat, coffer,
+             {.features = seal(superblock.incompatible_features)},
              {.mode = S_IFDIR | 0755,
               .uid = options.root_uid,
               .gid = options.root_gid,

@@ -15,6 +15,7 @@ struct FormatOptions {
   std::uint32_t root_gid = 0;
   // Derives the UUID and the hash seed and sets all times to zero, so that a run can be replayed.
   std::optional<std::uint64_t> seed;
+  bool checksums = true;  // Of the root coffer's file data.
 };
 
 // Makes the whole medium an empty pool, whatever it held. A crash on the way leaves no superblock.

@@ -48,14 +48,16 @@ class Pointer {
 inline constexpr unsigned kIndexNodeTag = 1;
 // Tags in a file tree: the height of what is pointed to (0 is a data page), and for a data page
 // whether it is only reserved, and reads as zeros. A reserved page that is also provisional becomes
-// a hole again after a crash. A page in a whole extent (layout.h) says so too.
+// a hole again after a crash. A page in a whole extent (layout.h) says so too, and so does a
+// written page to which other links may point (core/fs/clone.h).
 inline constexpr unsigned kHeightTagMask = 7;
 inline constexpr unsigned kUnwrittenTag = 8;
+inline constexpr unsigned kSharedTag = 16;
 inline constexpr unsigned kProvisionalTag = kUnwrittenTag | 16;
 
 inline constexpr unsigned kWholeTag = 32;
 constexpr bool is_page_tag(unsigned tag) {
-  return (tag & ~(kWholeTag | kUnwrittenTag)) == 0 || tag == kProvisionalTag;
+  return (tag & ~(kWholeTag | kUnwrittenTag)) == 0 || tag == kProvisionalTag || tag == kSharedTag;
 }
 
 // Each writable mount of a coffer has an epoch, from 1 to kEpochMax and round again. A latest
@@ -68,6 +70,23 @@ constexpr std::uint64_t latest_word(Pointer pointer, Epoch epoch) {
   return pointer.bits() | std::uint64_t{epoch} << kValueBits;
 }
 constexpr Epoch epoch_of(std::uint64_t latest) { return static_cast<Epoch>(latest >> kValueBits); }
+
+// The checksum of the first bytes of a page. It is kept in the latest word of the link to the page,
+// which is idle while the two views agree. As it has no epoch, no view takes it for a pointer.
+struct PageSum {
+  static constexpr std::uint64_t kMarker = 1ULL << (kValueBits - 1);
+
+  // Any other word says that the sum is unknown, which is the sum of no bytes.
+  static constexpr PageSum in(std::uint64_t latest) {
+    const std::uint64_t bytes = (latest ^ kMarker) >> 32;
+    return bytes - 1 < kPageBytes ? PageSum{static_cast<std::uint32_t>(latest), bytes} : PageSum{};
+  }
+  constexpr std::uint64_t word() const { return bytes == 0 ? 0 : kMarker | bytes << 32 | crc; }
+  constexpr bool operator==(const PageSum&) const = default;
+
+  std::uint32_t crc = ~0U;  // See extend_crc().
+  std::uint64_t bytes = 0;
+};
 
 // An inode's selector: its generation, and which twin is current. The choice takes two bits, 01
 // or 10, so that one flipped bit cannot bring back the older twin.

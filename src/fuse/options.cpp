@@ -172,6 +172,7 @@ MountOptions DaemonOptions::for_engine(const MappedMedium& medium) const {
       // With one queue, a trace does not depend on which CPU has served each request.
       .cpus = record_directory.empty() ? 0U : 1U,
       .atime = atime_mode_of(session),
+      .has_stable_buffers = true,
       .separate_heads = separation,
       .hot_extensions = hot_extensions,
       .cold_extensions = cold_extensions};

@@ -12,6 +12,7 @@ enum class FlushSite : std::uint8_t {
   kStreamedData,  // File data that no durable pointer or size covers yet.
   kOverwrite,     // File data written in place.
   kMappedData,    // File data that a program has stored through a mapping.
+  kErasedSum,     // The checksums of file data that is about to change in place.
   // A round of the persister, in order.
   kExtentMap,    // The empty map of a newly claimed extent.
   kExtentOwner,  // Its word in the extent table.
@@ -26,6 +27,7 @@ enum class FlushSite : std::uint8_t {
   // Coffers.
   kNewCoffer,   // The home extent of a new coffer.
   kFreeExtent,  // The table's word for an extent that goes back to the pool.
+  kSnapshot,    // The tree of a snapshot, before it has a name.
   // Direct coffers.
   kDeadClient,  // On a disk file, the overwrites of a client that was killed.
   kUnmarks,     // Before the clean mark, the map words that have lost an object.
@@ -34,7 +36,9 @@ enum class FlushSite : std::uint8_t {
   kMountState,  // The epoch and the in-use mark.
   kStaleLink,   // A latest pointer that a crash left behind.
   kSweptMap,    // A map that reclaim has swept.
+  kMapSum,      // The checksum that a map has while its coffer is clean.
   // Outside the crash contract of file operations.
+  kNewSum,      // A checksum of file data. One that is lost is only unknown.
   kStatus,      // The clean, damaged and shutdown-count marks.
   kSuperblock,  // A step of an update of the two superblocks.
   kFormat,
@@ -45,6 +49,7 @@ enum class FenceSite : std::uint8_t {
   kStreamedData,
   kOverwrite,
   kMappedData,
+  kErasedSum,
   kExtentMap,
   kExtentOwner,
   kGeneration,
@@ -54,10 +59,12 @@ enum class FenceSite : std::uint8_t {
   kRetire,   // The intent is void, and freed objects are free.
   kNewCoffer,
   kFreeExtent,
+  kSnapshot,
   kUnmarks,
   kInherited,
   kMountState,
   kReclaim,
+  kMapSum,
   kStatus,
   kSuperblock,
   kFormat,

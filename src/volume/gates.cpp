@@ -45,10 +45,15 @@ Result<std::unique_ptr<Coffer>> build_coffer(CofferTable& table, CofferId id,
   const InodeState& inherited = transaction.edit(gate);
   PmAttributes attributes = inherited.attributes;
   attributes.xattr_bytes = 0;
-  write_home(medium, FlushSite::kNewCoffer, id,
-             {.quota_extents = seal(extents_for(settings.quota_bytes)),
-              .mode = seal(static_cast<std::uint64_t>(settings.mode))},
-             attributes, table.generations.take());
+  const bool has_checksums =
+      settings.checksums.value_or(transaction.call.fs.pool.coffer_has(Feature::kChecksums));
+  if (has_checksums) PMFUSE_TRY(enable_feature(medium, Feature::kChecksums));
+  write_home(
+      medium, FlushSite::kNewCoffer, id,
+      {.quota_extents = seal(extents_for(settings.quota_bytes)),
+       .mode = seal(static_cast<std::uint64_t>(settings.mode)),
+       .features = seal(has_checksums ? static_cast<std::uint64_t>(Feature::kChecksums) : 0)},
+      attributes, table.generations.take());
   if (!medium.fence(FenceSite::kNewCoffer) || !table.extents.store_owner(id, {&id, 1}))
     throw Damage(kMediumFailed);
 

@@ -59,7 +59,7 @@ std::string path_of_root(CofferTable& table, CofferId id) {
 
 int log_path_of_lost_data(Call& call, const LostData& lost,
                           absl::FunctionRef<std::string()> root_path) {
-  if (!call.fs.health.may_log_lost_data(lost.inode)) return EIO;
+  if (!call.fs.health.may_log_lost_data(lost)) return EIO;
   std::string file = fmt::format("inode {}", call.fs.pool.ino_of(lost.inode));
   try {
     if (const std::optional<std::string> path = search_path(call, lost.inode))

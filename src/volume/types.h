@@ -1,6 +1,8 @@
 // The arguments and results of the calls that concern coffers, or the whole pool.
 #pragma once
 
+#include <optional>
+
 #include "base/error_counts.h"
 #include "core/fs/types.h"
 #include "format/held_coffer.h"
@@ -12,6 +14,7 @@ inline constexpr std::size_t kCoffersMax = 256;
 struct CofferSettings {
   std::uint64_t quota_bytes = 0;  // Rounded up to whole extents; 0 is no limit.
   CofferMode mode = CofferMode::kAsync;
+  std::optional<bool> checksums;  // If not given: as in the parent, or as before.
 };
 
 enum class CofferState {

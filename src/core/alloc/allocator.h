@@ -50,9 +50,10 @@ class Allocator {
   // Makes sure that the extents are the coffer's on the medium, so that objects may be marked in
   // their maps. False if the medium failed.
   [[nodiscard]] virtual bool claim(std::span<const std::uint32_t> extents) = 0;
-  // For an object that the durable view no longer reaches. Returns true if that has changed the
-  // object's map, which the caller then flushes and fences. Throws Damage.
-  [[nodiscard]] virtual bool unmark(const Allocation& object) = 0;
+  // For an object to which the durable view has lost a pointer. Returns true if that has changed
+  // the object's map, which the caller then flushes and fences. Adds to `unused` what the caller
+  // then passes to free(). Throws Damage.
+  [[nodiscard]] virtual bool unmark(const Allocation& object, std::vector<Allocation>& unused) = 0;
   // Lets objects be taken again: those that were unmarked, or that were never published. A
   // whole extent goes back to the pool, which takes a fence.
   virtual void free(std::span<const Allocation> objects) = 0;

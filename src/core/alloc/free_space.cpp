@@ -8,7 +8,7 @@ constexpr std::uint64_t kExactPagesMin = 4;
 bool is_valid_map_word(std::uint64_t word) {
   const PageKind kind = kind_of(word);
   if (has_slots(kind)) return detail_of(word) != 0 && (detail_of(word) & ~all_slots(kind)) == 0;
-  return word == 0 || word == map_word(PageKind::kReserved) || kind == PageKind::kData;
+  return word == 0 || word == map_word(PageKind::kReserved) || share_count_of(word) != 0;
 }
 
 }  // namespace
@@ -111,7 +111,7 @@ void FreeSpace::load(std::uint32_t extent) {
       ++space.usable_pages;
       if (kind == PageKind::kFree) {
         space.free.insert({page, 1});
-      } else if (kind != PageKind::kData || !can_use) {
+      } else if (!holds_data(kind) || !can_use) {
         ++space.fixed_pages;
       }
       if (can_use && has_slots(kind) && detail_of(map[page]) != all_slots(kind))

@@ -222,10 +222,13 @@ bool ListAllocator::claim(std::span<const std::uint32_t> extents) {
 
 // The map is loaded first. Loaded afterwards, it would show the object as free, and the call to
 // free() that follows would then make it free a second time.
-bool ListAllocator::unmark(const Allocation& object) {
-  if (object.is_whole_extent()) return false;
+bool ListAllocator::unmark(const Allocation& object, std::vector<Allocation>& unused) {
+  if (object.is_whole_extent()) {
+    unused.push_back(object);
+    return false;
+  }
   load_map(extent_of(object.offset));
-  mark_free(medium_, object);
+  mark_free(medium_, object, [&](const Allocation& part) { unused.push_back(part); });
   return true;
 }
 

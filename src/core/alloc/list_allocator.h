@@ -26,7 +26,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   Allocation take_pages(const Placement& placement, std::uint64_t wanted) override;
   Allocation take_slot(PageKind kind) override;
   bool claim(std::span<const std::uint32_t> extents) override;
-  bool unmark(const Allocation& object) override;
+  bool unmark(const Allocation& object, std::vector<Allocation>& unused) override;
   void free(std::span<const Allocation> objects) override;
 
   void load_map(std::uint32_t extent) override;

@@ -19,13 +19,57 @@ void mark_allocated(Medium& medium, const Allocation& allocation, Offset inode,
   }
 }
 
-void mark_free(Medium& medium, const Allocation& allocation) {
+namespace {
+
+std::uint64_t checked_count(Offset at, std::uint64_t word) {
+  const std::uint64_t count = share_count_of(word);
+  if (count == 0) throw Damage{at, "a data page is not in its map"};
+  return count;
+}
+
+// True if the page is now free. Nobody else has the last pointer, so that needs no atomic step.
+bool lower_count(Medium& medium, Offset at) {
+  for (std::uint64_t word = medium.load(at); checked_count(at, word) > 1;) {
+    if (medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) return false;
+  }
+  medium.store(at, 0);
+  return true;
+}
+
+bool raise_count(Medium& medium, Offset at) {
+  for (std::uint64_t word = medium.load(at); share_count_of(word) < kShareCountMax;) {
+    if (medium.compare_and_store(at, word, shared_word(share_count_of(word) + 1))) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::uint32_t mark_shared(Medium& medium, const Allocation& pages) {
+  const Offset at = map_offset_of(pages);
+  for (std::uint64_t i = 0; i < pages.count; ++i)
+    checked_count(at + 8 * i, medium.load(at + 8 * i));
+  std::uint32_t raised = 0;
+  while (raised < pages.count && raise_count(medium, at + 8ULL * raised)) ++raised;
+  return raised;
+}
+
+void unmark_shared(Medium& medium, const Allocation& pages) {
+  for (Offset at = map_offset_of(pages); at < map_offset_of(pages) + map_bytes_of(pages); at += 8) {
+    std::uint64_t word = medium.load(at);
+    while (share_count_of(word) > 1 &&
+           !medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) {
+    }
+  }
+}
+
+void mark_free(Medium& medium, const Allocation& allocation,
+               absl::FunctionRef<void(const Allocation&)> on_free) {
   const Offset at = map_offset_of(allocation);
   if (allocation.kind == PageKind::kData) {
-    for (Offset page = at; page < at + map_bytes_of(allocation); page += 8) {
-      if (kind_of(medium.load(page)) != PageKind::kData)
-        throw Damage{page, "a data page is not in its map"};
-      medium.store(page, 0);
+    for (std::uint32_t first = 0, end = 0; first < allocation.count; first = ++end) {
+      while (end < allocation.count && lower_count(medium, at + 8ULL * end)) ++end;
+      if (end != first) on_free({allocation.offset + first * kPageBytes, end - first});
     }
     return;
   }
@@ -36,6 +80,7 @@ void mark_free(Medium& medium, const Allocation& allocation) {
       throw Damage{at, "an object is not in its map"};
     // The page goes with its last slot.
   } while (!medium.compare_and_store(at, word, detail_of(word) == bit ? 0 : word & ~bit));
+  on_free(allocation);
 }
 
 bool is_allocated_inode(const Pool& pool, Offset offset) {

@@ -5,6 +5,8 @@
 // change them by compare-and-store. Flushing is left to the caller, who batches it.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "core/alloc/allocator.h"
 #include "format/pool.h"
 
@@ -13,8 +15,17 @@ namespace pmfuse {
 // For data pages, `inode` and `page_index` say whose they are.
 void mark_allocated(Medium& medium, const Allocation& allocation, Offset inode,
                     std::uint64_t page_index);
-// Throws Damage if the map does not show the object, as when two pointers lead to it.
-void mark_free(Medium& medium, const Allocation& allocation);
+// Throws Damage if the map does not show the object, as when two pointers lead to it. A shared page
+// only has its count lowered, so `on_free` is told which parts have become free.
+void mark_free(
+    Medium& medium, const Allocation& allocation,
+    absl::FunctionRef<void(const Allocation&)> on_free = [](const Allocation&) {});
+
+// Raises the counts of marked data pages, up to the first that is at its limit, and returns how
+// many it has raised. Throws Damage, having raised none.
+std::uint32_t mark_shared(Medium& medium, const Allocation& pages);
+// Undoes that, while the pointers that the pages had before are still there.
+void unmark_shared(Medium& medium, const Allocation& pages);
 
 // The bytes of the map that marking or unmarking the object changes.
 inline Offset map_offset_of(const Allocation& allocation) { return map_word_at(allocation.offset); }

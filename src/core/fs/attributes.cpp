@@ -100,6 +100,7 @@ Result<> Engine::set_flags(Ino ino, unsigned flags) {
       const Pin inode = PMFUSE_TRY(call.pin(ino));
       if (inode->type != S_IFREG && !inode->is_directory()) return refuse(ENOTTY);
       const WriteLock lock(call, *inode);
+      if (is_in_snapshot(inode->flags())) return refuse(EROFS);
       const unsigned changed = flags ^ inode->flags();
       // The other flags of an inode that stays immutable are immutable too.
       if (changed != 0) PMFUSE_TRY(check_mutable(flags & inode->flags()));

@@ -12,8 +12,10 @@ namespace pmfuse {
 struct CachedInode {
   const PmAttributes& attributes() const { return state.attributes; }
   bool is_directory() const { return type == S_IFDIR; }
-  // Those of chattr: see flags.h.
-  unsigned flags() const { return attributes().feature_flags & PmAttributes::kChattrFlags; }
+  // Those of chattr, and kSnapshot: see flags.h.
+  unsigned flags() const {
+    return attributes().feature_flags & (PmAttributes::kChattrFlags | PmAttributes::kSnapshot);
+  }
   // An empty directory that stands for another coffer. Its `device` is that coffer's id.
   bool is_mount_point() const { return (attributes().flags & PmAttributes::kMountPoint) != 0; }
   // What a directory entry for this inode holds.

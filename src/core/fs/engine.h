@@ -97,6 +97,7 @@ class Engine {
                             bool keep_times = false);
   // The same, at the end of the file as it is at that instant.
   Result<Appended> append(Ino ino, std::span<const std::byte> data);
+  // Shares whole pages where it can (clone.h), and copies the rest.
   Result<std::size_t> copy_range(Ino from, FilePosition from_offset, Ino to, FilePosition to_offset,
                                  std::size_t bytes);
   // `mode` is that of fallocate(2): 0, KEEP_SIZE, PUNCH_HOLE or ZERO_RANGE.

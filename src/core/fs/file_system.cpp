@@ -115,12 +115,18 @@ Result<> Host::enable_feature(Call& call, Feature feature) {
 }
 
 int Host::report_lost_data(Call& call, const LostData& lost) {
-  if (call.fs.health.may_log_lost_data(lost.inode))
+  if (call.fs.health.may_log_lost_data(lost))
     log_lost_data(lost, fmt::format("inode {}", call.fs.pool.ino_of(lost.inode)));
   return EIO;
 }
 
 void log_lost_data(const LostData& lost, std::string_view file) {
+  if (lost.is_bad_checksum()) {
+    return log(LogLevel::kError,
+               "bad checksum at offset {:#x}: bytes {}-{} of {} are damaged; overwrite them whole, "
+               "or restore the file",
+               lost.offset, lost.position, lost.position + lost.bytes - 1, file);
+  }
   log(LogLevel::kError,
       "media error at offset {:#x}: data of {} is lost; overwrite the bad pages whole, or delete "
       "the file",

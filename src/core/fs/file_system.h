@@ -42,6 +42,9 @@ class Host {
     return {};
   }
 
+  // Comes before two write-locked files share more pages.
+  virtual void note_sharing(Call& /*call*/, const CachedInode& /*from*/,
+                            const CachedInode& /*to*/) {}
   // Tells the user which file has met a bad page. Returns the error for the call.
   virtual int report_lost_data(Call& call, const LostData& lost);
 };

@@ -4,6 +4,8 @@
 // An immutable inode does not change at all. An append-only file may grow, and an append-only
 // directory may gain names. Both kinds are "protected": they keep their names, owner, mode, xattrs
 // and times, and the content that they have.
+//
+// An inode of a snapshot is immutable for good, and refuses as a read-only file system does.
 #pragma once
 
 #include <fcntl.h>
@@ -17,18 +19,23 @@ inline constexpr unsigned kProtectingFlags = PmAttributes::kImmutable | PmAttrib
 // What a new inode takes from its directory.
 inline constexpr unsigned kInheritedFlags = PmAttributes::kNoDump | PmAttributes::kNoAtime;
 
-inline bool is_immutable(unsigned flags) { return (flags & PmAttributes::kImmutable) != 0; }
-inline bool is_protected(unsigned flags) { return (flags & kProtectingFlags) != 0; }
+inline bool is_in_snapshot(unsigned flags) { return (flags & PmAttributes::kSnapshot) != 0; }
+inline bool is_immutable(unsigned flags) {
+  return (flags & PmAttributes::kImmutable) != 0 || is_in_snapshot(flags);
+}
+inline bool is_protected(unsigned flags) {
+  return (flags & kProtectingFlags) != 0 || is_in_snapshot(flags);
+}
 
 // For a change that only adds: a write, or a new name in a directory.
 inline Result<> check_mutable(unsigned flags) {
-  if (is_immutable(flags)) return refuse(EPERM);
+  if (is_immutable(flags)) return refuse(is_in_snapshot(flags) ? EROFS : EPERM);
   return {};
 }
 
 // For a change that replaces or removes.
 inline Result<> check_unprotected(unsigned flags) {
-  if (is_protected(flags)) return refuse(EPERM);
+  if (is_protected(flags)) return refuse(is_in_snapshot(flags) ? EROFS : EPERM);
   return {};
 }
 

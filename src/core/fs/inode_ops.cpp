@@ -26,7 +26,7 @@ bool inherit_acl(Transaction& transaction, const CachedInode& directory, CachedI
 
 bool is_access_due(const FileSystem& fs, const CachedInode& inode) {
   if (fs.options.atime == AtimeMode::kNever || !fs.health.is_writable()) return false;
-  if ((inode.flags() & PmAttributes::kNoAtime) != 0) return false;
+  if ((inode.flags() & (PmAttributes::kNoAtime | PmAttributes::kSnapshot)) != 0) return false;
   const PmAttributes& attributes = inode.attributes();
   const std::uint64_t time = fs.now();
   if (time == attributes.access_time) return false;
@@ -85,6 +85,8 @@ Pin new_inode_in(Transaction& transaction, const CachedInode& directory, std::ui
   attributes.uid = creator.uid;
   attributes.gid = creator.gid;
   attributes.feature_flags = directory.flags() & kInheritedFlags;
+  if ((S_ISREG(mode) || S_ISLNK(mode)) && transaction.call.fs.pool.coffer_has(Feature::kChecksums))
+    attributes.feature_flags |= PmAttributes::kChecked;
   if (inode->is_directory() || inode->type == S_IFREG)
     inherit_hint(attributes, directory.attributes());
   if ((directory.attributes().mode & S_ISGID) != 0) {

@@ -42,7 +42,8 @@ std::uint64_t move_out(Call& call, CachedInode& file, const Run& run) {
 
 }  // namespace
 
-void leave_sparse_extent(Call& call, CachedInode& file, FilePosition position) {
+void leave_sparse_extent(Call& call, CachedInode& file, FilePosition position,
+                         std::uint64_t pages_max) {
   if (file.attributes().page_count == 0 || position >= kFileBytesMax) return;
   const std::uint64_t first = position / kExtentBytes * kPagesPerExtent;
   std::vector<Run> runs;
@@ -51,7 +52,7 @@ void leave_sparse_extent(Call& call, CachedInode& file, FilePosition position) {
     if (run.is_in_whole_extent()) pages += runs.emplace_back(run).count;
     return true;
   });
-  if (pages > kSparseChunkPagesMax) return;
+  if (pages > pages_max) return;
   // Whatever stops it, the file is sound, and the caller's own change is made.
   try {
     for (Run& run : runs) {

@@ -4,6 +4,7 @@
 // Nobody can take an address away from a program. So while a file has PmAttributes::kMapped:
 //
 //   No page is freed or moved. Where truncating or punching would free pages, they are zeroed.
+//   No page is shared with another file.
 //   Pages past the size stay written, so growing changes no link. It zeroes what it uncovers.
 //   A new size is durable when its call returns, since the program may then store there and flush.
 //
@@ -31,7 +32,8 @@ void copy_pages(Draft& draft, const CachedInode& file, Offset to, Offset from, s
 // A whole extent is freed only with its last page. So if the chunk with that byte has few pages
 // left in one, this moves them to ordinary pages, as far as there are any to be had. The file is
 // write-locked, and no program has its pages.
-void leave_sparse_extent(Call& call, CachedInode& file, FilePosition position);
+void leave_sparse_extent(Call& call, CachedInode& file, FilePosition position,
+                         std::uint64_t pages_max = kSparseChunkPagesMax);
 
 // For these two the file is mapped, and write-locked.
 

@@ -2,6 +2,7 @@
 // As on ext4, it may overlap an overwrite, and see part of it.
 #include <unistd.h>
 
+#include "core/fs/checksums.h"
 #include "core/fs/engine.h"
 #include "core/fs/inode_ops.h"
 
@@ -15,6 +16,51 @@ std::array<std::byte, 256 << 10> zeros;
 FilePosition end_of_read(const CachedInode& inode, FilePosition offset, std::uint64_t bytes) {
   const std::uint64_t size = inode.attributes().size_bytes;
   return offset + (offset >= size ? 0 : std::min(bytes, size - offset));
+}
+
+// Runs `read` once the bytes have been found to match their checksums, with the inode locked.
+template <class Read>
+std::invoke_result_t<Read> read_verified(Call& call, CachedInode& inode, FilePosition offset,
+                                         std::uint64_t bytes, bool keep_times, const Read& read) {
+  const auto attempt = [&]() -> std::invoke_result_t<Read> {
+    if (inode.type == S_IFREG && !call.coordination.may_read_content(inode))
+      return refuse(kCachedElsewhere);
+    verify_content(call.fs, inode, {offset, end_of_read(inode, offset, bytes)});
+    return read();
+  };
+  try {
+    const ReadLock lock = lock_for_access(call, inode, keep_times);
+    return attempt();
+  } catch (const LostData& lost) {
+    if (!lost.is_bad_checksum()) throw;
+  }
+  // The mismatch may have been an overwrite in progress.
+  const WriteLock lock(call, inode);
+  lock_out_overwrites(call.fs, inode);
+  return attempt();
+}
+
+// Where the bytes lie, for a caller that copies them itself.
+absl::InlinedVector<iovec, 8> pieces_of(const FileSystem& fs, const CachedInode& file,
+                                        FilePosition offset, std::uint64_t bytes) {
+  absl::InlinedVector<iovec, 8> pieces;
+  const auto add = [&](Range piece) {
+    if (piece.offset != 0) {
+      // A bad page must be found here. The kernel, which copies from these addresses, would not say
+      // which page it was, and may not survive poison.
+      if (!fs.pool.medium().probe(piece.offset, piece.bytes))
+        fs.pool.check_content(file.offset, piece.offset, piece.bytes);
+      // iovec has no const form.
+      pieces.push_back(
+          {const_cast<std::byte*>(fs.pool.medium().bytes_at(piece.offset)), piece.bytes});
+      return;
+    }
+    for (std::uint64_t done = 0; done < piece.bytes; done += zeros.size())
+      pieces.push_back({zeros.data(), std::min<std::uint64_t>(zeros.size(), piece.bytes - done)});
+  };
+  for_each_piece(fs.view(), file.offset, file.attributes(), offset,
+                 end_of_read(file, offset, bytes), add);
+  return pieces;
 }
 
 std::size_t copy_out(const FileSystem& fs, const CachedInode& inode, FilePosition offset,
@@ -40,9 +86,9 @@ Result<std::size_t> Engine::read(Ino ino, FilePosition offset, std::span<std::by
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kRead));
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
-    const ReadLock lock = lock_for_access(call, *file, keep_times || buffer.empty());
-    if (!call.coordination.may_read_content(*file)) return refuse(kCachedElsewhere);
-    return copy_out(call.fs, *file, offset, buffer);
+    return read_verified(call, *file, offset, buffer.size(), keep_times || buffer.empty(), [&] {
+      return Result<std::size_t>(copy_out(call.fs, *file, offset, buffer));
+    });
   } catch (...) {
     return call.fail();
   }
@@ -54,29 +100,10 @@ Result<> Engine::read_in_place(Ino ino, FilePosition offset, std::size_t bytes,
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kRead));
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
-    const ReadLock lock = lock_for_access(call, *file, keep_times);
-    if (!call.coordination.may_read_content(*file)) return refuse(kCachedElsewhere);
-    absl::InlinedVector<iovec, 8> pieces;
-    for_each_piece(
-        call.fs.view(), file->offset, file->attributes(), offset, end_of_read(*file, offset, bytes),
-        [&](Range piece) {
-          if (piece.offset != 0) {
-            // A bad page must be found here. The kernel, which copies from these addresses, would
-            // not say which page it was, and may not survive poison.
-            if (!call.fs.pool.medium().probe(piece.offset, piece.bytes))
-              call.fs.pool.check_content(file->offset, piece.offset, piece.bytes);
-            // iovec has no const form.
-            pieces.push_back({const_cast<std::byte*>(call.fs.pool.medium().bytes_at(piece.offset)),
-                              piece.bytes});
-            return;
-          }
-          for (std::uint64_t done = 0; done < piece.bytes; done += zeros.size()) {
-            pieces.push_back(
-                {zeros.data(), std::min<std::uint64_t>(zeros.size(), piece.bytes - done)});
-          }
-        });
-    use(pieces);
-    return {};
+    return read_verified(call, *file, offset, bytes, keep_times, [&] {
+      use(pieces_of(call.fs, *file, offset, bytes));
+      return Result<>();
+    });
   } catch (...) {
     return call.fail();
   }
@@ -87,10 +114,11 @@ Result<std::string> Engine::read_link(Ino ino) {
   try {
     const Pin link = PMFUSE_TRY(call.pin(ino));
     if (link->type != S_IFLNK) return refuse(EINVAL);
-    const ReadLock lock = lock_for_access(call, *link, false);
-    std::string target(link->attributes().size_bytes, '\0');
-    copy_out(call.fs, *link, 0, std::as_writable_bytes(std::span(target)));
-    return target;
+    return read_verified(call, *link, 0, kSymlinkBytesMax, /*keep_times=*/false, [&] {
+      std::string target(link->attributes().size_bytes, '\0');
+      copy_out(call.fs, *link, 0, std::as_writable_bytes(std::span(target)));
+      return Result<std::string>(std::move(target));
+    });
   } catch (...) {
     return call.fail();
   }

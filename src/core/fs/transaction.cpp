@@ -1,6 +1,7 @@
 #include "core/fs/transaction.h"
 
 #include "base/check.h"
+#include "core/fs/checksums.h"
 
 namespace pmfuse {
 namespace {
@@ -97,6 +98,10 @@ void Transaction::void_paths_through(const CachedInode& directory) {
 }
 
 void Transaction::publish() {
+  // A transaction has content for one inode, which is the last that it edits.
+  if (!record_.inodes.empty() && record_.inodes.back().state.attributes.is_checked())
+    update_sums(call, draft_, *inodes_[record_.inodes.size() - 1],
+                record_.inodes.back().state.attributes);
   if (!draft_.fills().empty() || !draft_.overwrites().empty()) copy_data();
 
   // The one transaction that touches no inode is reclaim's own, which frees only what is dead.
@@ -136,7 +141,6 @@ void Transaction::report_to_reclaim() {
 
 void Transaction::copy_data() {
   Medium& medium = fs_.pool.medium();
-  // A transaction has content for one inode, which is the last that it edits.
   const Offset owner = record_.inodes.back().inode;
   for (const Copies* copies : {&draft_.fills(), &draft_.overwrites()}) {
     for (const Copy& copy : *copies) fs_.pool.check_content(owner, copy.offset, copy.bytes);

@@ -20,7 +20,7 @@ struct Stat {
   std::uint32_t uid;
   std::uint32_t gid;
   std::uint32_t device;
-  unsigned flags;  // Those of chattr: see flags.h.
+  unsigned flags;  // Those of chattr, and kSnapshot: see flags.h.
   std::uint64_t size_bytes;
   std::uint64_t sectors;  // Of 512 bytes, as in st_blocks.
   Time access_time;

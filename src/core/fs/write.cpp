@@ -7,6 +7,7 @@
 // its bytes. An overwrite changes bytes that both views show, so a crash can leave part of it.
 #include <fcntl.h>
 
+#include "core/fs/checksums.h"
 #include "core/fs/engine.h"
 #include "core/fs/inode_ops.h"
 #include "core/fs/mapped.h"
@@ -36,24 +37,33 @@ bool is_plain_overwrite(const FileSystem& fs, const CachedInode& file, std::uint
          (attributes.modify_time == attributes.change_time && attributes.change_time == fs.now());
 }
 
-// False if part of the range is not written yet, or is lost.
+// False if part of the range is not written yet, or is shared or lost.
 bool overwrite_pages(Call& call, const CachedInode& file, FilePosition offset,
                      std::span<const std::byte> data) {
   const PmAttributes& attributes = file.attributes();
+  const StableBytes stable(call.fs, file, data);
   Copies copies;
-  bool has_hole = false;
-  const std::byte* from = data.data();
+  bool needs_pages = false;
+  const std::byte* from = stable.bytes().data();
   for_each_piece(
-      call.fs.view(), file.offset, attributes, offset, offset + data.size(), [&](Range piece) {
-        has_hole |= piece.offset == 0;
+      call.fs.view(), file.offset, attributes, offset, offset + data.size(), [&](Piece piece) {
+        needs_pages |= piece.offset == 0 || piece.is_shared;
         copies.push_back({piece.offset, std::exchange(from, from + piece.bytes), piece.bytes});
       });
-  return !has_hole && overwrite_durably(call, copies);
+  if (needs_pages) return false;
+  return attributes.is_checked() ? overwrite_with_sums(call, file, offset, stable.bytes(), copies)
+                                 : overwrite_durably(call, copies);
+}
+
+// An overwrite locks whole pages, since each has one checksum.
+FileRange pages_around(FilePosition offset, std::uint64_t bytes) {
+  return {offset / kPageBytes * kPageBytes, pages_for(offset + bytes) * kPageBytes};
 }
 
 bool try_granted_overwrite(Call& call, Offset inode, FilePosition offset,
                            std::span<const std::byte> data, bool keep_times) {
-  const RangeLocks::Guard range(call.fs.ranges, inode, offset, data.size());
+  const FileRange pages = pages_around(offset, data.size());
+  const RangeLocks::Guard range(call.fs.ranges, inode, pages.begin, pages.end - pages.begin);
   const CachedInode* const file = range.granted();
   return file != nullptr && is_plain_overwrite(call.fs, *file, offset + data.size(), keep_times) &&
          overwrite_pages(call, *file, offset, data);
@@ -63,11 +73,12 @@ bool try_read_locked_overwrite(Call& call, CachedInode& file, FilePosition offse
                                std::span<const std::byte> data, bool keep_times) {
   const ReadLock lock(call, file);
   if (!is_plain_overwrite(call.fs, file, offset + data.size(), keep_times)) return false;
+  const FileRange pages = pages_around(offset, data.size());
   if (!call.coordination.is_single_process) {
-    return call.coordination.try_lock_range(file, {offset, offset + data.size()}) &&
+    return call.coordination.try_lock_range(file, pages) &&
            overwrite_pages(call, file, offset, data);
   }
-  RangeLocks::Guard range(call.fs.ranges, file.offset, offset, data.size());
+  RangeLocks::Guard range(call.fs.ranges, file.offset, pages.begin, pages.end - pages.begin);
   range.grant(file);
   return overwrite_pages(call, file, offset, data);
 }
@@ -86,14 +97,22 @@ Result<std::size_t> write_in_steps(Call& call, CachedInode& file, FilePosition o
   PMFUSE_TRY(check_mutable(file.flags()));
   if (offset >= kFileBytesMax) return refuse(EFBIG);
   data = data.first(std::min<std::uint64_t>(data.size(), kFileBytesMax - offset));
+  // Erasing a checksum takes a fence. Where that is a disk write, new pages are far cheaper.
+  const bool avoids_overwrites = file.attributes().is_checked() && !file.attributes().is_mapped() &&
+                                 call.fs.pool.medium().is_paged();
   std::uint64_t step_bytes = kStepBytes;
   for (std::size_t done = 0; done < data.size();) {
     const std::uint64_t begin = offset + done;
     const std::uint64_t bytes = step_end(begin, offset + data.size(), step_bytes) - begin;
+    const StableBytes stable(call.fs, file, data.subspan(done, bytes));
+    bool is_first_try = true;
     const Result<> step = with_transaction(call, [&](Transaction& transaction) -> Result<> {
       ContentEditor content = start_step(transaction, file, keep_times);
       content.expect(data.size() - done);
-      content.write(begin, data.subspan(done, bytes));
+      if (avoids_overwrites && std::exchange(is_first_try, false) &&
+          begin < file.attributes().size_bytes)
+        content.prefer_new_pages();
+      content.write(begin, stable.bytes());
       transaction.publish();
       return {};
     });
@@ -162,28 +181,6 @@ Result<Appended> Engine::append(Ino ino, std::span<const std::byte> data) {
   } catch (...) {
     return call.fail();
   }
-}
-
-Result<std::size_t> Engine::copy_range(Ino from, FilePosition from_offset, Ino to,
-                                       FilePosition to_offset, std::size_t bytes) {
-  const std::uint64_t source_size = PMFUSE_TRY(get_attributes(from)).size_bytes;
-  bytes = std::min<std::uint64_t>(bytes,
-                                  source_size - std::min<std::uint64_t>(source_size, from_offset));
-  if (from == to && std::max(from_offset, to_offset) - std::min(from_offset, to_offset) < bytes)
-    return refuse(EINVAL);
-
-  // Through a buffer that stays in the CPU's cache, so that only one file is locked at a time.
-  std::vector<std::byte> buffer(std::min<std::size_t>(bytes, 128 << 10));
-  std::size_t done = 0;
-  do {
-    Result<std::size_t> count = read(
-        from, from_offset + done, std::span(buffer).first(std::min(buffer.size(), bytes - done)));
-    if (count) count = write(to, to_offset + done, std::span(buffer).first(*count));
-    if (!count && done == 0) return count;
-    if (count.value_or(0) == 0) break;
-    done += *count;
-  } while (done < bytes);
-  return done;
 }
 
 Result<> Engine::allocate(Ino ino, int mode, FilePosition offset, std::uint64_t bytes) {

@@ -90,16 +90,16 @@ bool Health::has_lost_write() {
   });
 }
 
-bool Health::may_log_lost_data(Offset inode) {
+bool Health::may_log_lost_data(const LostData& lost) {
   const auto now = std::chrono::steady_clock::now();
   const LockGuard lock(lost_lock_);
-  if (logged_inodes_.empty() || now - logged_since_ > kLogPeriod) {
-    logged_inodes_.clear();
+  if (logged_.empty() || now - logged_since_ > kLogPeriod) {
+    logged_.clear();
     logged_since_ = now;
   }
-  if (logged_inodes_.size() > kLoggedFilesMax || !logged_inodes_.insert(inode).second) return false;
-  if (logged_inodes_.size() <= kLoggedFilesMax) return true;
-  log(LogLevel::kError, "more files have media errors; 'pmfusectl coffer check' lists them all");
+  if (logged_.size() > kLoggedFilesMax || !logged_.insert(lost.subject()).second) return false;
+  if (logged_.size() <= kLoggedFilesMax) return true;
+  log(LogLevel::kError, "more data is damaged; 'pmfusectl scrub' lists all the files");
   return false;
 }
 

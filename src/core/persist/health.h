@@ -59,7 +59,7 @@ class Health {
   bool has_lost_write();
   // Whether the log should name a file that has lost data. Programs retry, and one bad device can
   // hit any number of files, so it names each once in a while, and only so many.
-  bool may_log_lost_data(Offset inode);
+  bool may_log_lost_data(const LostData& lost);
 
  private:
   bool note_lost_write(Offset offset, std::uint64_t bytes, Offset file);
@@ -79,7 +79,7 @@ class Health {
   std::atomic<bool> has_lost_writes_{false};
   Lock lost_lock_;  // The last in the lock order.
   std::map<Offset, std::set<Offset>> lost_writes_ ABSL_GUARDED_BY(lost_lock_);  // Pages, by inode.
-  std::set<Offset> logged_inodes_ ABSL_GUARDED_BY(lost_lock_);
+  std::set<Offset> logged_ ABSL_GUARDED_BY(lost_lock_);
   std::chrono::steady_clock::time_point logged_since_ ABSL_GUARDED_BY(lost_lock_);
 };
 

@@ -68,7 +68,7 @@ void fence_or_throw(Medium& medium, FenceSite site) {
 // some old epoch, which was harmless only while it equalled the durable word. So replay clears it.
 void replay(Medium& medium, const PmCommitWord& word) {
   for (std::uint64_t i = 0; i < word.link_count(); ++i) {
-    medium.store(word.offset() + i * sizeof(PmLink) + offsetof(PmLink, latest), 0);
+    medium.store(latest_word_at(word.offset() + i * sizeof(PmLink)), 0);
   }
   store_commit_word(medium, word);
 }

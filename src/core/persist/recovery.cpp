@@ -41,6 +41,7 @@ OpenedCoffer open_coffer(const Pool& pool, Generations& generations, bool read_o
   pool.check_readable(coffer_at(id), sizeof(PmCoffer));
   const Epoch last_epoch = read_up_to(pool, epoch_at(id), kEpochMax);
   const Epoch unclean_since = read_up_to(pool, unclean_since_at(id), kEpochMax);
+  pool.unseal(features_at(id));
   OpenedCoffer opened{.epoch = kNoEpoch,
                       .needs_reclaim = unclean_since != 0,
                       .was_damaged = pool.unseal(damaged_mark_at(id)) != 0,
@@ -77,6 +78,17 @@ bool store_settings(const Pool& pool, Intent& intent, std::uint64_t quota_extent
   if (!medium.fence(FenceSite::kCommit)) return false;
   intent.retire();
   return medium.fence(FenceSite::kRetire);
+}
+
+void store_coffer_feature(const Pool& pool, Feature feature, bool is_on) {
+  const Offset at = features_at(pool.coffer());
+  const auto bit = static_cast<std::uint64_t>(feature);
+  for (bool is_done = false; !is_done;) {
+    const std::uint64_t features = pool.unseal(at);
+    std::uint64_t word = seal(features);
+    is_done =
+        pool.medium().compare_and_store(at, word, seal(is_on ? features | bit : features & ~bit));
+  }
 }
 
 void mark_reclaimed(const Pool& pool) {

@@ -31,6 +31,9 @@ OpenedCoffer open_coffer(const Pool& pool, Generations& generations, bool read_o
 [[nodiscard]] bool store_settings(const Pool& pool, Intent& intent, std::uint64_t quota_extents,
                                   CofferMode mode);
 
+// Changes a feature in the coffer's header, and leaves the flush to the caller. Throws Damage.
+void store_coffer_feature(const Pool& pool, Feature feature, bool is_on);
+
 // Records that nothing from earlier epochs is left. All that reclaim did must be durable.
 void mark_reclaimed(const Pool& pool);
 // Records that nothing at all is left: the backlog is durable and there are no orphans.

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "core/alloc/maps.h"
+#include "core/structures/sums.h"
 
 namespace pmfuse {
 namespace {
@@ -189,12 +190,20 @@ bool Round::commit(const Group& group, Intent& intent) {
 
 // A crash before this step's fence leaks the old objects.
 bool Round::release(Allocator& allocator, Intent& intent, bool has_intent) {
+  // The bytes that a checksum covers are durable now, and no object has been reused yet.
+  for (const Record* record : records_) {
+    for (const NewSum& sum : record->delta.sums) {
+      if (store_sum(medium_, sum)) queue_flush({sum.link, sizeof(PmLink)});
+    }
+  }
+  flush_queued(FlushSite::kNewSum);
+
   freed_.clear();
   for (const Record* record : records_) {
     for (const Allocation& object : record->delta.freed) {
       try {
-        if (allocator.unmark(object)) queue_flush({map_offset_of(object), map_bytes_of(object)});
-        freed_.push_back(object);
+        if (allocator.unmark(object, freed_))
+          queue_flush({map_offset_of(object), map_bytes_of(object)});
       } catch (const Damage& damage) {
         health_.report(damage);  // The object leaks, and the records are durable all the same.
       }

@@ -1,5 +1,7 @@
 #include "core/structures/content.h"
 
+#include "core/alloc/maps.h"
+
 namespace pmfuse {
 namespace {
 
@@ -18,18 +20,19 @@ Part part_in(const Run& run, FilePosition offset, std::span<const std::byte> dat
 }  // namespace
 
 void for_each_piece(const View& view, Offset inode, const PmAttributes& attributes,
-                    FilePosition begin, FilePosition end, absl::FunctionRef<void(Range)> visit) {
+                    FilePosition begin, FilePosition end, absl::FunctionRef<void(Piece)> visit) {
   if (begin >= end) return;
   if ((attributes.flags & PmAttributes::kInlineData) != 0) {
     const std::uint64_t middle = std::clamp<std::uint64_t>(PmInode::kInlineBytes, begin, end);
-    if (begin < middle) visit({inline_data_of(inode) + begin, middle - begin});
-    if (middle < end) visit({0, end - middle});
+    if (begin < middle) visit({{inline_data_of(inode) + begin, middle - begin}});
+    if (middle < end) visit({{0, end - middle}});
     return;
   }
   FileTree(inode).scan(view, begin / kPageBytes, pages_for(end), [&](const Run& run) {
     const std::uint64_t from = std::max<std::uint64_t>(begin, run.begin_byte());
-    visit({run.is_written() ? run.offset_of(from) : Offset{},
-           std::min<std::uint64_t>(end, run.end_byte()) - from});
+    visit({{run.is_written() ? run.offset_of(from) : Offset{},
+            std::min<std::uint64_t>(end, run.end_byte()) - from},
+           run.is_shared()});
     return true;
   });
 }
@@ -43,6 +46,7 @@ void ContentEditor::write(FilePosition offset, std::span<const std::byte> data) 
   }
   if (is_inline() && end > PmInode::kInlineBytes) leave_inline();
   if (end > attributes_.size_bytes) prepare_growth(offset);
+  draft_.note({Edit::kWrite, offset, end, data.data()});
 
   if (is_inline()) {
     write_existing(inline_data_of(inode_) + offset, offset, data);
@@ -51,6 +55,9 @@ void ContentEditor::write(FilePosition offset, std::span<const std::byte> data) 
       // A longer run has lost a page only since it was listed, and the commit will notice.
       if (run.count == 1 && is_lost(run)) [[unlikely]] {
         replace_lost_page(run, offset, data);
+      } else if (run.is_shared() ||
+                 (prefers_new_pages_ && run.is_written() && !run.is_in_whole_extent())) {
+        replace_pages(run, offset, data);
       } else if (run.is_written()) {
         const Part part = part_in(run, offset, data);
         write_existing(run.offset_of(part.offset), part.offset, part.data);
@@ -77,12 +84,80 @@ bool ContentEditor::is_lost(const Run& run) const {
 // A write that leaves none of a lost page's bytes needs none of them, and goes to a new page.
 void ContentEditor::replace_lost_page(const Run& page, FilePosition offset,
                                       std::span<const std::byte> data) {
-  const std::uint64_t visible_end = std::min(page.end_byte(), attributes_.size_bytes);
-  const bool leaves_bytes = offset > page.begin_byte() || offset + data.size() < visible_end;
-  if (page.is_written() && (leaves_bytes || attributes_.is_mapped()))
-    throw LostData(page.first.offset(), inode_);
+  if (page.is_written() && attributes_.is_mapped()) throw LostData(page.first.offset(), inode_);
+  if (page.is_written()) return replace_pages(page, offset, data);
   write_new(map_new_pages(page.index, 1, 0), offset, data);
   free_replaced(page);
+}
+
+// The new pages get the data, and around it what the written run shows.
+void ContentEditor::replace_pages(const Run& run, FilePosition offset,
+                                  std::span<const std::byte> data) {
+  for (std::uint64_t done = 0; done < run.count;) {
+    const Run pages = map_new_pages(run.index + done, run.count - done, 0);
+    const auto keep = [&](std::uint64_t begin, std::uint64_t end) {
+      end = std::min(end, attributes_.size_bytes);
+      if (begin < end) copy_old_bytes(pages.offset_of(begin), run.offset_of(begin), end - begin);
+    };
+    const Part part = data.empty() ? Part{pages.end_byte()} : part_in(pages, offset, data);
+    keep(pages.begin_byte(), part.offset);
+    draft_.fill({pages.offset_of(part.offset), part.data.data(), part.data.size()});
+    keep(part.offset + part.data.size(), pages.end_byte());
+    done += pages.count;
+  }
+  free_replaced(run);
+}
+
+void ContentEditor::copy_old_bytes(Offset to, Offset from, std::uint64_t bytes) {
+  if (!draft_.pool().medium().probe(from, bytes)) draft_.pool().check_content(inode_, from, bytes);
+  draft_.fill({to, draft_.pool().medium().bytes_at(from), bytes});
+}
+
+void ContentEditor::unshare(FilePosition begin, FilePosition end) {
+  if (is_inline() || begin >= end) return;
+  for (const Run& run : runs_of(begin, end)) {
+    if (run.is_shared()) replace_pages(run, 0, {});
+  }
+}
+
+// Takes those pages of the run to which no other pointer is left. True if there were any.
+bool ContentEditor::take_over(const Run& shared) {
+  Medium& medium = draft_.pool().medium();
+  const auto is_sole = [&](std::uint64_t i) {
+    return share_count_of(medium.load(map_word_at(shared.first.in_run(i).offset()))) == 1;
+  };
+  bool has_taken = false;
+  for (std::uint64_t first = 0, end = 0; first < shared.count; first = ++end) {
+    while (end < shared.count && is_sole(end)) ++end;
+    if (end == first) continue;
+    const Run own{shared.index + first, end - first, Pointer(shared.first.in_run(first).offset())};
+    // The two kinds of word mean the same here, so this may land whatever becomes of the draft.
+    mark_allocated(medium, own.pages(), inode_, own.index);
+    draft_.depend_on({map_offset_of(own.pages()), map_bytes_of(own.pages())});
+    tree_.map(draft_, own);
+    has_taken = true;
+  }
+  return has_taken;
+}
+
+void ContentEditor::put_shared(const Run& run, std::uint64_t size_bytes) {
+  if (is_inline()) leave_inline();
+  if (run.begin_byte() > attributes_.size_bytes) prepare_growth(run.begin_byte());
+  attributes_.size_bytes = std::max(attributes_.size_bytes, size_bytes);
+  Runs replaced;
+  tree_.scan(draft_, run.index, run.index + run.count, [&](const Run& old) {
+    if (old.first) replaced.push_back(old);
+    return true;
+  });
+  if (!run.first) {
+    for (const Run& old : replaced) {
+      if (old.is_written()) free_pages(old.index, old.index + old.count);
+    }
+    return;
+  }
+  tree_.map(draft_, run);
+  attributes_.page_count += run.count;
+  for (const Run& old : replaced) free_replaced(old);
 }
 
 void ContentEditor::free_replaced(const Run& run) {
@@ -137,10 +212,10 @@ void ContentEditor::prepare_growth(std::uint64_t zeros_end) {
   }
   const std::uint64_t used = size % kPageBytes;
   if (used == 0 || (gap == 0 && !shrink_is_pending_)) return;
-  const Run tail{size / kPageBytes, 1, tree_.page(draft_, size / kPageBytes)};
+  const Run tail = runs_of(size, size + 1).front();
   if (!tail.is_written()) return;
   Offset page = tail.first.offset();
-  if (shrink_is_pending_) {
+  if (shrink_is_pending_ || tail.is_shared()) {
     page = copy_to_new_page(tail.index, page, used);
     free_replaced(tail);
   }
@@ -155,10 +230,10 @@ void ContentEditor::leave_inline() {
 }
 
 Offset ContentEditor::copy_to_new_page(std::uint64_t index, Offset from, std::uint64_t bytes) {
-  if (!draft_.pool().medium().probe(from, bytes)) draft_.pool().check_content(inode_, from, bytes);
   const Offset page = map_new_pages(index, 1, 0).first.offset();
-  draft_.fill({page, draft_.pool().medium().bytes_at(from), bytes});
+  copy_old_bytes(page, from, bytes);
   shrink_is_pending_ = false;  // The durable view has never seen this page.
+  prefers_new_pages_ = false;  // And it has no bytes yet that could be copied again.
   return page;
 }
 
@@ -181,6 +256,7 @@ Run ContentEditor::map_new_pages(std::uint64_t index, std::uint64_t wanted, unsi
 void ContentEditor::reserve(FilePosition begin, FilePosition end, unsigned tag) {
   if (is_inline()) leave_inline();
   for (const Run& run : runs_of(begin, end)) {
+    if (run.is_shared() && tag == kUnwrittenTag) replace_pages(run, 0, {});
     if (run.first.tag() == kProvisionalTag)
       tree_.map(draft_, {run.index, run.count, Pointer(run.first.offset(), tag)});
     for (std::uint64_t done = 0; !run.first && done < run.count;) {
@@ -190,10 +266,13 @@ void ContentEditor::reserve(FilePosition begin, FilePosition end, unsigned tag) 
 }
 
 void ContentEditor::zero(FilePosition begin, FilePosition end) {
-  for_each_piece(draft_, inode_, attributes_, begin,
-                 std::min<std::uint64_t>(end, attributes_.size_bytes), [&](Range piece) {
-                   if (piece.offset != 0) draft_.overwrite({piece.offset, nullptr, piece.bytes});
-                 });
+  end = std::min<std::uint64_t>(end, attributes_.size_bytes);
+  if (begin >= end) return;
+  unshare(begin, end);
+  draft_.note({Edit::kWrite, begin, end});
+  for_each_piece(draft_, inode_, attributes_, begin, end, [&](Range piece) {
+    if (piece.offset != 0) draft_.overwrite({piece.offset, nullptr, piece.bytes});
+  });
 }
 
 void ContentEditor::punch(FilePosition begin, FilePosition end) {
@@ -211,7 +290,8 @@ void ContentEditor::punch(FilePosition begin, FilePosition end) {
   free_pages(first, last);
 }
 
-ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t end) const {
+// For a range that is about to change. No page of a shared run is the file's alone.
+ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t end) {
   Runs runs;
   tree_.scan(draft_, begin / kPageBytes, pages_for(end), [&](const Run& run) {
     if (!is_lost(run)) [[likely]] {
@@ -223,7 +303,9 @@ ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t en
       runs.push_back({run.index + i, 1, run.first.in_run(i)});
     return true;
   });
-  return runs;
+  bool has_changed = false;
+  for (const Run& run : runs) has_changed |= run.is_shared() && take_over(run);
+  return has_changed ? runs_of(begin, end) : runs;
 }
 
 }  // namespace pmfuse

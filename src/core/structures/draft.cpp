@@ -1,10 +1,13 @@
 #include "core/structures/draft.h"
 
+#include "core/alloc/maps.h"
+
 namespace pmfuse {
 
 Draft::~Draft() {
   if (published_) return;
   for (const NewObject& object : delta_.allocated) allocator_.free({&object.allocation, 1});
+  for (const Allocation& pages : shared_) unmark_shared(pool().medium(), pages);
 }
 
 Offset Draft::new_slot(PageKind kind) {
@@ -59,6 +62,19 @@ void Draft::copy_data_cached(const Copy& copy) {
   delta_.dirty.push_back({copy.offset, copy.bytes});
 }
 
+std::uint32_t Draft::share(const Allocation& pages) {
+  shared_.reserve(shared_.size() + 1);
+  const Allocation raised =
+      shared_.emplace_back(Allocation{pages.offset, mark_shared(pool().medium(), pages)});
+  depend_on({map_offset_of(raised), map_bytes_of(raised)});
+  return raised.count;
+}
+
+void Draft::set_sum(Offset link, PageSum sum) {
+  if (is_in_new_slot(link)) return pool().medium().store(latest_word_at(link), sum.word());
+  delta_.sums.push_back({link, latest_word(get(link), epoch()), sum.word()});
+}
+
 void Draft::set(Offset link, Pointer first, std::uint64_t count) {
   if (!is_in_new_slot(link)) {
     delta_.links.push_back({link, first, count});
@@ -87,7 +103,7 @@ void Draft::publish() {
       // one from coming back to life when the epochs wrap.
       const std::uint64_t word =
           epoch() == kNoEpoch ? 0 : latest_word(change.first.in_run(i), epoch());
-      medium.store(change.link + i * sizeof(PmLink) + offsetof(PmLink, latest), word);
+      medium.store(latest_word_at(change.link + i * sizeof(PmLink)), word);
     }
   }
 }

@@ -26,11 +26,19 @@ struct NewObject {
   std::uint64_t page_index;
 };
 
+// A checksum that is to go beside a pointer, once that is durable (sums.h).
+struct NewSum {
+  Offset link;
+  std::uint64_t latest;  // The link's latest word, if that holds the pointer.
+  std::uint64_t sum;
+};
+
 struct Delta {
   absl::InlinedVector<NewObject, 2> allocated;
   absl::InlinedVector<Range, 2> dirty;  // Stored but not flushed.
   LinkChanges links;
   absl::InlinedVector<Allocation, 2> freed;
+  absl::InlinedVector<NewSum, 1> sums;
 };
 
 // Bytes to be put in the pool. A null source means zeros.
@@ -40,6 +48,17 @@ struct Copy {
   std::uint64_t bytes;
 };
 using Copies = absl::InlinedVector<Copy, 3>;
+
+// What a draft does to the bytes [begin, end) of a file, from which their checksums follow.
+struct Edit {
+  enum Kind : std::uint8_t { kMove, kWrite, kShare };
+
+  Kind kind;
+  std::uint64_t begin;
+  std::uint64_t end;
+  const std::byte* from = nullptr;  // For kWrite. Null means zeros.
+  Offset source_link = 0;           // For kShare: the first of the consecutive links to the pages.
+};
 
 class Draft : public View {
  public:
@@ -62,7 +81,15 @@ class Draft : public View {
     delta_.allocated.push_back({Allocation::whole_extent(extent)});
   }
 
+  // Adds a pointer to the counts of durable pages: see mark_shared(). Dropping the draft undoes it.
+  std::uint32_t share(const Allocation& pages);
+
   void set(Offset link, Pointer first, std::uint64_t count = 1);
+  void set_sum(Offset link, PageSum sum);
+  void note(const Edit& edit) { edits_.push_back(edit); }
+  std::span<const Edit> edits() const { return edits_; }
+  // For what has been stored outside the draft, and must be durable before this change is.
+  void depend_on(Range stored) { delta_.dirty.push_back(stored); }
   // The object is reused only once this change is durable.
   void free(const Allocation& allocation);
   // For a whole extent, once for each run of the file in it, with no other such extent in between.
@@ -97,6 +124,8 @@ class Draft : public View {
   Delta& delta_;
   Copies fills_;
   Copies overwrites_;
+  absl::InlinedVector<Edit, 3> edits_;
+  std::vector<Allocation> shared_;
   std::uint32_t last_freed_extent_ = 0;
   bool published_ = false;
 };

@@ -124,24 +124,32 @@ bool FileTree::scan(const View& view, std::uint64_t begin, std::uint64_t end, Ru
   return begin >= end || TreeScan(view, begin, end, visit, visit_node).run(root_link_);
 }
 
-Pointer FileTree::page(const View& view, std::uint64_t index) const {
+Offset FileTree::link_to(const View& view, std::uint64_t index) const {
   Subtree tree = whole_tree(view, root_link_);
-  if (index >= tree.end()) return {};
-  for (Pointer pointer = view.get(tree.link); pointer; pointer = view.get(tree.link)) {
-    const Offset object = checked(view, pointer, tree);
-    if (tree.height == 0) return pointer;
-    tree = tree.child(object, tree.slot_of(index));
+  if (index >= tree.end()) return 0;
+  while (tree.height != 0) {
+    const Pointer node = view.get(tree.link);
+    if (!node) return 0;
+    tree = tree.child(checked(view, node, tree), tree.slot_of(index));
   }
-  return {};
+  return tree.link;
+}
+
+Pointer FileTree::page_in(const View& view, Offset link, std::uint64_t index) {
+  const Pointer pointer = link == 0 ? Pointer() : view.get(link);
+  if (pointer) checked(view, pointer, {link, 0, index});
+  return pointer;
 }
 
 void FileTree::map(Draft& draft, Run run) const {
+  if (run.is_written()) draft.note({Edit::kMove, run.begin_byte(), run.end_byte()});
   // The tree grows at the top: the old root becomes the first child of the new one.
   Subtree root = whole_tree(draft, root_link_);
   while (root.end() < run.index + run.count) {
     ++root.height;
     const Pointer old_root = draft.get(root_link_);
     if (!old_root) continue;
+    if (root.height == 1) draft.note({Edit::kMove, 0, kPageBytes});
     const Offset node = draft.new_node();
     draft.set(slot_link_of(node, 0), old_root);
     draft.set(root_link_, Pointer(node, root.height));

@@ -19,6 +19,7 @@ struct Run {
 
   // A run that is not written reads as zeros.
   bool is_written() const { return first && (first.tag() & kUnwrittenTag) == 0; }
+  bool is_shared() const { return first.tag() == kSharedTag; }
   bool is_in_whole_extent() const { return (first.tag() & kWholeTag) != 0; }
   // The same pages, as written or as only reserved.
   Run as_written(bool is_written) const {
@@ -47,7 +48,13 @@ class FileTree {
   bool scan(
       const View& view, std::uint64_t begin, std::uint64_t end, RunVisitor visit,
       NodeVisitor visit_node = [](Offset) {}) const;
-  Pointer page(const View& view, std::uint64_t index) const;
+  Pointer page(const View& view, std::uint64_t index) const {
+    return page_in(view, link_to(view, index), index);
+  }
+  // The link that would point to that page, or 0 if a larger hole is there. In a node, the link
+  // to the next page follows it.
+  Offset link_to(const View& view, std::uint64_t index) const;
+  static Pointer page_in(const View& view, Offset link, std::uint64_t index);
 
   // Points the tree at the run's pages. It does not free those that were there.
   void map(Draft& draft, Run run) const;

@@ -32,7 +32,7 @@ class View {
         if (index < change->count) return change->first.in_run(index);
       }
     }
-    const std::uint64_t latest = pool_.medium().load(link + offsetof(PmLink, latest));
+    const std::uint64_t latest = pool_.medium().load(latest_word_at(link));
     if (epoch_of(latest) == epoch_ && epoch_ != kNoEpoch) return Pointer(latest & kValueMask);
     return Pointer(pool_.unseal(link));
   }

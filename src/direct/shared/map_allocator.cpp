@@ -207,7 +207,7 @@ MapSpace::Tally MapSpace::count(std::uint32_t extent) const {
       continue;
     }
     ++tally.live_pages;
-    tally.has_metadata |= kind_of(word) != PageKind::kData;
+    tally.has_metadata |= !holds_data(kind_of(word));
     if (kind_of(word) == PageKind::kInodes) tally.inodes += std::popcount(detail_of(word));
   }
   return tally;

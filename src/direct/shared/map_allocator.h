@@ -115,7 +115,10 @@ class MapAllocator final : public Allocator {
   bool claim(std::span<const std::uint32_t> /*extents*/) override { return true; }
   // Others may take an object once it is unmarked, so that waits for free(), after the round's
   // fences.
-  bool unmark(const Allocation& /*object*/) override { return false; }
+  bool unmark(const Allocation& object, std::vector<Allocation>& unused) override {
+    unused.push_back(object);
+    return false;
+  }
   void free(std::span<const Allocation> objects) override { space_.free(objects); }
 
  private:

@@ -65,6 +65,10 @@ void CommandLine::option(const std::string& names, std::uint64_t& value, const s
   app_->add_option(names, value, help)->check(unsigned_only);
 }
 
+void CommandLine::option(const std::string& names, bool& value, const std::string& help) {
+  app_->add_option(names, value, help)->check(CLI::IsMember({"on", "off"}))->option_text("on|off");
+}
+
 void CommandLine::option(const std::string& names, double& value, const std::string& help) {
   app_->add_option(names, value, help);
 }

@@ -27,6 +27,8 @@ class CommandLine {
   void option(const std::string& names, std::string& value, const std::string& help);
   void option(const std::string& names, std::uint64_t& value, const std::string& help);
   void option(const std::string& names, double& value, const std::string& help);
+  // Takes "on" or "off".
+  void option(const std::string& names, bool& value, const std::string& help);
   // May be repeated, with one value each time; a positional one takes all that are left.
   void option(const std::string& names, std::vector<std::string>& values, const std::string& help);
   void required(const std::string& names, std::string& value, const std::string& help);

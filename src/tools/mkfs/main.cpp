@@ -37,6 +37,8 @@ int run(int argc, const char* const* argv) {
                       "Create the file with this size, or resize it: 1G, 1.5GiB, 512M or bytes");
   command_line.flag("-f,-F,--force", options.force, "Erase whatever POOL holds");
   command_line.option("-L,--label", options.format.label, "Name the pool, in up to 64 bytes");
+  command_line.option("--checksums", options.format.checksums,
+                      "Whether file data gets checksums; on by default");
   command_line.flag("-q,--quiet", quiet, "Print nothing but errors");
   command_line.flag("-v,--verbose", verbose, "Print what was made, even with -q");
   command_line.footer("Without --force, POOL must be new or entirely zero.");

@@ -23,6 +23,7 @@ const char* case_that_needs(FlushSite site) {
     case kGeneration:
       return "scenario/generations";
     case kOverwrite:
+    case kErasedSum:
       return "scenario/overwrite";
     case kMappedData:
       return "maintenance/mapping";
@@ -31,6 +32,10 @@ const char* case_that_needs(FlushSite site) {
       return "scenario/new-extent";
     case kRetire:
       return "scenario/link-after-rename";
+    case kSnapshot:
+      return "maintenance/snapshot";
+    case kMapSum:
+      return "maintenance/status";
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:
@@ -44,6 +49,7 @@ const char* case_that_needs(FlushSite site) {
     case kStaleLink:
     case kSweptMap:
       return "scenario/successor-reclaims";
+    case kNewSum:
     case kStatus:
       return "maintenance/status";
     case kSuperblock:
@@ -66,6 +72,7 @@ const char* case_that_needs(FenceSite site) {
     case kMountState:
       return "scenario/rename-over-file";
     case kOverwrite:
+    case kErasedSum:
       return "scenario/overwrite";
     case kMappedData:
       return "maintenance/mapping";
@@ -75,6 +82,10 @@ const char* case_that_needs(FenceSite site) {
       return "scenario/shared-extent";
     case kRetire:
       return "scenario/link-after-rename";
+    case kSnapshot:
+      return "maintenance/snapshot";
+    case kMapSum:
+      return "maintenance/status";
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:

@@ -72,7 +72,7 @@ class Observer {
     if (info.root != root.ino || info.parent != engine_.coffer_of(parent))
       return violation("a name leads into another coffer");
     if (info.state != CofferState::kServing) return violation("the coffer is damaged");
-    const auto& [quota_bytes, mode] = info.settings;
+    const auto& [quota_bytes, mode, checksums] = info.settings;
     if (quota_bytes != 0 && info.extents * kExtentBytes > quota_bytes)
       return violation(
           fmt::format("the coffer has {} extents, which is over its quota", info.extents));

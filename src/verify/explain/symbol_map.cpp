@@ -64,7 +64,7 @@ std::vector<Field> fields_of(const Object& object) {
 }
 
 std::optional<Pointer> follow(const Medium& medium, Offset link, Epoch epoch) {
-  const std::uint64_t latest = medium.load(link + offsetof(PmLink, latest));
+  const std::uint64_t latest = medium.load(latest_word_at(link));
   if (epoch != kNoEpoch && epoch_of(latest) == epoch) return Pointer(latest & kValueMask);
   const std::uint64_t durable = medium.load(link);
   return is_sealed(durable) ? std::optional(Pointer(durable & kValueMask)) : std::nullopt;

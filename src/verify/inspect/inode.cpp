@@ -70,7 +70,7 @@ Json describe_attributes(const InodeImage& image) {
 // A link is the one place where the two views differ. A latest word counts only during its epoch.
 Json describe_link(const Pool& pool, std::string_view name, Offset link) {
   const std::uint64_t durable = read_word(pool, link);
-  const std::uint64_t latest = read_word(pool, link + offsetof(PmLink, latest));
+  const std::uint64_t latest = read_word(pool, latest_word_at(link));
   Json row = {{"link", name}, {"offset", link}};
   if (is_sealed(durable)) {
     row["durable_offset"] = Pointer(durable & kValueMask).offset();

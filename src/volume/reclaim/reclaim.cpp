@@ -112,7 +112,7 @@ class Walk final : TreeVisitor {
     Medium& medium = fs_.pool.medium();
     for (Offset link = first_link; link < first_link + count * sizeof(PmLink);
          link += sizeof(PmLink)) {
-      const Offset at = link + offsetof(PmLink, latest);
+      const Offset at = latest_word_at(link);
       const std::uint64_t latest = medium.load(at);
       const bool is_harmless = epoch_of(latest) == kNoEpoch || epoch_of(latest) == view().epoch();
       if (!is_harmless && seal(latest & kValueMask) != medium.load(link)) medium.store(at, 0);

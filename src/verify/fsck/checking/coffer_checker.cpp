@@ -18,7 +18,10 @@ constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttribut
 unsigned legal_feature_flags(const PmSuperblock& superblock, const PmAttributes& attributes) {
   const bool can_be_mapped = superblock.has(Feature::kProvisional) && S_ISREG(attributes.mode) &&
                              (attributes.flags & PmAttributes::kInlineData) == 0;
-  const unsigned others = can_be_mapped ? PmAttributes::kMapped : 0;
+  const bool can_be_checked =
+      superblock.has(Feature::kChecksums) && (S_ISREG(attributes.mode) || S_ISLNK(attributes.mode));
+  const unsigned others =
+      (can_be_mapped ? PmAttributes::kMapped : 0) | (can_be_checked ? PmAttributes::kChecked : 0);
   if (!superblock.has(Feature::kChattr)) return others;
   const bool can_be_set = S_ISREG(attributes.mode) || S_ISDIR(attributes.mode);
   return others | (can_be_set ? PmAttributes::kChattrFlags : kInheritedFlags);

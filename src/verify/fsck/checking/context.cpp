@@ -6,7 +6,7 @@ namespace pmfuse {
 namespace {
 
 void check_latest_word(CheckContext& context, Offset link, std::uint64_t durable, Route route) {
-  const std::uint64_t latest = read_word(context.pool, link + offsetof(PmLink, latest));
+  const std::uint64_t latest = read_word(context.pool, latest_word_at(link));
   if (epoch_of(latest) == kNoEpoch || ((latest ^ durable) & kValueMask) == 0) return;
   context.defects.stale_links.push_back(link);
   // Reclaim clears only what an unclean mount left. A stale word of any other epoch would stay, and

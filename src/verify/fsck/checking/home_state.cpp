@@ -61,7 +61,7 @@ HomeState::HomeState(const CofferScope& scope) : errors(scope.bad_intents) {
       scope.bad_intents.empty()) {
     report(fault::kMarked, damaged_mark_at(id));
   }
-  read_state(coffer_at(id) + offsetof(PmCoffer, spare), kValueMask, 0);
+  read_state(features_at(id), kValueMask, 0);
   quota_extents = read_setting(quota_at(id), kQuotaExtentsMax, fault::kQuota, 0);
   // Sync keeps every promise that any mode made. The root coffer's mode is seldom changed.
   const CofferMode safe_mode = scope.is_root() ? CofferMode::kAsync : CofferMode::kSync;

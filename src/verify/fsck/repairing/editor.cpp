@@ -26,7 +26,7 @@ void Editor::write(Offset offset, const void* from, std::size_t bytes) {
 }
 
 void Editor::store_link(Offset link, std::uint64_t word) {
-  pool_.medium().store(link + offsetof(PmLink, latest), 0);
+  pool_.medium().store(latest_word_at(link), 0);
   store(link, word);
 }
 

@@ -46,8 +46,7 @@ void fix(Editor& editor, const RepairPlan& plan) {
 // that has some stays unclean, unless reclaim would also free orphans.
 void finish(Editor& editor, const CheckResult& result) {
   const bool needs_reclaim = result.has_provisional_pages && result.plan.adoptions() == 0;
-  for (const Offset link : result.plan.stale_links)
-    editor.store(link + offsetof(PmLink, latest), 0);
+  for (const Offset link : result.plan.stale_links) editor.store(latest_word_at(link), 0);
   // A header that has been reset has no epoch yet to call unclean.
   const std::uint64_t epoch = std::max<std::uint64_t>(result.state.epoch, 1);
   if (needs_reclaim) editor.store(epoch_at(editor.coffer()), seal(epoch));
