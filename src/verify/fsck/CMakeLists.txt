@@ -4,7 +4,7 @@ pmfuse_layer(check
           reading/ownership.cpp reading/space_maps.cpp
           checking/coffer_checker.cpp checking/content_checker.cpp checking/context.cpp
           checking/finding_log.cpp checking/home_state.cpp checking/index_checker.cpp
-          checking/space_checker.cpp
+          checking/space_checker.cpp checking/sum_checker.cpp
           planning/plan.cpp planning/salvage.cpp
           repairing/editor.cpp repairing/index_builder.cpp repairing/lost_found.cpp
           repairing/repair.cpp

@@ -1,6 +1,7 @@
 #include "verify/fsck/check_coffer.h"
 
 #include "verify/fsck/checking/coffer_checker.h"
+#include "verify/fsck/checking/content_checker.h"
 #include "verify/fsck/planning/salvage.h"
 
 namespace pmfuse {
@@ -23,10 +24,12 @@ CheckResult check_and_plan(CheckContext& context, const ChildCoffers& children, 
   // Only now is it known which data pages no file keeps.
   checker.release_rejected_space();
   if (salvages) salvaged.orphan_data = salvage_data(context);
+  check_sharing(context);
 
   // Other errors leave leaks behind, and those leaks are not worth findings of their own.
   const MapComparison maps = context.space.compare_maps(
-      /*leaks_are_errors=*/context.home.is_clean() && context.log.errors().empty());
+      /*leaks_are_errors=*/context.home.is_clean() && context.log.errors().empty(),
+      /*sums_count=*/context.home.is_clean());
   context.defects.maps_differ = maps.differ;
 
   const CofferContents& contents = checker.contents();

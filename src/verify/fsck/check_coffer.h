@@ -13,7 +13,8 @@ struct CheckResult {
   ClaimedMaps claims;  // The maps that the coffer should have. A repair allocates from the rest.
   RepairPlan plan;
   std::vector<Finding> errors;
-  // Bad pages of file data. No repair helps them, and they keep no repair from running.
+  // Bad pages of file data, and those that fail their checksums. No repair helps them, and they
+  // keep no repair from running.
   std::vector<Finding> lost_data;
   std::vector<FoundGate> gates;
   std::set<std::uint32_t> foreign_extents;  // Where the pointers that leave the scope lead.

@@ -16,8 +16,11 @@ std::string_view name_of(FindingKind kind) {
 }
 
 std::string describe(const Finding& finding) {
-  return fmt::format("{}{}{} (at {:#x}; remedy: {})", printable(finding.path),
-                     finding.path.empty() ? "" : ": ", finding.what, finding.offset,
+  const std::string range = finding.bytes == 0 ? ""
+                                               : fmt::format(" in bytes {} to {}", finding.position,
+                                                             finding.position + finding.bytes - 1);
+  return fmt::format("{}{}{}{} (at {:#x}; remedy: {})", printable(finding.path),
+                     finding.path.empty() ? "" : ": ", finding.what, range, finding.offset,
                      finding.remedy);
 }
 

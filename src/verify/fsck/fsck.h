@@ -50,6 +50,9 @@ struct Finding {
   // Raw bytes. Empty if no file or coffer is concerned. The path of an inode that no name leads to
   // starts with "#" and an inode number, and a path longer than PATH_MAX with "...".
   std::string path;
+  // The part of the file that does not match its checksums. No other finding has any bytes.
+  std::uint64_t position = 0;
+  std::uint64_t bytes = 0;
 };
 
 // One line, safe for a terminal whatever the path holds.
@@ -103,9 +106,9 @@ struct FsckReport {
 Outcome<FsckReport> fsck(Medium& medium, const FsckOptions& options = {});
 
 // The same for a coffer that a mounted file system holds still, in time and memory that follow the
-// coffer's size. A check stores nothing, not even privately. Nor does a repair, unless there are
-// errors and all can be repaired from inside the coffer. A repair that fails may have stored
-// something.
+// coffer's metadata: programs are waiting, so the data of files is left to a scrub. A check stores
+// nothing, not even privately. Nor does a repair, unless there are errors and all can be repaired
+// from inside the coffer. A repair that fails may have stored something.
 Outcome<FsckReport> fsck_coffer(const HeldCoffer& held, const FsckOptions& options = {});
 
 }  // namespace pmfuse

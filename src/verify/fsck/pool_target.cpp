@@ -110,6 +110,7 @@ void PoolTarget::check_queued(CheckDepth depth) {
     const FoundGate& gate = queue_.front();
     CofferScope scope = ownership_->open_scope(gate.child);
     scope.path = gate.path;
+    scope.reads_data = depth == CheckDepth::kSalvage;
     if (gate.inode != 0 || scope.is_root()) scope.gate = gate.inode;
     if (!replayed_.contains(scope.id)) replayed_[scope.id] = replay_intents(scope, may_write_);
     scope.bad_intents = replayed_[scope.id];

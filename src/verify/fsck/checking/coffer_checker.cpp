@@ -13,6 +13,7 @@ namespace {
 constexpr unsigned kDirectoryTag = S_IFDIR >> 12;
 constexpr std::uint8_t kKnownInodeFlags = PmAttributes::kInlineData | PmAttributes::kMountPoint |
                                           PmAttributes::kTemperature | PmAttributes::kHinted;
+constexpr unsigned kSnapshotFlags = PmAttributes::kSnapshot | PmAttributes::kSnapshotRoot;
 
 // chattr reaches only files and directories, so nobody could free anything else of a protection.
 unsigned legal_feature_flags(const PmSuperblock& superblock, const PmAttributes& attributes) {
@@ -20,8 +21,9 @@ unsigned legal_feature_flags(const PmSuperblock& superblock, const PmAttributes&
                              (attributes.flags & PmAttributes::kInlineData) == 0;
   const bool can_be_checked =
       superblock.has(Feature::kChecksums) && (S_ISREG(attributes.mode) || S_ISLNK(attributes.mode));
-  const unsigned others =
-      (can_be_mapped ? PmAttributes::kMapped : 0) | (can_be_checked ? PmAttributes::kChecked : 0);
+  const unsigned others = (superblock.has(Feature::kClones) ? kSnapshotFlags : 0) |
+                          (can_be_mapped ? PmAttributes::kMapped : 0) |
+                          (can_be_checked ? PmAttributes::kChecked : 0);
   if (!superblock.has(Feature::kChattr)) return others;
   const bool can_be_set = S_ISREG(attributes.mode) || S_ISDIR(attributes.mode);
   return others | (can_be_set ? PmAttributes::kChattrFlags : kInheritedFlags);
@@ -127,6 +129,9 @@ bool CofferChecker::check_target(Route route, Pointer target) {
   }
 
   const PmAttributes& attributes = found->image.twin.attributes;
+  const auto suits_its_flags = [&] {
+    return is_in_snapshot(attributes.feature_flags) == leads_into_snapshot(route);
+  };
   if (S_ISDIR(attributes.mode)) {
     const auto is_its_parent = [&] {
       return recover_link(pool, parent_link_of(inode)) ==
@@ -136,10 +141,18 @@ bool CofferChecker::check_target(Route route, Pointer target) {
       return refuse_name(fault::kSecondName, route.entry);
     check_inode(inode, *found, route);
   } else if (space.claims().has(slot)) {
+    if (stays_in_snapshot(inode, attributes) != leads_into_snapshot(route)) {
+      // This claim fails, but has the next walk refuse the first name if that was the wrong one.
+      space.claim(slot, route, suits_its_flags);
+      return refuse_name(fault::kSnapshotName, route.entry);
+    }
     ++name_counts_.try_emplace(inode, NameCount{route, 1, 1}).first->second.found;
   } else {
     if (is_unusable_symlink(pool, inode, attributes)) return refuse_name(fault::kSymlink, inode);
-    if (!space.claim(slot, route)) return refuse_name(fault::kInodeOverlap, inode);
+    if (!space.claim(slot, route, suits_its_flags)) {
+      const bool is_on_wrong_side = space.is_contested(inode) && !suits_its_flags();
+      return refuse_name(is_on_wrong_side ? fault::kSnapshotName : fault::kInodeOverlap, inode);
+    }
     check_inode(inode, *found, route);
   }
   if (const Pointer right(inode, attributes.mode >> 12); target != right) {
@@ -156,6 +169,7 @@ void CofferChecker::check_inode(Offset inode, const RecoveredInode& found, Route
     context_.defects.inodes[inode].recovered = found;
   }
   const bool is_gate = check_flags(inode, attributes, route);
+  const unsigned snapshot_flags = check_snapshot_flags(inode, attributes, route);
   if (generation_limit_ && found.image.generation >= *generation_limit_) {
     context_.log.report(fault::kGeneration, inode, route);
   }
@@ -164,6 +178,9 @@ void CofferChecker::check_inode(Offset inode, const RecoveredInode& found, Route
   std::uint64_t page_count = 0;
   if (S_ISDIR(attributes.mode)) {
     queue_directory(inode, route, attributes.link_count, is_gate);
+    directories_.back().is_in_snapshot = snapshot_flags != 0;
+    directories_.back().leaves_snapshot =
+        snapshot_flags == 0 && is_in_snapshot(attributes.feature_flags);
   } else {
     ++contents_.files;
     if (attributes.link_count != 1) name_counts_[inode] = {route, attributes.link_count, 1};
@@ -209,6 +226,7 @@ void CofferChecker::check_destroyed_directory(Offset inode, Route route) {
   context_.defects.destroyed_directories[inode] = is_gate ? gate->second : kNoCoffer;
   queue_directory(inode, route, 0, is_gate);
   directories_.back().is_destroyed = true;
+  directories_.back().is_in_snapshot = !is_gate && leads_into_snapshot(route);
   indexes_.check({inode, route, Route::kNoDirectory, /*is_broken=*/true});
 }
 
@@ -230,6 +248,40 @@ void CofferChecker::queue_directory(Offset inode, Route route, std::uint32_t lin
     context_.log.report(fault::kParent, parent_link_of(inode), route);
   }
   context_.defects.wrong_links.emplace_back(parent_link_of(inode), parent);
+}
+
+// Snapshots. One is deleted only as a whole, from its top, so whatever has kSnapshot with no top
+// above it could never be deleted. That becomes an ordinary tree. So does a top that has no name,
+// since it may be half made or half deleted.
+
+bool CofferChecker::leads_into_snapshot(Route route) const {
+  return route.has_name() && directories_[route.directory].is_in_snapshot;
+}
+
+// Returns the flags that the inode should have.
+unsigned CofferChecker::check_snapshot_flags(Offset inode, const PmAttributes& attributes,
+                                             Route route) {
+  if (!context_.pool.superblock().has(Feature::kClones)) return 0;
+  const unsigned stored = attributes.feature_flags & kSnapshotFlags;
+  unsigned right = 0;
+  if (route.has_name() && !is_gate(attributes)) {
+    if (S_ISDIR(attributes.mode) && stored == kSnapshotFlags) right = kSnapshotFlags;
+    if (leads_into_snapshot(route)) right = PmAttributes::kSnapshot;
+  }
+  if (stored == right) return right;
+  if (!route.has_name() || !directories_[route.directory].leaves_snapshot)
+    context_.log.report(right == 0 ? fault::kNoSnapshot : fault::kSnapshotFlags, inode, route);
+  context_.defects.inodes[inode].illegal_feature_flags |= stored & ~right;
+  context_.defects.inodes[inode].missing_feature_flags = right & ~stored;
+  return right;
+}
+
+// For a file that has been checked.
+bool CofferChecker::stays_in_snapshot(Offset file, const PmAttributes& attributes) const {
+  unsigned flags = attributes.feature_flags;
+  if (const auto found = context_.defects.inodes.find(file); found != context_.defects.inodes.end())
+    flags = (flags & ~found->second.illegal_feature_flags) | found->second.missing_feature_flags;
+  return is_in_snapshot(flags);
 }
 
 // Link counts.

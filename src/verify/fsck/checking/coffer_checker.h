@@ -29,6 +29,8 @@ class CofferChecker {
     std::uint32_t subdirectories = 0;
     bool is_destroyed = false;
     bool is_gate = false;
+    bool is_in_snapshot = false;   // As it will be after a repair.
+    bool leaves_snapshot = false;  // It has a finding that explains the flags of all that it holds.
   };
 
   CofferChecker(CheckContext& context, const ChildCoffers& children, ProgressCounter& progress);
@@ -70,6 +72,9 @@ class CofferChecker {
   void check_root();
   bool check_target(Route route, Pointer target);
   bool check_flags(Offset inode, const PmAttributes& attributes, Route route);
+  bool leads_into_snapshot(Route route) const;
+  unsigned check_snapshot_flags(Offset inode, const PmAttributes& attributes, Route route);
+  bool stays_in_snapshot(Offset file, const PmAttributes& attributes) const;
   void queue_directory(Offset inode, Route route, std::uint32_t link_count, bool is_gate);
   bool link_counts_differ() const;
   bool has_gate_to(CofferId child) const;

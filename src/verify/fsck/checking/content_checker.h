@@ -12,7 +12,11 @@ namespace pmfuse {
 std::uint64_t check_content(CheckContext& context, Offset inode, const PmAttributes& attributes,
                             Route route);
 
-// True of a symlink whose target is missing, or has more than one NUL.
+// Once every file has been checked: each link to a page that has several must have its tag, and the
+// coffer's header must say that it shares pages.
+void check_sharing(CheckContext& context);
+
+// True of a symlink whose target is missing, or has more NULs than a repair can replace.
 bool is_unusable_symlink(const Pool& pool, Offset inode, const PmAttributes& attributes);
 
 }  // namespace pmfuse

@@ -24,6 +24,8 @@ struct CheckContext {
   FindingLog log;
   SpaceChecker space;
   Defects defects;
+  // By extent and page, the checksum that each shared page has proved to have, as a PageSum's word.
+  std::unordered_map<std::uint32_t, std::array<std::uint64_t, kPagesPerExtent>> sums_of_shared;
 };
 
 // Returns the link's durable pointer, with a wrong byte corrected, and checks its latest word.

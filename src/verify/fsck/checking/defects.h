@@ -17,6 +17,7 @@ struct InodeDefects {
   std::optional<RecoveredInode> recovered;  // Set if the stored inode fails its checksum.
   std::uint8_t illegal_flags = 0;
   unsigned illegal_feature_flags = 0;
+  unsigned missing_feature_flags = 0;
   bool is_false_gate = false;
   bool may_have_lost_acl = false;
   // What the walk has counted, where the inode says otherwise.
@@ -24,8 +25,9 @@ struct InodeDefects {
   std::optional<std::uint32_t> link_count;
 
   bool is_empty() const {
-    return !recovered && illegal_flags == 0 && illegal_feature_flags == 0 && !is_false_gate &&
-           !may_have_lost_acl && !page_count && !link_count;
+    return !recovered && illegal_flags == 0 && illegal_feature_flags == 0 &&
+           missing_feature_flags == 0 && !is_false_gate && !may_have_lost_acl && !page_count &&
+           !link_count;
   }
 };
 
@@ -46,7 +48,8 @@ struct CheckedIndex {
 };
 
 struct Defects {
-  // Words of the header, of names and of xattr values, each with the value that it should have.
+  // Words of the header, of names, xattr values and symlinks, and data checksums, each with the
+  // value that it should have.
   std::map<Offset, std::uint64_t> wrong_words;
   // Links, each with the pointer that it should hold: null if it leads to nothing usable.
   std::vector<std::pair<Offset, Pointer>> wrong_links;

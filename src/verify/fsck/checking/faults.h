@@ -32,12 +32,18 @@ inline constexpr Fault kIntent{kState, "an intent slot is damaged", "empty it"};
 inline constexpr Fault kUnfinishedIntent{kState, "a committed intent was not carried out",
                                          "carry it out, or empty it if it makes no sense"};
 inline constexpr Fault kHeaderByte{kState, "a byte of the coffer's header is wrong", "correct it"};
+inline constexpr Fault kFeatures{kState, "the coffer's features are wrong",
+                                 "make them agree with the pool"};
 inline constexpr Fault kGeneration{kState, "the generation is not below the pool's limit",
                                    "raise the limit"};
 inline constexpr Fault kLatest{kState, "a latest pointer has outlived its mount", "clear it"};
 
 inline constexpr Fault kTable{kAllocation, "the extent table is wrong", "rebuild it"};
 inline constexpr Fault kMap{kAllocation, "an allocation map is damaged", "rebuild it"};
+inline constexpr Fault kMapSum{kAllocation, "an allocation map does not match its checksum",
+                               "rebuild it"};
+inline constexpr Fault kShareCount{kAllocation, "the count of a shared page is wrong",
+                                   "correct it"};
 inline constexpr Fault kNotInMap{kAllocation, "the allocation map lacks space that is in use",
                                  "allocate it"};
 inline constexpr Fault kLeak{kAllocation, "a clean coffer has space that nothing uses", "free it"};
@@ -55,6 +61,19 @@ inline constexpr Fault kInodeByte{kBookkeeping, "a byte or a time of the inode i
 inline constexpr Fault kNameByte{kBookkeeping, "a byte of a name is wrong", "correct it"};
 inline constexpr Fault kValueByte{kBookkeeping, "a byte of an extended attribute is wrong",
                                   "correct it"};
+inline constexpr Fault kTargetByte{kBookkeeping, "a byte of the symlink's target is wrong",
+                                   "correct it"};
+
+inline constexpr Fault kSumByte{kBookkeeping, "a byte of a data checksum is wrong", "correct it"};
+inline constexpr Fault kStraySum{kBookkeeping, "a data checksum does not fit its file", "erase it"};
+inline constexpr Fault kUntagged{kBookkeeping, "a pointer to a shared page does not say so",
+                                 "correct it"};
+inline constexpr Fault kMappedShare{kBookkeeping, "a mapped file has a shared page",
+                                    "mark it as not mapped"};
+inline constexpr Fault kSnapshotFlags{kBookkeeping, "the inode's flags do not suit its snapshot",
+                                      "correct them"};
+inline constexpr Fault kNoSnapshot{kBookkeeping, "part of a snapshot lies outside any",
+                                   "make it ordinary, with all that it holds"};
 
 inline constexpr Fault kGateLink{kBookkeeping, "the coffer's pointer to its gate is wrong",
                                  "correct it"};
@@ -90,6 +109,8 @@ inline constexpr Fault kName{kDirectory, "the name is not legal", "remove it"};
 inline constexpr Fault kTarget{kDirectory, "the entry's pointer to its inode is damaged",
                                "remove the name"};
 inline constexpr Fault kSecondName{kDirectory, "the directory has another name", "remove this one"};
+inline constexpr Fault kSnapshotName{kDirectory, "the file has names in and outside a snapshot",
+                                     "remove this one"};
 
 inline constexpr Fault kTree{kContent, "a pointer to the file's data is damaged", "leave a hole"};
 inline constexpr Fault kEmptyNode{kContent, "a node of the file's tree leads to no data",
@@ -115,8 +136,16 @@ inline constexpr Fault kOrphanData{kCutOff, "data was cut off from the inode",
 
 inline constexpr Fault kLostData{kMedia, "a page of the file's data cannot be read",
                                  "none; overwrite the page whole, or delete the file"};
+inline constexpr Fault kBadChecksum{kMedia, "the data does not match its checksum",
+                                    "none; overwrite those bytes, or delete the file"};
 inline constexpr Fault kUnreadable{kMedia, "the medium cannot be read",
                                    "none until the bad blocks are cleared"};
 
 }  // namespace fault
+
+// Nothing is built on a file's data, so its loss stops neither the coffer nor a repair.
+inline bool is_lost_data(const Finding& finding) {
+  return fault::kLostData.is(finding) || fault::kBadChecksum.is(finding);
+}
+
 }  // namespace pmfuse

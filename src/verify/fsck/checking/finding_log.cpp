@@ -17,6 +17,16 @@ void FindingLog::report(const Fault& fault, Offset offset, Route route) {
   (cause == &fault::kLostData ? lost_data_ : errors_).push_back(cause->at(offset, path_of(route)));
 }
 
+void FindingLog::report_bad_bytes(Offset offset, Route route, std::uint64_t position,
+                                  std::uint64_t bytes) {
+  const bool is_same_file = std::exchange(last_with_bad_bytes_, route) == route;
+  if (!is_same_file || lost_data_.back().position + lost_data_.back().bytes != position) {
+    lost_data_.push_back(fault::kBadChecksum.at(offset, path_of(route)));
+    lost_data_.back().position = position;
+  }
+  lost_data_.back().bytes += bytes;
+}
+
 std::string_view FindingLog::name_in(Offset entry) const {
   if (const auto corrected = corrected_names_.find(entry); corrected != corrected_names_.end())
     return corrected->second;

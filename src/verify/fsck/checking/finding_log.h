@@ -30,6 +30,8 @@ class FindingLog {
       : scope_(scope), errors_(std::move(errors)) {}
 
   void report(const Fault& fault, Offset offset, Route route);
+  // For bytes of a file that do not match their checksum. Adjacent ones make one finding.
+  void report_bad_bytes(Offset offset, Route route, std::uint64_t position, std::uint64_t bytes);
   bool was_last_reported(Route route) const { return last_route_ == route; }
   const std::vector<Finding>& errors() const { return errors_; }
   const std::vector<Finding>& lost_data() const { return lost_data_; }
@@ -52,6 +54,7 @@ class FindingLog {
   std::vector<Finding> lost_data_;
   const Fault* last_fault_ = nullptr;
   Route last_route_;
+  Route last_with_bad_bytes_;
   std::vector<Route> directories_;
   std::map<Offset, std::string> corrected_names_;  // By entry.
 };

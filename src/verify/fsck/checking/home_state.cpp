@@ -11,6 +11,8 @@ namespace pmfuse {
 namespace {
 
 constexpr std::uint64_t kQuotaExtentsMax = kPoolBytesMax / kExtentBytes;
+constexpr std::uint64_t kCofferFeatures =
+    static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones);
 
 bool is_carried_out(const Pool& pool, const PmCommitWord& word) {
   if (word.offset() % 8 != 0 || word.offset() + bytes_of(word) > pool.superblock().size_bytes) {
@@ -61,7 +63,11 @@ HomeState::HomeState(const CofferScope& scope) : errors(scope.bad_intents) {
       scope.bad_intents.empty()) {
     report(fault::kMarked, damaged_mark_at(id));
   }
-  read_state(features_at(id), kValueMask, 0);
+  // A feature too many does no harm, so a coffer that has lost this word gets all of the pool's.
+  const std::uint64_t possible = pool.superblock().incompatible_features & kCofferFeatures;
+  features = read_setting(features_at(id), kCofferFeatures, fault::kFeatures, possible);
+  if ((features & ~possible) != 0)
+    features = correct(fault::kFeatures, features_at(id), features & possible);
   quota_extents = read_setting(quota_at(id), kQuotaExtentsMax, fault::kQuota, 0);
   // Sync keeps every promise that any mode made. The root coffer's mode is seldom changed.
   const CofferMode safe_mode = scope.is_root() ? CofferMode::kAsync : CofferMode::kSync;

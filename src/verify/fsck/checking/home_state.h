@@ -10,6 +10,7 @@ struct HomeState {
   explicit HomeState(const CofferScope& scope);
 
   bool is_clean() const { return unclean_since == kNoEpoch; }
+  bool has(Feature feature) const { return (features & static_cast<std::uint64_t>(feature)) != 0; }
   // True if a mount that did not end cleanly may have stored a latest word in that epoch.
   bool is_unclean_epoch(Epoch stored) const;
 
@@ -18,6 +19,7 @@ struct HomeState {
   Epoch unclean_since = kNoEpoch;
   std::uint64_t quota_extents = 0;
   CofferMode mode = CofferMode::kAsync;
+  std::uint64_t features = 0;
 
   std::map<Offset, std::uint64_t> corrections;
   std::vector<Finding> errors;

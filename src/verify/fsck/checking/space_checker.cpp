@@ -16,8 +16,46 @@ std::uint64_t surplus_bytes(std::uint64_t stored, std::uint64_t claimed) {
 }  // namespace
 
 bool SpaceChecker::claim(SpaceClaim claim, Route route, absl::FunctionRef<bool()> is_rightful) {
+  return grant(claim, maps_.has(claim), route, is_rightful);
+}
+
+bool SpaceChecker::claim_page(Offset link, Pointer pointer, SpaceClaim own, Route route) {
+  const Offset page = own.offset;
+  const std::uint64_t stored = maps_.word_for(page);
+  const bool is_tagged = pointer.tag() == kSharedTag;
+  const bool is_counted = links_in(stored) != 0 && maps_.is_well_formed(page, stored);
+  if (!is_tagged && !is_counted) return grant(own, stored == own.word, route, [] { return true; });
+
+  // A crash may leave the tag without the count, or the count without the tag.
+  if (!grant(SpaceClaim::shared(page), is_counted || stored == own.word, route,
+             [&] { return is_tagged; })) {
+    return false;
+  }
+  if (!is_tagged) untagged_.insert({page, {link, route, (pointer.tag() & kUnwrittenTag) == 0}});
+  check_count(page, stored, route);
+  return true;
+}
+
+// After each claim on a shared page.
+void SpaceChecker::check_count(Offset page, std::uint64_t stored, Route route) {
+  const std::uint64_t links = links_in(claims_.word_for(page));
+  if (links == 1) return;
+  has_sharing_ = true;
+  if (links == share_count_of(stored) + 1)
+    log_.report(fault::kShareCount, map_word_at(page), route);
+  if (is_contested(page)) return;
+  // Only a written page can be shared. Earlier calls have asked that of the links in between.
+  const auto [first, end] = untagged_.equal_range(page);
+  if (first == end) return;
+  if (links > share_count_of(stored) || !first->second.is_written ||
+      !std::prev(end)->second.is_written) {
+    contested_.insert(page);
+  }
+}
+
+bool SpaceChecker::grant(SpaceClaim claim, bool is_in_map, Route route,
+                         absl::FunctionRef<bool()> is_rightful) {
   if (has_lost_vote(claim.offset, {})) return false;
-  const bool is_in_map = maps_.has(claim);
   // Claims of different kinds contest a whole page. The page's key is its offset plus one, which is
   // the offset of no slot.
   const Offset page_key = claim.offset / kPageBytes * kPageBytes + 1;
@@ -132,11 +170,27 @@ std::uint64_t SpaceChecker::unclaimed_bytes() const {
   return bytes;
 }
 
-MapComparison SpaceChecker::compare_maps(bool leaks_are_errors) {
+MapComparison SpaceChecker::compare_maps(bool leaks_are_errors, bool sums_count) {
   MapComparison total;
   for (const std::uint32_t extent : scope_.extents) compare_extent(extent, leaks_are_errors, total);
   compare_whole_extents(leaks_are_errors, total);
+  compare_map_sums(sums_count, total);
   return total;
+}
+
+// A wrong sum goes even if it does not count now, since a repair leaves the coffer clean.
+void SpaceChecker::compare_map_sums(bool sums_count, MapComparison& total) {
+  const bool may_have_sums = scope_.pool.superblock().has(Feature::kChecksums);
+  for (const std::uint32_t extent : claims_.extents()) {
+    const Offset map = extent * kExtentBytes;
+    if (!maps_.has_header(extent) || scope_.pool.medium().is_lost(map, kPageBytes) ||
+        !has_wrong_map_sum(maps_.load(map), scope_.pool.medium().bytes_at(map), extent)) {
+      continue;
+    }
+    total.differ = true;
+    if (!may_have_sums) log_.report(fault::kMap, map, {});
+    if (sums_count && log_.errors().empty()) log_.report(fault::kMapSum, map, {});
+  }
 }
 
 void SpaceChecker::compare_whole_extents(bool leaks_are_errors, MapComparison& total) {
@@ -170,9 +224,11 @@ void SpaceChecker::compare_extent(std::uint64_t extent, bool leaks_are_errors,
   const ClaimedMaps::Map& map = claims_.open(extent);
   std::optional<Offset> malformed;
   std::optional<Offset> leaked;
+  std::optional<Offset> overcounted;
   for (std::uint64_t i = 0; i < kPagesPerExtent; ++i) {
     const Offset page = begin + i * kPageBytes;
-    const std::uint64_t stored = maps_.load(begin + i * 8);
+    const std::uint64_t stored =
+        i == 0 ? without_map_sum(maps_.load(begin)) : maps_.load(begin + i * 8);
     if (map[i] != 0) total.used_bytes += bytes_in(map[i]);
     if (stored == map[i]) [[likely]]
       continue;
@@ -183,10 +239,13 @@ void SpaceChecker::compare_extent(std::uint64_t extent, bool leaks_are_errors,
     } else if (const std::uint64_t bytes = surplus_bytes(stored, map[i]); bytes != 0) {
       total.reclaimable_bytes += bytes;
       leaked = leaked.value_or(page);
+    } else if (links_in(stored) > share_count_of(map[i])) {
+      overcounted = overcounted.value_or(map_word_at(page));
     }
   }
   if (malformed) log_.report(fault::kMap, *malformed, {});
   if (leaked && leaks_are_errors) log_.report(fault::kLeak, *leaked, {});
+  if (overcounted && leaks_are_errors) log_.report(fault::kShareCount, *overcounted, {});
 }
 
 }  // namespace pmfuse

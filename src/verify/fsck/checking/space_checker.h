@@ -8,6 +8,9 @@
 // it, the space is added to `contested`. The caller repeats the walk with that set, and the new
 // walk grants contested space only to a claim that the map supports.
 //
+// A shared page takes any number of claims from links that have kSharedTag, and the claims are its
+// count. A link without the tag joins them only if the stored count has room for it.
+//
 // A whole extent has no map to ask, so its pages vote: the extent goes to the chunk that points to
 // most of them. If the table is in doubt too, "an ordinary extent" is one more candidate.
 #pragma once
@@ -37,6 +40,13 @@ struct Contests {
 
 class SpaceChecker {
  public:
+  // A link without kSharedTag, to a page whose map word has a count.
+  struct UntaggedLink {
+    Offset link;
+    Route route;
+    bool is_written;
+  };
+
   SpaceChecker(const CofferScope& scope, FindingLog& log, Contests& contests)
       : scope_(scope),
         log_(log),
@@ -53,6 +63,12 @@ class SpaceChecker {
   // name a directory should have, so for those `is_rightful` supplies the caller's own evidence.
   bool claim(
       SpaceClaim claim, Route route, absl::FunctionRef<bool()> is_rightful = [] { return true; });
+  // For a file's link to a page outside whole extents. `own` is its claim if it shares nothing.
+  bool claim_page(Offset link, Pointer pointer, SpaceClaim own, Route route);
+  // By page.
+  const std::multimap<Offset, UntaggedLink>& untagged_links() const { return untagged_; }
+  // True once some page has two links.
+  bool has_sharing() const { return has_sharing_; }
   // True if a pointer with kWholeTag may lead to that page: the table gives the coffer its extent
   // as whole, or the extent shows no sign of another use.
   bool may_be_in_whole(Pointer page, std::uint64_t index) const;
@@ -84,9 +100,12 @@ class SpaceChecker {
   std::uint64_t unclaimed_bytes() const;
 
   // The last step: compares every extent's map and owner word with the claims.
-  MapComparison compare_maps(bool leaks_are_errors);
+  MapComparison compare_maps(bool leaks_are_errors, bool sums_count);
 
  private:
+  bool grant(SpaceClaim claim, bool is_in_map, Route route, absl::FunctionRef<bool()> is_rightful);
+  void check_count(Offset page, std::uint64_t stored, Route route);
+  void compare_map_sums(bool sums_count, MapComparison& total);
   void compare_whole_extents(bool leaks_are_errors, MapComparison& total);
   void compare_extent(std::uint64_t extent, bool leaks_are_errors, MapComparison& total);
 
@@ -100,6 +119,8 @@ class SpaceChecker {
   const StoredMaps maps_;
   ClaimedMaps claims_;
   std::vector<SpaceClaim> rejected_;
+  std::multimap<Offset, UntaggedLink> untagged_;
+  bool has_sharing_ = false;
   bool includes_doubtful_extents_ = false;
 };
 

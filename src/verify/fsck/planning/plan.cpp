@@ -19,6 +19,7 @@ InodeEdit plan_inode(const Pool& pool, Offset inode, const InodeDefects& defects
   PmAttributes& attributes = edit.image.twin.attributes;
   attributes.flags &= ~defects.illegal_flags;
   attributes.feature_flags &= ~defects.illegal_feature_flags;
+  attributes.feature_flags |= defects.missing_feature_flags;
   if (defects.is_false_gate) {
     attributes.flags &= ~PmAttributes::kMountPoint;
     attributes.device = 0;

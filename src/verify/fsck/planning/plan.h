@@ -16,7 +16,8 @@ struct DataPage {
   auto operator<=>(const DataPage&) const = default;
 };
 
-// Data pages that no file tree holds, by the inode that the maps name as their owner.
+// Data pages that have lost their link, by the inode that the maps name as their owner, or if they
+// name none, by the first page.
 using OrphanData = std::map<Offset, std::vector<DataPage>>;
 
 struct SalvagedObjects {

@@ -50,6 +50,12 @@ void drop_xattr_pages(std::vector<DataPage>& pages) {
   std::erase_if(pages, [](const DataPage& page) { return page.index >= PmValue::kFirstPageIndex; });
 }
 
+// Of such an extent, only the pages that some inode may lack are kept.
+bool may_have_stale_map(const SpaceChecker& space, std::uint32_t extent) {
+  return space.claims().map_of(extent) == nullptr &&
+         space.maps().owner(extent) != StoredMaps::Owner::kCoffer;
+}
+
 class Salvager {
  public:
   Salvager(CheckContext& context, CofferChecker& checker) : context_(context), checker_(checker) {}
@@ -133,8 +139,7 @@ void Salvager::find_unreachable() {
 // deleted.
 void Salvager::guess_objects(Offset page, std::vector<Offset>& inodes,
                              std::vector<Offset>& entries) const {
-  if (!pool_.can_hold(page, kPageBytes) || kind_of(claims_.word_for(page)) == PageKind::kData)
-    return;
+  if (!pool_.can_hold(page, kPageBytes) || holds_data(kind_of(claims_.word_for(page)))) return;
   for (Offset line = page; line < page + kPageBytes; line += kLineBytes) {
     if (read_inode(pool_, line)) {
       inodes.push_back(line);
@@ -332,6 +337,34 @@ void salvage_whole_extents(CheckContext& context, OrphanData& data) {
   }
 }
 
+// A count that is higher than the walk's shows that some file has lost the page, but not which file
+// or from where. All such pages make one file, in the pool's order, which shares them in its turn.
+void salvage_shared_pages(CheckContext& context, OrphanData& data) {
+  SpaceChecker& space = context.space;
+  std::vector<DataPage> pages;
+  for (const std::uint32_t extent : context.scope.extents) {
+    if (!space.uses_extent(extent)) continue;
+    if (may_have_stale_map(space, extent) && context.defects.inodes_missing_pages.empty()) continue;
+    const Offset begin = extent * kExtentBytes;
+    for (Offset page = begin; page < begin + kExtentBytes; page += kPageBytes) {
+      const std::uint64_t word = space.maps().word_for(page);
+      if (links_in(word) == 0 || !space.maps().is_well_formed(page, word)) continue;
+      const std::uint64_t claimed = space.claims().word_for(page);
+      const bool can_be_shared =
+          claimed == 0 || (links_in(claimed) != 0 && !space.untagged_links().contains(page));
+      if (can_be_shared && links_in(claimed) < links_in(word))
+        pages.push_back({pages.size(), page, kSharedTag});
+    }
+  }
+  if (pages.empty()) return;
+  const Offset first = pages.front().offset;
+  context.log.report(fault::kOrphanData, first, Route::unnamed(first));
+  for (const DataPage& page : pages) {
+    space.force_claim(SpaceClaim::shared(page.offset));
+    data[first].push_back(page);
+  }
+}
+
 }  // namespace
 
 std::vector<Offset> salvage_names_and_inodes(CheckContext& context, CofferChecker& checker) {
@@ -345,9 +378,7 @@ OrphanData salvage_data(CheckContext& context) {
   OrphanData data;
   for (const std::uint32_t extent : context.scope.extents) {
     if (!context.space.uses_extent(extent)) continue;
-    // The map of such an extent may be stale, so only the pages that some inode lacks are kept.
-    const bool is_in_doubt =
-        claims.map_of(extent) == nullptr && maps.owner(extent) != StoredMaps::Owner::kCoffer;
+    const bool is_in_doubt = may_have_stale_map(context.space, extent);
     const Offset begin = extent * kExtentBytes;
     for (Offset page = begin; page < begin + kExtentBytes; page += kPageBytes) {
       const std::uint64_t word = maps.word_for(page);
@@ -369,6 +400,7 @@ OrphanData salvage_data(CheckContext& context) {
     context.log.report(fault::kOrphanData, pages.front().offset,
                        known != missing.end() ? known->second : Route::unnamed(owner));
   }
+  salvage_shared_pages(context, data);
   salvage_parts_of_whole_extents(context, data);
   salvage_whole_extents(context, data);
   return data;

@@ -15,6 +15,8 @@ bool is_plausible_pointer(const Pool& pool, Pointer pointer) {
   const std::uint64_t word = read_word(pool, map_word_at(offset));
   const PageKind kind = kind_of(word);
   if (kind == PageKind::kData) return offset % kPageBytes == 0 && is_page_tag(pointer.tag());
+  if (kind == PageKind::kShared)
+    return offset % kPageBytes == 0 && (pointer.tag() & ~kSharedTag) == 0;
   if (!has_slots(kind) || offset % slot_bytes(kind) != 0) return false;
   constexpr unsigned kTypeTagMax = 15;
   const unsigned tag_max = kind == PageKind::kInodes   ? kTypeTagMax

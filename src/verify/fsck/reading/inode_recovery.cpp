@@ -155,7 +155,7 @@ std::optional<RecoveredInode> recover_from_bad_selector(Twins twins, Offset inod
 std::uint64_t written_end(const Pool& pool, Offset link, unsigned height_max, int& budget) {
   const Pointer pointer = recover_link(pool, link).value_or(Pointer());
   const unsigned height = pointer.tag();
-  if (height == 0 || height == kWholeTag)
+  if (height == 0 || height == kWholeTag || height == kSharedTag)
     return pool.can_hold_page(pointer, pointer.offset() / kPageBytes) ? 1 : 0;
   if (height > height_max || !pool.can_hold(pointer.offset(), sizeof(PmTreeNode)) || --budget < 0)
     return 0;

@@ -53,6 +53,7 @@ struct CofferScope {
   std::vector<std::uint32_t> whole_extents;
   // True if nothing gives the extent an owner. Pointers may still show it to be a whole one.
   std::function<bool(std::uint32_t extent)> is_free;
+  bool reads_data = false;  // Whether the data of regular files is compared with its checksums.
 
   bool is_root() const { return id == pool.root_coffer(); }
   Offset root() const { return root_inode_at(id); }

@@ -2,11 +2,18 @@
 
 #include <algorithm>
 
+#include "format/checksum.h"
+
 namespace pmfuse {
 
 std::uint64_t bytes_in(std::uint64_t word) {
   if (has_slots(kind_of(word))) return std::popcount(detail_of(word)) * slot_bytes(kind_of(word));
-  return kind_of(word) == PageKind::kData ? kPageBytes : 0;
+  return holds_data(kind_of(word)) ? kPageBytes : 0;
+}
+
+bool has_wrong_map_sum(std::uint64_t first_word, const void* map, std::uint32_t extent) {
+  const std::uint64_t sum = (first_word & kMapSumMask) >> kMapSumShift;
+  return sum != 0 && sum != map_checksum(static_cast<const std::byte*>(map), extent);
 }
 
 bool is_listed_as_whole(const Pool& pool, std::uint32_t extent) {
@@ -16,7 +23,7 @@ bool is_listed_as_whole(const Pool& pool, std::uint32_t extent) {
 
 CofferId coffer_named_by_map(const Pool& pool, std::uint32_t extent) {
   if (is_listed_as_whole(pool, extent)) return kNoCoffer;
-  const std::uint64_t word = read_word(pool, extent * kExtentBytes);
+  const std::uint64_t word = without_map_sum(read_word(pool, extent * kExtentBytes));
   const bool names_one = kind_of(word) == PageKind::kMap && can_be_coffer(pool, detail_of(word));
   return names_one ? static_cast<CofferId>(detail_of(word)) : kNoCoffer;
 }
@@ -25,6 +32,7 @@ bool StoredMaps::is_well_formed(Offset page, std::uint64_t word) const {
   const std::uint64_t detail = detail_of(word);
   if (!pool_.can_hold(page, kPageBytes)) return false;
   if (has_slots(kind_of(word))) return detail != 0 && (detail & ~all_slots(kind_of(word))) == 0;
+  if (links_in(word) != 0) return pool_.superblock().has(Feature::kClones);
   if (kind_of(word) != PageKind::kData) return false;
   // A direct client takes a page first, and stores the page's owner later.
   if (detail == 0) return true;
@@ -69,6 +77,10 @@ bool ClaimedMaps::add(SpaceClaim claim) {
   if (has_slots(kind) && (claim.word & all_slots(kind)) == 0) return false;
   if (is_whole(extent_of(claim.offset))) return false;
   std::uint64_t& word = open(claim.offset / kExtentBytes)[claim.offset % kExtentBytes / kPageBytes];
+  if (kind == PageKind::kShared && links_in(word) != 0 && links_in(word) < kShareCountMax) {
+    word = shared_word(links_in(word) + 1);
+    return true;
+  }
   const bool shares_page = has_slots(kind) && kind_of(word) == kind && !claim.is_part_of(word);
   if (word != 0 && !shares_page) return false;
   word |= claim.word;

@@ -27,6 +27,8 @@ struct SpaceClaim {
   static SpaceClaim data(Offset page, Offset inode, std::uint64_t page_index) {
     return {page, map_word(PageKind::kData, data_detail(inode, page_index))};
   }
+  // One more link to the page.
+  static SpaceClaim shared(Offset page) { return {page, shared_word(1)}; }
 
   PageKind kind() const { return kind_of(word); }
   bool is_part_of(std::uint64_t page_word) const {
@@ -48,6 +50,14 @@ struct FileChunk {
 
 // The bytes that a map word accounts for.
 std::uint64_t bytes_in(std::uint64_t word);
+
+// The count in a sound word of kShared, or else 0.
+inline std::uint64_t links_in(std::uint64_t word) {
+  return kind_of(word) == PageKind::kShared ? share_count_of(word) : 0;
+}
+
+// True if the first word of a map has a checksum, and `map` has another.
+bool has_wrong_map_sum(std::uint64_t first_word, const void* map, std::uint32_t extent);
 
 template <class Visit>
 void for_each_slot(Offset page, std::uint64_t word, const Visit& visit) {
@@ -82,7 +92,7 @@ class StoredMaps {
   Owner owner(std::uint64_t extent) const;
   // A map without its header has been overwritten, so what it leaves out may still be in use.
   bool has_header(std::uint64_t extent) const {
-    return load(extent * kExtentBytes) == map_word(PageKind::kMap, coffer_);
+    return without_map_sum(load(extent * kExtentBytes)) == map_word(PageKind::kMap, coffer_);
   }
 
  private:

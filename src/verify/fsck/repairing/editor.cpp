@@ -30,6 +30,12 @@ void Editor::store_link(Offset link, std::uint64_t word) {
   store(link, word);
 }
 
+void Editor::correct_link(Offset link, Pointer pointer) {
+  const bool has_sum = PageSum::in(pool_.medium().load(latest_word_at(link))).bytes != 0;
+  if (!pointer || !has_sum) return set_link(link, pointer);
+  store(link, seal(pointer.bits()));
+}
+
 void Editor::fence() {
   if (!pool_.medium().fence(FenceSite::kRepair))
     throw Damage{0, "a store could not be made durable"};
@@ -105,6 +111,19 @@ void Editor::reassign(SpaceClaim data) {
   claims_.add(data);
 }
 
+// A map's checksum goes before the map changes. The next clean unmount stores a new one.
+void Editor::erase_stale_map_sums() {
+  bool has_erased = false;
+  for (const std::uint32_t extent : claims_.extents()) {
+    const ClaimedMaps::Map& map = *claims_.map_of(extent);
+    const std::uint64_t first = pool_.medium().load(extent * kExtentBytes);
+    if (without_map_sum(first) != map[0] || !has_wrong_map_sum(first, map.data(), extent)) continue;
+    store(extent * kExtentBytes, map[0]);
+    has_erased = true;
+  }
+  if (has_erased) fence();
+}
+
 // A later check trusts a map only if the map has its header, and trusts both if the table names the
 // owner. So the map's words become durable first, then its header, and then the owner word.
 void Editor::write_maps() {
@@ -113,10 +132,13 @@ void Editor::write_maps() {
       visit(extent * kExtentBytes, *claims_.map_of(extent));
     fence();
   };
+  erase_stale_map_sums();
   for_each_map([&](Offset begin, const ClaimedMaps::Map& map) {
     for (std::uint64_t i = 1; i < map.size(); ++i) update(begin + i * 8, map[i]);
   });
-  for_each_map([&](Offset begin, const ClaimedMaps::Map& map) { update(begin, map[0]); });
+  for_each_map([&](Offset begin, const ClaimedMaps::Map& map) {
+    if (without_map_sum(pool_.medium().load(begin)) != map[0]) store(begin, map[0]);
+  });
   for (const std::uint32_t extent : claims_.whole_extents())
     update(owner_word_at(extent), seal(coffer_ + kWholeExtent));
   for_each_map([&](Offset begin, const ClaimedMaps::Map&) {

@@ -35,6 +35,8 @@ class Editor {
   // Stores a durable word, and clears the latest one so that no view overrides the new word.
   void store_link(Offset link, std::uint64_t word);
   void set_link(Offset link, Pointer pointer) { store_link(link, seal(pointer.bits())); }
+  // For a link that still means the same object. It keeps a page's checksum.
+  void correct_link(Offset link, Pointer pointer);
   // Throws Damage if the medium has failed.
   void fence();
 
@@ -55,6 +57,7 @@ class Editor {
 
  private:
   void update(Offset offset, std::uint64_t word);
+  void erase_stale_map_sums();
   bool grow();
 
   PoolAllocator& allocator_;

@@ -12,6 +12,7 @@
 
 #include <fmt/format.h>
 
+#include "core/fs/flags.h"
 #include "format/checksum.h"
 #include "verify/fsck/reading/correction.h"
 #include "verify/fsck/reading/inode_recovery.h"
@@ -103,7 +104,8 @@ std::optional<std::pair<Offset, std::string>> open_lost_found(Editor& editor, Of
     // lost+found. So only a private one is used.
     const bool is_private = (attributes.uid == geteuid() || attributes.uid == 0) &&
                             (attributes.mode & (S_IRWXG | S_IRWXO)) == 0;
-    if (S_ISDIR(attributes.mode) && !is_gate(attributes) && is_private)
+    if (S_ISDIR(attributes.mode) && !is_gate(attributes) && is_private &&
+        !is_in_snapshot(attributes.feature_flags))
       return {{existing.offset(), name}};
     name = fmt::format("{}.{}", kLostFound, attempt);
   }
@@ -149,7 +151,7 @@ void arrange(std::vector<DataPage>& pages) {
 }
 
 // False if the pool is full. `taken` collects the copies either way.
-bool copy_shared_pages(Editor& editor, std::span<DataPage> pages, std::vector<SpaceClaim>& taken) {
+bool copy_kept_pages(Editor& editor, std::span<DataPage> pages, std::vector<SpaceClaim>& taken) {
   for (DataPage& page : pages) {
     if (!page.needs_copy) continue;
     const std::optional<Offset> copy = editor.allocate(PageKind::kData);
@@ -169,7 +171,7 @@ std::optional<std::string> save_orphan_data(Editor& editor, Destination& destina
   const auto bits = static_cast<unsigned>(std::bit_width(pages.back().index));
   std::vector<SpaceClaim> taken = {SpaceClaim::inode(*inode)};
   std::optional<Pointer> root;
-  if (copy_shared_pages(editor, pages, taken))
+  if (copy_kept_pages(editor, pages, taken))
     root = build_tree(editor, pages, (bits + PmTreeNode::kBits - 1) / PmTreeNode::kBits, taken);
   std::optional<std::string> name;
   if (root)
@@ -184,7 +186,7 @@ std::optional<std::string> save_orphan_data(Editor& editor, Destination& destina
   edit.image.twin.attributes.page_count = pages.size();
   write_inode(editor, *inode, edit, *root, {});
   for (const DataPage& page : pages) {
-    if (page.tag != kWholeTag) editor.reassign(SpaceClaim::data(page.offset, *inode, page.index));
+    if (page.tag == 0) editor.reassign(SpaceClaim::data(page.offset, *inode, page.index));
   }
   return name;
 }

@@ -17,7 +17,7 @@ void fix(Editor& editor, const RepairPlan& plan) {
   for (const auto& [offset, word] : plan.words) editor.store(offset, word);
 
   // A later link edit overrides an earlier one, and is in the same line, so it persists later.
-  for (const auto& [link, pointer] : plan.links) editor.set_link(link, pointer);
+  for (const auto& [link, pointer] : plan.links) editor.correct_link(link, pointer);
   for (const auto& [inode, edit] : plan.inodes) editor.write_twin(inode, edit);
   editor.fence();
   for (const auto& [inode, edit] : plan.inodes) editor.select_twin(inode, edit);
@@ -196,8 +196,7 @@ FsckReport RepairTarget::report() const {
 }
 
 bool is_only_lost_data(const std::vector<Finding>& errors) {
-  return std::ranges::all_of(errors,
-                             [](const Finding& error) { return fault::kLostData.is(error); });
+  return std::ranges::all_of(errors, is_lost_data);
 }
 
 std::optional<std::string> obstacle_to_repair(const Pool& pool, FsckMode mode,
@@ -210,7 +209,7 @@ std::optional<std::string> obstacle_to_repair(const Pool& pool, FsckMode mode,
     return "the pool uses features that a repair by this build could destroy; upgrade pmfuse";
   }
   const auto harmless = [](const Finding& error) {
-    return is_harmless(error.kind) || fault::kLostData.is(error);
+    return is_harmless(error.kind) || is_lost_data(error);
   };
   if (mode == FsckMode::kPreen && !std::ranges::all_of(errors, harmless)) {
     return "the repair may lose names or data, so it needs consent; run fsck.pmfuse -y";

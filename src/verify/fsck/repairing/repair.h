@@ -39,7 +39,7 @@ class RepairTarget : public PoolAllocator {
 // True if there is nothing to repair: any errors are bad pages of file data.
 bool is_only_lost_data(const std::vector<Finding>& errors);
 inline constexpr std::string_view kLostDataAdvice =
-    "data on bad blocks cannot be repaired; restore or delete the files that are named";
+    "lost data cannot be repaired; restore or delete the files that are named";
 
 // Why the errors must stay, or nothing if a repair may go ahead.
 std::optional<std::string> obstacle_to_repair(const Pool& pool, FsckMode mode,

@@ -26,6 +26,9 @@ Json json_of_findings(const std::vector<Finding>& findings) {
                     {"offset", finding.offset},
                     {"problem", finding.what},
                     {"remedy", finding.remedy}});
+    if (finding.bytes == 0) continue;
+    list.back()["position"] = finding.position;
+    list.back()["bytes"] = finding.bytes;
   }
   return list;
 }
