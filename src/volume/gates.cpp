@@ -144,10 +144,11 @@ Result<> remove_gate(Transaction& transaction, Ino directory_ino, std::string_vi
   }
 }
 
-// Visits every file of a frozen coffer, unless the pool has never had a flag.
+// Visits every file of a frozen coffer, unless it can have neither a flag nor a snapshot.
 Result<> check_nothing_is_protected(Coffer& coffer) {
   const Outcome<FoundSuperblock> found = find_superblock(coffer.table.pool.medium());
-  if (!found || !found->superblock.has(Feature::kChattr)) return {};
+  const bool may_have_flags = found && found->superblock.has(Feature::kChattr);
+  if (!may_have_flags && !coffer.fs().pool.coffer_has(Feature::kClones)) return {};
   Call call = PMFUSE_TRY(coffer.begin_call());
   try {
     std::set<Offset> seen;  // Damage may have given a directory two names.

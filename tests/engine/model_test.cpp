@@ -18,12 +18,13 @@ using crashcheck::File;
 using crashcheck::FileId;
 using crashcheck::Verb;
 
-struct Run {
+struct ModelRun {
   const char* name;
   MountOptions options;
 };
 
-class ModelTest : public EngineTest, public testing::WithParamInterface<std::tuple<Run, unsigned>> {
+class ModelTest : public EngineTest,
+                  public testing::WithParamInterface<std::tuple<ModelRun, unsigned>> {
  protected:
   ModelTest() { model_.report(model_.tree().root, {.ino = kRootIno}); }
 
@@ -267,12 +268,13 @@ TEST_P(ModelTest, AgreesInTheLatestViewAndAfterARemount) {
 
 INSTANTIATE_TEST_SUITE_P(
     Seeds, ModelTest,
-    testing::Combine(
-        testing::Values(Run{"Threads",
-                            {.persisters = 2, .persist_interval = std::chrono::milliseconds(1)}},
-                        Run{"ByHand", {.persisters = 0}},
-                        Run{"TinyBacklog", {.backlog_records = 4}}, Run{"Sync", {.sync = true}}),
-        testing::Values(1, 2, 3)),
+    testing::Combine(testing::Values(ModelRun{"Threads",
+                                              {.persisters = 2,
+                                               .persist_interval = std::chrono::milliseconds(1)}},
+                                     ModelRun{"ByHand", {.persisters = 0}},
+                                     ModelRun{"TinyBacklog", {.backlog_records = 4}},
+                                     ModelRun{"Sync", {.sync = true}}),
+                     testing::Values(1, 2, 3)),
     [](const auto& test) {
       return std::get<0>(test.param).name + std::to_string(std::get<1>(test.param));
     });

@@ -25,7 +25,8 @@ tl::unexpected<Problem> why_not_deleted(int error, const CofferInfo& coffer) {
   if (error == EPERM) {
     return problem(EPERM,
                    "it, its directory or a file in it is immutable or append-only; 'lsattr -aR' "
-                   "shows which, and 'chattr -ia' lifts that");
+                   "shows which, and 'chattr -ia' lifts that. Or it holds snapshots, which must be "
+                   "deleted first: see 'pmfusectl snapshot --help'");
   }
   if (error != ENOTEMPTY) return coffer_problem(error);
   return problem(error, coffer.state == CofferState::kBroken
@@ -88,6 +89,11 @@ Outcome<std::string> delete_coffer(const ControlCall& call) {
     }
     if (!force && has_entries(engine, coffer.root)) return why_not_deleted(ENOTEMPTY, coffer);
     deleted = evict_and_delete(call, coffer.id, force);
+  }
+  if (deleted == refuse(EBUSY) && call.request.server().scrubber.is_busy()) {
+    return problem(EBUSY,
+                   "it is in use, perhaps by a scrub or by 'coffer set --checksums'; try again "
+                   "later, or after 'pmfusectl scrub --stop'");
   }
   if (!deleted) return why_not_deleted(deleted.error(), coffer);
   announce_name_change(session, call.directory, name);

@@ -4,13 +4,17 @@
 
 #include <fmt/format.h>
 
+#include "core/fs/checksums.h"
 #include "format/superblock.h"
+#include "verify/crashcheck/checksum_cases.h"
 #include "verify/crashcheck/crash_injector.h"
 #include "verify/crashcheck/inspect.h"
 #include "verify/crashcheck/mappings.h"
 #include "verify/crashcheck/observe.h"
 #include "verify/crashcheck/repairs.h"
+#include "verify/crashcheck/snapshots.h"
 #include "verify/fsck/fsck.h"
+#include "volume/coffer_table.h"
 
 namespace pmfuse::crashcheck {
 namespace {
@@ -63,6 +67,30 @@ class Maintenance {
       if (PMFUSE_TRY(find_superblock(medium_)).superblock.has(Feature::kChattr) != is_on)
         return violation("a mount changed the features");
       return expect_tree(medium_, injector_.tree());
+    });
+  }
+
+  // A lost checksum is only unknown, so no other case can miss one. A new one is flushed with no
+  // fence of its own: it is durable at the thread's next fence, which here is the unmount's.
+  Outcome<> check_known_sums() {
+    PMFUSE_TRY(injector_.reset("create /a; append /a 4200"));
+    const auto work = [&]() -> Outcome<> {
+      Mount engine = PMFUSE_TRY(mount_small());
+      const Ino file = PMFUSE_TRY(must("lookup", engine->lookup(kRootIno, "a"))).ino;
+      const std::string data = data_of(1, 0, 20);
+      for (const std::uint64_t offset : {0, 4200})
+        PMFUSE_TRY(must("writing", engine->write(file, offset, std::as_bytes(std::span(data)))));
+      return unmount(std::move(engine));
+    };
+    return injector_.crash_during("writing and unmounting", work, [&](bool returned) -> Outcome<> {
+      if (!returned) return {};
+      const Mount engine = PMFUSE_TRY(mount_small());
+      const Ino ino = PMFUSE_TRY(must("lookup", engine->lookup(kRootIno, "a"))).ino;
+      Call call = PMFUSE_TRY(must("entering", engine->coffers().enter(engine->coffer_of(ino))));
+      const Pin file = PMFUSE_TRY(must("pinning", call.pin_file(ino)));
+      const WriteLock lock(call, *file);
+      if (add_missing_sums(call, *file, {0, kFileBytesMax}) == 0) return {};
+      return violation("a page has no checksum");
     });
   }
 
@@ -121,19 +149,27 @@ class Maintenance {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format",        "status",  "feature",         "repair",        "repair-coffers",
-          "repair-online", "mapping", "mapping-extents", "mapping-shared"};
+  return {"format",         "status",        "feature",   "known-sums",      "repair",
+          "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
+          "mapping-clone",  "map-sums",      "checksums", "snapshot"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
+  if (name == "snapshot") return check_snapshots(options, counters);
+  if (name == "map-sums") return check_map_sums(options, counters);
+  if (name == "checksums") return check_conversions(options, counters);
   if (name == "repair") return check_repair(options, counters);
   if (name == "repair-coffers") return check_repair_of_coffers(options, counters);
   if (name == "repair-online") return check_online_repair(options, counters);
+  if (name == "mapping-clone")
+    return check_mappings({.granule_bytes = kPageBytes, .is_shared = false, .is_clone = true},
+                          options, counters);
   if (name.starts_with("mapping")) {
     return check_mappings({name == "mapping" ? kPageBytes : kExtentBytes, name == "mapping-shared"},
                           options, counters);
   }
   Maintenance maintenance(options, counters);
+  if (name == "known-sums") return maintenance.check_known_sums();
   if (name == "feature") return maintenance.check_feature();
   return name == "format" ? maintenance.check_format() : maintenance.check_status();
 }

@@ -4,6 +4,8 @@
 //   status   the clean mark, the damage mark and the shutdown count last once they are set
 //   repair   see repairs.h
 //   mapping  see mappings.h
+//   map-sums, checksums  see checksum_cases.h
+//   snapshot see snapshots.h
 #pragma once
 
 #include "verify/crashcheck/crashcheck.h"
