@@ -57,8 +57,8 @@ int main() {
   // Two equal pools: one for the program to run on, and one to hold only what is durable.
   SimulatedMedium running(kPoolBytes);
   RewindableMedium durable(kPoolBytes, 0);
-  PMFUSE_CHECK(format_pool(running, {.seed = 1}));
-  PMFUSE_CHECK(format_pool(durable, {.seed = 1}));
+  PMFUSE_CHECK(format_pool(running, {.seed = 1, .checksums = false}));
+  PMFUSE_CHECK(format_pool(durable, {.seed = 1, .checksums = false}));
   const Trace trace = run_program(running);
 
   // A fence moves the flushed lines to `durable`. A power cut here loses all the others, which is

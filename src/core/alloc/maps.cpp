@@ -1,10 +1,13 @@
 #include "core/alloc/maps.h"
 
+#include "core/alloc/map_sums.h"
+
 namespace pmfuse {
 
 void mark_allocated(Medium& medium, const Allocation& allocation, Offset inode,
                     std::uint64_t page_index) {
   if (allocation.is_whole_extent()) return;  // The extent table has had it since it was taken.
+  drop_map_sum(medium, allocation.offset);
   const Offset at = map_offset_of(allocation);
   if (allocation.kind == PageKind::kData) {
     for (std::uint64_t i = 0; i < allocation.count; ++i) {
@@ -45,7 +48,10 @@ bool raise_count(Medium& medium, Offset at) {
 
 }  // namespace
 
-std::uint32_t mark_shared(Medium& medium, const Allocation& pages) {
+std::uint32_t mark_shared(const Pool& pool, const Allocation& pages) {
+  Medium& medium = pool.medium();
+  verify_map(pool, extent_of(pages.offset));
+  drop_map_sum(medium, pages.offset);
   const Offset at = map_offset_of(pages);
   for (std::uint64_t i = 0; i < pages.count; ++i)
     checked_count(at + 8 * i, medium.load(at + 8 * i));
@@ -61,10 +67,14 @@ void unmark_shared(Medium& medium, const Allocation& pages) {
            !medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) {
     }
   }
+  // The higher counts may have landed. A failed medium fails every later round.
+  medium.flush(FlushSite::kRelease, map_offset_of(pages), map_bytes_of(pages));
+  std::ignore = medium.fence(FenceSite::kRetire);
 }
 
 void mark_free(Medium& medium, const Allocation& allocation,
                absl::FunctionRef<void(const Allocation&)> on_free) {
+  drop_map_sum(medium, allocation.offset);
   const Offset at = map_offset_of(allocation);
   if (allocation.kind == PageKind::kData) {
     for (std::uint32_t first = 0, end = 0; first < allocation.count; first = ++end) {
@@ -81,6 +91,24 @@ void mark_free(Medium& medium, const Allocation& allocation,
     // The page goes with its last slot.
   } while (!medium.compare_and_store(at, word, detail_of(word) == bit ? 0 : word & ~bit));
   on_free(allocation);
+}
+
+bool is_valid_map_word(std::uint64_t word) {
+  const PageKind kind = kind_of(word);
+  if (has_slots(kind)) return detail_of(word) != 0 && (detail_of(word) & ~all_slots(kind)) == 0;
+  return word == 0 || word == map_word(PageKind::kReserved) || share_count_of(word) != 0;
+}
+
+void verify_marked(const Medium& medium, const Allocation& object) {
+  const Offset first = map_offset_of(object);
+  for (Offset at = first; at < first + map_bytes_of(object); at += 8) {
+    const std::uint64_t word = medium.load(at);
+    if (object.kind == PageKind::kData) {
+      checked_count(at, word);
+    } else if (kind_of(word) != object.kind || (word & slot_bit(object.kind, object.offset)) == 0) {
+      throw Damage{at, "an object is not in its map"};
+    }
+  }
 }
 
 bool is_allocated_inode(const Pool& pool, Offset offset) {

@@ -66,7 +66,7 @@ class SumUpdate {
         old_blocks_(view_, file.offset, file.attributes()),
         new_blocks_(draft, file.offset, after) {}
 
-  void run() {
+  bool run() {
     const std::uint64_t old_size = file_.attributes().size_bytes;
     const std::uint64_t kept = std::min(old_size, after_.size_bytes);
     absl::InlinedVector<FileRange, 4> ranges;
@@ -85,6 +85,7 @@ class SumUpdate {
                      [&](const Block& block) { erase(block); });
     }
     erase_durably(call_.fs.pool.medium(), erased_);
+    return hides_damage_;
   }
 
  private:
@@ -96,7 +97,8 @@ class SumUpdate {
     const Edit* const edit = edit_of(block);
     if (edit != nullptr && edit->kind == Edit::kShare) {
       const Offset link = edit->source_link + (first - edit->begin) / kPageBytes * sizeof(PmLink);
-      return set(block, PageSum::in(pool.medium().load(latest_word_at(link))));
+      const Block source{block.inode, index, link, block.data, block.bytes};
+      return set(block, sum_after(pool, source, nullptr, block.bytes), &source);
     }
 
     const Block old = old_blocks_.at(index);
@@ -108,8 +110,16 @@ class SumUpdate {
       pool.medium().store(latest_word_at(block.link), 0);
       draft_.depend_on({block.link, sizeof(PmLink)});
     }
-    if (!after_.is_mapped()) return set(block, sum_after(pool, old, edit, block.bytes));
-    if (!changes_old_bytes) set(block, old.sum(pool.medium()));
+    if (after_.is_mapped() && changes_old_bytes) return;
+    // An overwrite checks what it leaves, and a plain append leaves the old sum in place meanwhile.
+    const bool is_vouched_for = changes_old_bytes ? edit != nullptr : !has_moved(old, block);
+    set(block,
+        after_.is_mapped() ? old.sum(pool.medium()) : sum_after(pool, old, edit, block.bytes),
+        is_vouched_for ? nullptr : &old);
+  }
+
+  bool has_moved(const Block& old, const Block& block) const {
+    return old.data != 0 && (old.link != block.link || view_.get(old.link) != draft_.get(old.link));
   }
 
   // The edit that gives the block new bytes. There is at most one.
@@ -126,8 +136,10 @@ class SumUpdate {
     erased_.push_back(block.link);
   }
 
-  void set(const Block& block, PageSum sum) {
-    if (sum.bytes != 0) draft_.set_sum(block.link, sum);
+  // `origin` has the bytes that the sum is carried over from.
+  void set(const Block& block, PageSum sum, const Block* origin) {
+    if (sum.bytes != 0 && !draft_.set_sum(block.link, sum) && origin != nullptr)
+      hides_damage_ |= !is_intact(call_.fs.pool.medium(), *origin);
   }
 
   Call& call_;
@@ -138,6 +150,7 @@ class SumUpdate {
   Blocks old_blocks_;
   Blocks new_blocks_;
   SumLinks erased_;
+  bool hides_damage_ = false;
 };
 
 }  // namespace
@@ -147,9 +160,9 @@ void verify_content(const FileSystem& fs, const CachedInode& file, FileRange ran
   for_each_block(fs.view(), file, range, [&](const Block& block) { verify_block(fs.pool, block); });
 }
 
-void update_sums(Call& call, Draft& draft, const CachedInode& file, const PmAttributes& after) {
-  if (!draft.edits().empty() || after.size_bytes != file.attributes().size_bytes)
-    SumUpdate(call, draft, file, after).run();
+bool update_sums(Call& call, Draft& draft, const CachedInode& file, const PmAttributes& after) {
+  if (draft.edits().empty() && after.size_bytes == file.attributes().size_bytes) return false;
+  return SumUpdate(call, draft, file, after).run();
 }
 
 bool overwrite_with_sums(Call& call, const CachedInode& file, FilePosition offset,

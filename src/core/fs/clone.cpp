@@ -103,9 +103,15 @@ Result<std::uint64_t> share_prefix(Engine& engine, Ino from, FilePosition from_o
 }  // namespace
 
 Result<> enable_sharing(Call& call) {
-  if (call.fs.pool.coffer_has(Feature::kClones)) return {};
+  // Nobody may act on the feature before it is durable.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  const Pool& pool = call.fs.pool;
+  if (pool.coffer_has(Feature::kClones)) return {};
   PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kClones));
-  store_coffer_feature(call.fs.pool, Feature::kClones, /*is_on=*/true);
+  store_coffer_feature(pool, Feature::kClones, /*is_on=*/true);
+  pool.medium().flush(FlushSite::kStatus, features_at(pool.coffer()), 8);
+  if (!pool.medium().fence(FenceSite::kStatus)) throw Damage(kMediumFailed);
   return {};
 }
 
@@ -143,7 +149,8 @@ Result<std::uint64_t> share_run(Call& call, CachedInode& from, FilePosition from
     // A link must not come back to a page that it has left in a pending record: see store_sum().
     if (to.attributes().is_checked() && fs.persister.has_pending_frees())
       PMFUSE_TRY(fs.persister.persist(to.last_record));
-    fs.host.note_sharing(call, from, to);
+    fs.host.note_sharing(from.offset, from_index, step.pages());
+    fs.host.note_sharing(to.offset, to_index, step.pages());
   }
   return with_transaction(call, [&](Transaction& transaction) -> Result<std::uint64_t> {
     Draft& draft = transaction.draft();
@@ -153,7 +160,6 @@ Result<std::uint64_t> share_run(Call& call, CachedInode& from, FilePosition from
       run.first = Pointer(step.first.offset(), kSharedTag);
       run.count = draft.share(step.pages());
       if (run.count == 0) return 0;
-      draft.depend_on({features_at(fs.id), 8});
     }
     for (std::uint64_t done = 0; run.first && done < run.count;) {
       const std::uint64_t count =

@@ -16,7 +16,7 @@
 
 namespace pmfuse {
 
-// Comes before a coffer shares pages. The caller flushes the coffer's header before it commits.
+// Comes before a coffer shares pages. Throws Damage.
 Result<> enable_sharing(Call& call);
 
 // Gives that many consecutive links kSharedTag, and keeps their checksums. They point to written

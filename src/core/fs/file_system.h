@@ -42,9 +42,10 @@ class Host {
     return {};
   }
 
-  // Comes before two write-locked files share more pages.
-  virtual void note_sharing(Call& /*call*/, const CachedInode& /*from*/,
-                            const CachedInode& /*to*/) {}
+  // Comes before the counts of pages are raised, for the file that has them and for the one that
+  // gets them, with the index of the first page in each. Both stay write-locked until that is done.
+  virtual void note_sharing(Offset /*inode*/, std::uint64_t /*index*/,
+                            const Allocation& /*pages*/) {}
   // Tells the user which file has met a bad page. Returns the error for the call.
   virtual int report_lost_data(Call& call, const LostData& lost);
 };

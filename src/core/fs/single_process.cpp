@@ -12,8 +12,8 @@ SingleProcess::SingleProcess(const Pool& pool, const OpenedCoffer& opened,
     : Coordination(allocator_, /*is_single=*/true),
       pool_(pool),
       generations_(generations),
-      allocator_(pool_, extents, cpus_of(surroundings.options),
-                 surroundings.options.separate_heads),
+      allocator_(pool_, extents, cpus_of(surroundings.options), surroundings.options.separate_heads,
+                 surroundings.options.read_only || opened.was_damaged),
       fs_(pool_, opened, surroundings, allocator_, *this) {
   begin_call().hold_root();
 }

@@ -1,5 +1,7 @@
 #include "core/fs/transaction.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "base/check.h"
 #include "core/fs/checksums.h"
 
@@ -99,27 +101,34 @@ void Transaction::void_paths_through(const CachedInode& directory) {
 
 void Transaction::publish() {
   // A transaction has content for one inode, which is the last that it edits.
-  if (!record_.inodes.empty() && record_.inodes.back().state.attributes.is_checked())
-    update_sums(call, draft_, *inodes_[record_.inodes.size() - 1],
-                record_.inodes.back().state.attributes);
+  bool is_urgent = false;
+  if (!record_.inodes.empty() && record_.inodes.back().state.attributes.is_checked()) {
+    is_urgent = update_sums(call, draft_, *inodes_[record_.inodes.size() - 1],
+                            record_.inodes.back().state.attributes);
+  }
   if (!draft_.fills().empty() || !draft_.overwrites().empty()) copy_data();
 
   // The one transaction that touches no inode is reclaim's own, which frees only what is dead.
   if (!record_.inodes.empty() && fs_.marks.is_active()) report_to_reclaim();
   const std::vector<Allocation> large_frees = take_large_frees(record_, fs_.pool.medium());
+  // Until the last piece has a record, a drain does not cover all that this frees.
+  if (!large_frees.empty()) fs_.begin_destruction();
+  const absl::Cleanup end_destruction = [&] {
+    if (!large_frees.empty()) fs_.end_destruction();
+  };
 
   // The latest view changes here. That must come before the record is queued, since from then on
   // the persister may free the objects that hold these links.
   draft_.publish();
   CachedInode* shrunk = nullptr;
-  bool resizes_mapped = false;
   for (std::size_t i = 0; i < record_.inodes.size(); ++i) {
     CachedInode& inode = *inodes_[i];
     InodeUpdate& update = record_.inodes[i];
     const std::uint64_t size = update.state.attributes.size_bytes;
     if (size < inode.attributes().size_bytes) shrunk = &inode;
     if (size > inode.attributes().size_bytes) inode.shrink_record = {};
-    resizes_mapped |= inode.attributes().is_mapped() && size != inode.attributes().size_bytes;
+    // See mapped.h.
+    is_urgent |= inode.attributes().is_mapped() && size != inode.attributes().size_bytes;
     update.change = std::max(update.change, change_between(inode.state, update.state));
     inode.state = update.state;
     call.coordination.announce(inode, update);
@@ -127,7 +136,7 @@ void Transaction::publish() {
 
   const RecordId id = fs_.is_sync() ? hand_to_persister(record_, {}) : queue_record();
   if (shrunk != nullptr) shrunk->shrink_record = id;
-  if (resizes_mapped && id && !fs_.persister.persist(id)) throw Damage(kMediumFailed);  // mapped.h
+  if (is_urgent && id && !fs_.persister.persist(id)) throw Damage(kMediumFailed);
   if (!large_frees.empty()) free_in_pieces(large_frees, id);
 }
 

@@ -121,6 +121,7 @@ void Backlog::set_durable(RecordId id) {
   drop_if_long(delta.dirty);
   drop_if_long(delta.links);
   drop_if_long(delta.freed);
+  drop_if_long(delta.sums);
   entry.state.store(state_of(id, kDurable), std::memory_order_release);
 }
 

@@ -4,6 +4,7 @@
 //   intent    Only if some commit words must land together: log them in an intent (intent.h).
 //   commit    Store the commit words, which make all that reachable: links and selectors.
 //   release   Only if there is work: unmark what has become unreachable, and retire the intent.
+//             Checksums of file data are stored here too (fs/checksums.h), and need no fence.
 //
 // A crash before the commit leaks the new objects, and one after it leaks the old; reclaim finds
 // both. A commit word is essential unless it changes only timestamps. An operation with one

@@ -1,5 +1,6 @@
 #include "core/structures/content.h"
 
+#include "core/alloc/map_sums.h"
 #include "core/alloc/maps.h"
 
 namespace pmfuse {
@@ -131,6 +132,7 @@ bool ContentEditor::take_over(const Run& shared) {
     while (end < shared.count && is_sole(end)) ++end;
     if (end == first) continue;
     const Run own{shared.index + first, end - first, Pointer(shared.first.in_run(first).offset())};
+    verify_map(draft_.pool(), extent_of(own.first.offset()));
     // The two kinds of word mean the same here, so this may land whatever becomes of the draft.
     mark_allocated(medium, own.pages(), inode_, own.index);
     draft_.depend_on({map_offset_of(own.pages()), map_bytes_of(own.pages())});
@@ -267,6 +269,7 @@ void ContentEditor::reserve(FilePosition begin, FilePosition end, unsigned tag) 
 
 void ContentEditor::zero(FilePosition begin, FilePosition end) {
   end = std::min<std::uint64_t>(end, attributes_.size_bytes);
+  if (is_inline()) end = std::min<std::uint64_t>(end, PmInode::kInlineBytes);
   if (begin >= end) return;
   unshare(begin, end);
   draft_.note({Edit::kWrite, begin, end});
@@ -290,7 +293,7 @@ void ContentEditor::punch(FilePosition begin, FilePosition end) {
   free_pages(first, last);
 }
 
-// For a range that is about to change. No page of a shared run is the file's alone.
+// For a range that is about to change. It first takes over the shared pages that it can.
 ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t end) {
   Runs runs;
   tree_.scan(draft_, begin / kPageBytes, pages_for(end), [&](const Run& run) {
@@ -304,7 +307,10 @@ ContentEditor::Runs ContentEditor::runs_of(std::uint64_t begin, std::uint64_t en
     return true;
   });
   bool has_changed = false;
-  for (const Run& run : runs) has_changed |= run.is_shared() && take_over(run);
+  for (const Run& run : runs) {
+    // A page that is replaced anyway must not have its link changed twice, or no intent holds all.
+    if (run.is_shared() && !prefers_new_pages_ && !is_lost(run)) has_changed |= take_over(run);
+  }
   return has_changed ? runs_of(begin, end) : runs;
 }
 

@@ -65,14 +65,18 @@ void Draft::copy_data_cached(const Copy& copy) {
 std::uint32_t Draft::share(const Allocation& pages) {
   shared_.reserve(shared_.size() + 1);
   const Allocation raised =
-      shared_.emplace_back(Allocation{pages.offset, mark_shared(pool().medium(), pages)});
+      shared_.emplace_back(Allocation{pages.offset, mark_shared(pool(), pages)});
   depend_on({map_offset_of(raised), map_bytes_of(raised)});
   return raised.count;
 }
 
-void Draft::set_sum(Offset link, PageSum sum) {
-  if (is_in_new_slot(link)) return pool().medium().store(latest_word_at(link), sum.word());
-  delta_.sums.push_back({link, latest_word(get(link), epoch()), sum.word()});
+bool Draft::set_sum(Offset link, PageSum sum) {
+  if (!is_in_new_slot(link)) {
+    delta_.sums.push_back({link, latest_word(get(link), epoch()), sum.word()});
+    return false;
+  }
+  pool().medium().store(latest_word_at(link), sum.word());
+  return true;
 }
 
 void Draft::set(Offset link, Pointer first, std::uint64_t count) {

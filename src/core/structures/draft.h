@@ -85,7 +85,8 @@ class Draft : public View {
   std::uint32_t share(const Allocation& pages);
 
   void set(Offset link, Pointer first, std::uint64_t count = 1);
-  void set_sum(Offset link, PageSum sum);
+  // False if readers will not see the sum until the record is durable.
+  bool set_sum(Offset link, PageSum sum);
   void note(const Edit& edit) { edits_.push_back(edit); }
   std::span<const Edit> edits() const { return edits_; }
   // For what has been stored outside the draft, and must be durable before this change is.

@@ -51,7 +51,7 @@ class TreeScan {
         visit_(visit),
         visit_node_(visit_node),
         run_{begin, 0},
-        pages_left_(view.pool().superblock().size_bytes / kPageBytes) {}
+        bytes_left_(view.pool().superblock().size_bytes) {}
 
   bool run(Offset root_link) {
     const Subtree tree = whole_tree(view_, root_link);
@@ -66,7 +66,10 @@ class TreeScan {
     const Offset object = checked(view_, pointer, tree);
     // These two checks bound the scan of a damaged tree whose nodes are shared.
     if (tree.height == 0) {
-      if (pages_left_-- == 0) throw Damage{tree.link, "a file has more pages than the pool"};
+      // Many links may point to one shared page, so that counts for no more than its link.
+      const std::uint64_t bytes = pointer.tag() == kSharedTag ? sizeof(PmLink) : kPageBytes;
+      if (bytes > bytes_left_) throw Damage{tree.link, "a file has more pages than the pool"};
+      bytes_left_ -= bytes;
       return extend_to(tree.end(), pointer);
     }
     if (begin_ <= tree.begin && tree.end() <= end_ && view_.is_empty_node(object))
@@ -97,7 +100,7 @@ class TreeScan {
   const FileTree::RunVisitor visit_;
   const FileTree::NodeVisitor visit_node_;
   Run run_;
-  std::uint64_t pages_left_;
+  std::uint64_t bytes_left_;
 };
 
 // Clears the links to [begin, end) in a subtree. Returns true if nothing of the subtree is left, in

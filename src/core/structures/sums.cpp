@@ -46,9 +46,13 @@ PageSum extend_sum(const Medium& medium, PageSum sum, const Block& block, std::u
   return sum.bytes < end ? PageSum{extend_crc(sum.crc, nullptr, end - sum.bytes), end} : sum;
 }
 
+bool is_intact(const Medium& medium, const Block& block) {
+  const PageSum sum = block.sum(medium);
+  return sum.bytes == 0 || matches(medium, {}, block, sum);
+}
+
 void verify_block(const Pool& pool, const Block& block) {
-  const PageSum sum = block.sum(pool.medium());
-  if (sum.bytes == 0 || matches(pool.medium(), {}, block, sum)) [[likely]]
+  if (is_intact(pool.medium(), block)) [[likely]]
     return;
   pool.check_content(block.inode, block.data, block.bytes);
   throw bad_checksum(block);

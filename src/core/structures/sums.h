@@ -42,6 +42,8 @@ class Blocks {
 // result is junk if the medium has lost the block.
 PageSum extend_sum(const Medium& medium, PageSum sum, const Block& block, std::uint64_t end);
 
+// True unless the block differs from its sum, as far as that is known.
+bool is_intact(const Medium& medium, const Block& block);
 // Throws LostData unless the block can be read, and matches its sum as far as that is known.
 void verify_block(const Pool& pool, const Block& block);
 

@@ -1,7 +1,7 @@
 // Damage can make nodes share their children, and a naive visit would then take exponential time.
 // With kSkip, the visitor remembers the nodes that it has seen. With kThrow it needs no memory:
 // every node must lead to an entry or a page, no entry can be met twice because keys must rise, and
-// a file cannot have more pages than the pool.
+// a file cannot take more space than the pool has. A shared page counts only for its link.
 #include "core/structures/visitor.h"
 
 namespace pmfuse {
@@ -18,7 +18,7 @@ bool TreeVisitor::visit_index(Offset root_link, std::uint64_t from_key) {
 
 bool TreeVisitor::visit_file_tree(Offset root_link, std::uint64_t from_page) {
   from_ = from_page;
-  pages_left_ = view_.pool().superblock().size_bytes / kPageBytes;
+  bytes_left_ = view_.pool().superblock().size_bytes;
   seen_nodes_.clear();
   return visit_tree_link(root_link, {}, 0);
 }
@@ -86,8 +86,10 @@ bool TreeVisitor::visit_tree_link(Offset link, const TreePosition& at, unsigned 
       // The visitor does not read a data page, so a page on a bad block is no damage to the tree.
       if (!view_.pool().can_hold_page(pointer, at.first))
         throw Damage{pointer.offset(), "pointer out of bounds"};
-      if (is_strict_ && pages_left_-- == 0)
+      const std::uint64_t bytes = pointer.tag() == kSharedTag ? sizeof(PmLink) : kPageBytes;
+      if (is_strict_ && bytes > bytes_left_)
         throw Damage{link, "a file has more pages than the pool"};
+      bytes_left_ -= std::min(bytes, bytes_left_);
       return on_page(at, pointer);
     }
     const Offset node = view_.pool().checked(pointer.offset(), sizeof(PmTreeNode));

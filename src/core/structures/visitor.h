@@ -64,7 +64,7 @@ class TreeVisitor {
   Offset root_link_ = 0;
   std::uint64_t from_ = 0;
   std::uint64_t key_min_ = 0;
-  std::uint64_t pages_left_ = 0;
+  std::uint64_t bytes_left_ = 0;
   std::array<std::uint8_t, kIndexDepthMax> slots_{};
   std::set<Offset> seen_nodes_;  // Used only with kSkip.
 };

@@ -15,7 +15,8 @@ Outcome<std::unique_ptr<Runner>> Runner::start(const MountOptions& options) {
 
 Outcome<> Runner::mount() {
   trace_.record(medium_);
-  PMFUSE_TRY(format_pool(medium_, {.seed = 1}));
+  // Checksums would add steps that are no part of the lesson.
+  PMFUSE_TRY(format_pool(medium_, {.seed = 1, .checksums = false}));
   const crashcheck::Tree empty = PMFUSE_TRY(crashcheck::observe_read_only(medium_));
   history_.emplace(empty, 0, 0);
   crashcheck::set_clock(0);
