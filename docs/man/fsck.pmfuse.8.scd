@@ -21,11 +21,17 @@ A crash needs no check: the pool mounts at once, and space that the crash left u
 back by itself. Such space is not an error. Run *fsck.pmfuse* when the daemon has logged damage, or
 after the hardware has lost or changed data.
 
-One wrong byte in an inode, a name or a pointer is corrected exactly. After worse damage a file keeps
+One wrong byte in an inode, a name, a pointer or a checksum is corrected exactly. After worse damage a file keeps
 whatever can still be read. If its permissions are in doubt it is made private, and if its owner or size
 is too, it goes to the user who ran the repair. A repair never gives anybody more access.
 
-Files with data on known bad blocks are named, and count as errors that are left. Restore or delete them.
+All file data that has checksums is read and compared with them. Each file that fails is named, with
+the range of bytes, and so is each file with data on a bad block. These count as errors that are left:
+no repair brings the data back, and reading it still fails with EIO. Restore or delete those files.
+The rest of the pool is repaired and mounts as usual. *pmfusectl scrub* checks the data of a mounted pool.
+
+Files that share pages still do after a repair, and snapshots stay read-only. What has lost the top
+directory of its snapshot becomes an ordinary tree, which *rm*(1) can remove.
 
 A repair may be interrupted, even by a power cut, and run again. Until it has finished, the coffers that
 it concerns mount read-only.
@@ -59,7 +65,8 @@ it concerns mount read-only.
 *--json*
 	Print one JSON object instead of text. Its *status* is *clean*, *repaired*, *damaged* or
 	*failed*. Each member of *errors* and *errors_left* has a *kind*, a *path*, an *offset*, a
-	*problem* and a *remedy*.
+	*problem* and a *remedy*. One for data that fails its checksum also has a *position* in the file
+	and a number of *bytes*.
 
 *-q*, *--quiet*
 	Print nothing if the pool is clean.
@@ -82,7 +89,8 @@ Each coffer has its own *lost+found*, in its root; one that others can enter is 
 *lost+found.1*. A file, directory or coffer that no name leads to
 becomes *lost+found/#*_INODE_. Data that was cut off from a file becomes the sparse file
 *lost+found/#*_INODE_*.data*, with each page at its old offset. Such a file may hold old bytes of other
-files, so only the user who ran the repair can read it.
+files, so only the user who ran the repair can read it. Shared pages do not record whose they were, so
+all that were cut off go into one such file, in the order in which they lie in the pool.
 
 # EXIT STATUS
 

@@ -6,7 +6,7 @@ mkfs.pmfuse - make an empty pmfuse pool
 
 # SYNOPSIS
 
-*mkfs.pmfuse* [*--size* _SIZE_] [*--force*] [*--label* _LABEL_] [*-qv*] _POOL_ [_SIZE_]
+*mkfs.pmfuse* [*--size* _SIZE_] [*--force*] [*--label* _LABEL_] [*--checksums* *on*|*off*] [*-qv*] _POOL_ [_SIZE_]
 
 *mkfs -t pmfuse* [_OPTION_...] _POOL_ [_SIZE_]
 
@@ -43,6 +43,11 @@ An existing pool may be named as *LABEL=*_NAME_ or *UUID=*_ID_; see *pmfuse*(8).
 
 *-L*, *--label* _LABEL_
 	Name the pool, in up to 64 bytes.
+
+*--checksums* *on*|*off*
+	Whether file data gets checksums, so that a read of damaged data fails with EIO. They are on by
+	default, and take no space. New coffers inherit the choice, and *pmfusectl coffer set* changes it
+	later. pmfuse 0.1 can read only a pool that has never had them.
 
 *-q*, *--quiet*
 	Print nothing but errors.

@@ -16,7 +16,7 @@ class NewFeature : public testing::Test {
  protected:
   static constexpr Offset kBackup = backup_superblock_at(kPoolBytesMin);
 
-  NewFeature() { EXPECT_TRUE(format_pool(medium_, {})); }
+  NewFeature() { EXPECT_TRUE(format_pool(medium_, {.checksums = false})); }
   PmSuperblock copy_at(Offset offset) const {
     PmSuperblock copy{};
     medium_.read(&copy, offset, sizeof copy);

@@ -21,11 +21,15 @@
 #include "format/listing.h"
 #include "format/superblock.h"
 #include "fsck/sample_pool.h"
+#include "volume/coffer_table.h"
 
 namespace pmfuse {
 namespace {
 
 constexpr std::uint64_t kFrozenBytes = 24 * kExtentBytes;
+
+// So that each pool has only the features that it is named for.
+const FormatOptions kUnchecked{.label = "frozen", .seed = 1, .checksums = false};
 
 MountOptions frozen_options() {
   MountOptions options = sample_options();
@@ -79,6 +83,29 @@ class Maker {
     PMFUSE_CHECK(engine_.set_attributes(ino, {.size_bytes = 8 * kPageBytes}));
     PMFUSE_CHECK(engine_.reserve_holes(ino, {0, 8 * kPageBytes}, [](FileRange) {}));
     PMFUSE_CHECK(engine_.allocate(ino, 0, 3 * kPageBytes, kPageBytes) && engine_.sync());
+  }
+
+  // Sums of inline data, of whole and partial pages and of symlinks, and a coffer with none.
+  void add_checked_files() {
+    add_content(directory(kRootIno, "content"));
+    add_specials(directory(kRootIno, "special"));
+    PMFUSE_CHECK(
+        engine_.admin().create_coffer(kRootIno, "unchecked", 0755, {}, {.checksums = false}));
+    file(find_path(engine_, "/unchecked").value(), "file", 5000);
+  }
+
+  // Leaves a sum that covers only the start of its page, and one that a latest pointer has
+  // replaced.
+  void outrun_sums() {
+    const Ino appended = file(kRootIno, "appended", 300);
+    PMFUSE_CHECK(engine_.sync());
+    const Offset link = root_link_of(appended * kInodeBytes);
+    Medium& medium = engine_.coffers().pool.medium();
+    const std::uint64_t short_sum = medium.load(latest_word_at(link));
+    write(appended, 300, 300);
+    PMFUSE_CHECK(engine_.sync());
+    medium.store(latest_word_at(link), short_sum);
+    resize(find_path(engine_, "/content/one-page").value(), 0);
   }
 
   Ino file(Ino parent, const std::string& name, std::size_t bytes) {
@@ -239,6 +266,20 @@ void save(const PoolImage& image, const std::string& stem) {
   PMFUSE_CHECK(pool.flush() && listing.flush());
 }
 
+// Saves a new pool after `fill` and an unmount, and again after `go_on` and a crash.
+void save_clean_and_crashed(const std::string& stem, bool checksums,
+                            absl::FunctionRef<void(Volume&)> fill,
+                            absl::FunctionRef<void(Volume&)> go_on) {
+  SimulatedMedium medium(kFrozenBytes);
+  PMFUSE_CHECK(format_pool(medium, {.label = "frozen", .seed = 1, .checksums = checksums}));
+  fill(*Volume::mount(medium, frozen_options()).value());
+  save(PoolImage(medium), stem);
+  const auto engine = Volume::mount(medium, frozen_options()).value();
+  go_on(*engine);
+  engine->abandon();
+  save(PoolImage(medium), stem + "_crashed");
+}
+
 }  // namespace
 }  // namespace pmfuse
 
@@ -250,7 +291,7 @@ int main(int argc, char** argv) {
   }
   pretend_cpu(0);
   SimulatedMedium medium(kFrozenBytes);
-  PMFUSE_CHECK(format_pool(medium, {.label = "frozen", .seed = 1}));
+  PMFUSE_CHECK(format_pool(medium, kUnchecked));
   Maker(*Volume::mount(medium, frozen_options()).value()).add_everything();
   save(PoolImage(medium), fmt::format("{}/clean", argv[1]));
   const auto with_flags = PoolImage(medium).restore();
@@ -259,18 +300,25 @@ int main(int argc, char** argv) {
   save(PoolImage(*with_flags), fmt::format("{}/chattr", argv[1]));
 
   SimulatedMedium small(kFrozenBytes);
-  PMFUSE_CHECK(format_pool(small, {.label = "frozen", .seed = 1}));
+  PMFUSE_CHECK(format_pool(small, kUnchecked));
   const auto engine = Volume::mount(small, frozen_options()).value();
   Maker(*engine).add_mapped_file();
   engine->abandon();
   save(PoolImage(small), fmt::format("{}/provisional", argv[1]));
 
   SimulatedMedium whole(kFrozenBytes);
-  PMFUSE_CHECK(format_pool(whole, {.label = "frozen", .seed = 1}));
+  PMFUSE_CHECK(format_pool(whole, kUnchecked));
   add_whole_files(*Volume::mount(whole, frozen_options()).value());
   save(PoolImage(whole), fmt::format("{}/whole", argv[1]));
   const auto mapper = Volume::mount(whole, frozen_options()).value();
   leave_files_mapped(*mapper);
   mapper->abandon();
   save(PoolImage(whole), fmt::format("{}/mapped", argv[1]));
+
+  save_clean_and_crashed(
+      fmt::format("{}/checksums", argv[1]), /*checksums=*/true,
+      [](Volume& volume) { Maker(volume).add_checked_files(); },
+      [](Volume& volume) { Maker(volume).outrun_sums(); });
+  save_clean_and_crashed(fmt::format("{}/clones", argv[1]), /*checksums=*/false, add_shared_files,
+                         leak_shared_pages);
 }

@@ -79,7 +79,8 @@ const auto kFrozenNames = testing::Values("clean", "crashed");
 INSTANTIATE_TEST_SUITE_P(Version1, Frozen, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Version1, FrozenMount, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Features, Frozen, testing::Values("chattr"), kByName);
-INSTANTIATE_TEST_SUITE_P(Features, FrozenMount, testing::Values("chattr", "whole"), kByName);
+INSTANTIATE_TEST_SUITE_P(Features, FrozenMount,
+                         testing::Values("chattr", "whole", "checksums", "clones"), kByName);
 
 TEST(Features, ProvisionalPagesGoWithReclaimAndTheirFeatureAtUnmount) {
   const auto medium = thaw("provisional");

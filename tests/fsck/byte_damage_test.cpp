@@ -129,7 +129,7 @@ class ByteDamage : public testing::Test {
 
 class ByteOfAnInode : public ByteDamage, public testing::WithParamInterface<const char*> {};
 
-// The first byte has a test of its own, and inline content has no checksum.
+// The first byte has a test of its own, and inline content is data, which no repair restores.
 TEST_P(ByteOfAnInode, CostsNothing) {
   expect_no_cost(finder_->inode(GetParam()) + 1, offsetof(PmInode, inline_data) - 1);
 }

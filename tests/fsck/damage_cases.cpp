@@ -159,7 +159,11 @@ std::vector<DamageCase> of_inodes() {
     {"SymlinkTarget", [](Corrupter& v) { v.zero(v.root_object("/longlink"), 8); },
      &fault::kSymlink, "/longlink", {"/longlink"}},
     {"SymlinkByte", [](Corrupter& v) { v.zero(v.root_object("/longlink") + 9, 1); },
-     &fault::kSymlinkByte, "/longlink", {"/longlink"}},
+     &fault::kTargetByte, "/longlink"},
+    {"SymlinkByteWithNoSum", [](Corrupter& v) {
+       v.zero(v.root_object("/longlink") + 9, 1);
+       v.store(latest_word_at(root_link_of(v.inode("/longlink"))), 0);
+     }, &fault::kSymlinkByte, "/longlink", {"/longlink"}},
   };
 }
 
@@ -262,8 +266,9 @@ std::vector<DamageCase> of_content() {
 const std::vector<DamageCase>& damage_cases() {
   static const std::vector<DamageCase> all = [] {
     std::vector<DamageCase> list;
-    for (const auto& group : {of_the_pool(), of_inodes(), of_names(), of_content(),
-                              coffer_damage_cases(), mapped_damage_cases()}) {
+    for (const auto& group :
+         {of_the_pool(), of_inodes(), of_names(), of_content(), coffer_damage_cases(),
+          mapped_damage_cases(), shared_damage_cases()}) {
       list.insert(list.end(), group.begin(), group.end());
     }
     return list;

@@ -22,6 +22,7 @@ class Corrupter : public ObjectFinder {
   void point(Offset link, Pointer pointer);
   void change(std::string_view path, const std::function<void(PmAttributes&)>& edit);
   void change_gate(std::string_view path, const std::function<void(PmAttributes&)>& edit);
+  void retag(Offset link, unsigned tag) { point(link, Pointer(target_of(link).offset(), tag)); }
   // The new name must fit the entry's slot, and the directory have no other entry.
   void rename(std::string_view path, std::string_view name);
 
@@ -51,7 +52,8 @@ struct DamageCase {
 
 std::vector<DamageCase> coffer_damage_cases();
 std::vector<DamageCase> mapped_damage_cases();
-const std::vector<DamageCase>& damage_cases();  // Includes those two groups.
+std::vector<DamageCase> shared_damage_cases();
+const std::vector<DamageCase>& damage_cases();  // Includes those three groups.
 const DamageCase& damage_case_named(std::string_view name);
 
 }  // namespace pmfuse

@@ -79,6 +79,25 @@ TEST(Inspect, ShowsTreesIndexesAndXattrs) {
   EXPECT_EQ(row_where(xattrs, "name", "user.paged")["size"], 5000);
 }
 
+TEST(Inspect, ShowsSumsSharedPagesAndSnapshots) {
+  const auto medium = sample_image(Sample::kShared).restore();
+  const Json pool = inspect(*medium);
+  EXPECT_EQ(pool["superblock"]["features"], "checksums clones");
+  EXPECT_EQ(pool["coffers"][0]["features"], "checksums clones");
+  EXPECT_GE(sum_of(pool["extents"], "shared_pages"), 34U);
+  EXPECT_TRUE(row_where(pool["extents"], "use", "home").contains("map_sum"));
+
+  const Json tree = inspect(*medium, "/dir/clone")["tree"];
+  EXPECT_EQ(sum_of(tree, "summed_pages"), 35U);
+  EXPECT_EQ(row_where(tree, "slots", "0.0")["share_count"], 2);
+  EXPECT_EQ(row_where(tree, "slots", "0.0")["shared"], true);
+  EXPECT_FALSE(row_where(tree, "slots", "0.1").contains("shared"));
+  // The CRC-32C of "small" is the inverse of this.
+  EXPECT_EQ(row_where(inspect(*medium, "/link")["links"], "link", "parent")["sum"], "812206b6/5");
+  EXPECT_EQ(inspect(*medium, "/backups/monday")["inode"]["flags"], "snapshot snapshot-top");
+  EXPECT_EQ(inspect(*medium, "/backups/monday/file")["inode"]["flags"], "checked snapshot");
+}
+
 TEST(Inspect, FollowsPathsAndNumbers) {
   const auto medium = sample_image(Sample::kCoffers).restore();
   const ObjectFinder finder(*medium);

@@ -14,10 +14,6 @@ void share(Corrupter& v, std::string_view thief, std::string_view owner, unsigne
   v.point(v.tree_link(thief, 0, height), v.target_of(v.tree_link(owner, 0, height)));
 }
 
-void retag(Corrupter& v, Offset link, unsigned tag) {
-  v.point(link, Pointer(v.target_of(link).offset(), tag));
-}
-
 // The first page of /plain, in place of the page of /whole that lies at the same place.
 void point_whole_tag_at_plain(Corrupter& v) {
   const Offset page = v.target_of(v.tree_link("/plain", 0)).offset();
@@ -56,7 +52,7 @@ std::vector<DamageCase> mapped_damage_cases() {
        point_whole_tag_at_plain(v);
        v.store(extent_word(v, "/plain"), 0);
      }, &fault::kCrossLink, "/whole", {"/whole"}, {"/whole"}},
-    {"PlainTagIntoAWholeExtent", [](Corrupter& v) { retag(v, v.tree_link("/whole", 1), 0); },
+    {"PlainTagIntoAWholeExtent", [](Corrupter& v) { v.retag(v.tree_link("/whole", 1), 0); },
      &fault::kTree, "/whole", {"/whole"}, {"/whole"}},
     {"PlainTagIntoAnUnlistedExtent", [](Corrupter& v) {
        v.point(v.tree_link("/plain", 1), Pointer(v.target_of(v.tree_link("/whole", 1)).offset()));

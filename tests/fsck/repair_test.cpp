@@ -96,7 +96,7 @@ TEST_P(Repair, IsFoundAndRepaired) {
   const auto engine = mount_sample(*medium);
   EXPECT_TRUE(read_tree(*engine) == after);
   for (const auto& [path, state] : after) {
-    if (!S_ISDIR(state.mode)) continue;
+    if (!S_ISDIR(state.mode) || state.is_in_snapshot) continue;
     EXPECT_TRUE(
         put_file(*engine, find_path(*engine, path).value(), "another", pattern_for("new", 9000)));
   }
@@ -166,6 +166,10 @@ TEST(CrashedPool, RepairSurvivesPowerCuts) {
   for (const char* name : {"WipedTableOfWholeExtents", "DestroyedWholeFile", "NodeOfAWholeFile"}) {
     SCOPED_TRACE(name);
     expect_to_survive_power_cuts(damage_case_named(name), Sample::kMappedCrashed);
+  }
+  for (const char* name : {"NodeOfAClone", "DestroyedLastClone", "DestroyedSnapshotTop"}) {
+    SCOPED_TRACE(name);
+    expect_to_survive_power_cuts(damage_case_named(name), Sample::kSharedCrashed);
   }
 }
 

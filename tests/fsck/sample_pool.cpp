@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "base/check.h"
+#include "core/fs/flags.h"
 #include "format/checksum.h"
 #include "format/home.h"
 #include "format/superblock.h"
@@ -18,6 +19,7 @@
 #include "verify/fsck/reading/space_maps.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
+#include "volume/snapshot/snapshot.h"
 
 namespace pmfuse {
 namespace {
@@ -142,8 +144,22 @@ PoolImage make_mapped_sample(bool crashes) {
   return PoolImage(medium);
 }
 
+PoolImage make_shared_sample(bool crashes) {
+  SimulatedMedium medium(kSampleBytes);
+  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  add_shared_files(*mount_sample(medium));
+  if (crashes) {
+    const std::unique_ptr<Volume> engine = mount_sample(medium);
+    leak_shared_pages(*engine);
+    engine->abandon();
+  }
+  return PoolImage(medium);
+}
+
 PoolImage make_sample(Sample sample) {
   ticks = 0;
+  if (sample == Sample::kShared || sample == Sample::kSharedCrashed)
+    return make_shared_sample(sample == Sample::kSharedCrashed);
   if (sample == Sample::kWhole || sample == Sample::kMappedCrashed)
     return make_mapped_sample(sample == Sample::kMappedCrashed);
   const bool has_coffers = sample == Sample::kCoffers || sample == Sample::kCoffersCrashed;
@@ -279,6 +295,45 @@ void leave_files_mapped(Volume& engine) {
   PMFUSE_CHECK(engine.sync());
 }
 
+Result<Ino> clone_file(Volume& engine, std::string_view from, Ino directory,
+                       std::string_view name) {
+  const Ino source = PMFUSE_TRY(find_path(engine, from));
+  const Ino clone = PMFUSE_TRY(put_file(engine, directory, name, ""));
+  PMFUSE_TRY(engine.copy_range(source, 0, clone, 0, kExtentBytes));
+  return clone;
+}
+
+void add_shared_files(Volume& engine) {
+  const auto file = [&](Ino directory, const std::string& name, std::size_t bytes) {
+    return put_file(engine, directory, name, pattern_for(name, bytes)).value();
+  };
+  const auto directory = [&](Ino parent, std::string_view name) {
+    return engine.create(parent, name, S_IFDIR | 0755).value().ino;
+  };
+  file(kRootIno, "plain", 3 * kPageBytes);
+  file(kRootIno, "small", 100);
+  PMFUSE_CHECK(engine.symlink(kRootIno, "link", "small"));
+  file(kRootIno, "source", kSourceBytes);
+  const Ino clone = clone_file(engine, "/source", directory(kRootIno, "dir"), "clone").value();
+  PMFUSE_CHECK(engine.write(clone, kPageBytes + 10, bytes_of("its own")));
+  file(kRootIno, "gone", 3 * kPageBytes);
+  PMFUSE_CHECK(clone_file(engine, "/gone", kRootIno, "sole") && engine.unlink(kRootIno, "gone"));
+
+  const Ino live = directory(kRootIno, "live");
+  file(live, "file", 2 * kPageBytes);
+  const Ino sub = directory(live, "sub");
+  PMFUSE_CHECK(engine.set_xattr(file(sub, "inline", 50), "user.slot", pattern_for("slot", 200)));
+  PMFUSE_CHECK(engine.link(file(live, "linked", 3000), sub, "hard"));
+  PMFUSE_CHECK(engine.symlink(live, "longlink", pattern_for("target", 300)));
+  PMFUSE_CHECK(take_snapshot(engine, live, directory(kRootIno, "backups"), "monday"));
+  PMFUSE_CHECK(engine.sync());
+}
+
+void leak_shared_pages(Volume& engine) {
+  PMFUSE_CHECK(clone_file(engine, "/source", kRootIno, "deleted") && engine.sync());
+  PMFUSE_CHECK(engine.unlink(kRootIno, "deleted") && engine.sync());
+}
+
 PoolImage::PoolImage(const Medium& medium) : size_bytes_(medium.size_bytes()) {
   const std::string zeros(kPageBytes, '\0');
   for (Offset page = 0; page < size_bytes_; page += kPageBytes) {
@@ -314,6 +369,7 @@ Snapshot read_tree(Volume& engine) {
       continue;
     }
     state = {stat->mode, stat->link_count, stat->size_bytes};
+    state.is_in_snapshot = is_in_snapshot(stat->flags);
     if (const Result<> read = read_content(engine, *stat, state); !read) state.error = read.error();
     if (!S_ISDIR(stat->mode) || !directories_seen.insert(stat->ino).second) continue;
     std::vector<std::string> names;

@@ -47,6 +47,19 @@ void add_whole_files(Volume& engine);
 // whole extent, and /paged in ordinary pages.
 void leave_files_mapped(Volume& engine);
 
+// Makes `name` in `directory` a copy of the file at `from`, which shares its pages.
+Result<Ino> clone_file(Volume& engine, std::string_view from, Ino directory, std::string_view name);
+
+inline constexpr std::uint64_t kSourceBytes = 34 * kPageBytes + 5;
+// Adds /plain, /small and /link, which share nothing, and these. A walk meets /source and /live
+// before their copies.
+//   /source, /dir/clone     Share all their pages but page 1.
+//   /sole                   A clone of three pages, whose source is gone.
+//   /live, /backups/monday  A small tree, and its snapshot.
+void add_shared_files(Volume& engine);
+// Leaves a clone that was deleted while open, so that a crash leaves counts that are too high.
+void leak_shared_pages(Volume& engine);
+
 // The pages of a pool that are not zero.
 class PoolImage {
  public:
@@ -69,6 +82,8 @@ enum class Sample {
   kCoffersCrashed,  // /box has crashed as above, and another coffer is half made.
   kWhole,           // Clean, with only the files of add_whole_files().
   kMappedCrashed,   // The same after leave_files_mapped().
+  kShared,          // Clean, with only the files of add_shared_files().
+  kSharedCrashed,   // The same after leak_shared_pages().
 };
 const PoolImage& sample_image(Sample sample);
 
@@ -78,6 +93,7 @@ struct FileState {
   std::uint64_t size_bytes = 0;
   std::map<std::uint64_t, std::string> data;  // Runs by offset, or a symlink's target.
   std::map<std::string, std::string> xattrs;
+  bool is_in_snapshot = false;
   int error = 0;  // The first error that reading the file gave.
 
   bool operator==(const FileState&) const = default;
@@ -106,6 +122,9 @@ class ObjectFinder {
   Pointer target_of(Offset link) const { return Pointer(pool_.unseal(link)); }
   // The link in a file's tree that leads to the page with that index, or to a node above it.
   Offset tree_link(std::string_view path, std::uint64_t index, unsigned height = 0) const;
+  Offset page(std::string_view path, std::uint64_t index) const {
+    return target_of(tree_link(path, index)).offset();
+  }
   // What the inode's root link points to.
   Offset root_object(std::string_view path) const {
     return target_of(root_link_of(inode(path))).offset();

@@ -1,5 +1,6 @@
 // Whatever a pool holds: nothing crashes or hangs; a check and a read-only mount write nothing; the
-// engine meets no damage where fsck finds none; and a repair leaves a pool that is clean and works.
+// engine meets no damage where fsck finds none; a repair leaves a pool that works, and is clean but
+// for lost data; and damaged data that has a checksum is never served.
 #include "fuzz/fuzz_target.h"
 
 #include <fcntl.h>
@@ -14,9 +15,11 @@
 #include "base/log.h"
 #include "fsck/run_fsck.h"
 #include "fuzz/mutations.h"
+#include "verify/fsck/checking/faults.h"
 #include "verify/inspect/inspect.h"
 #include "volume/mapping/mapping.h"
 #include "volume/reclaim/reclaim_thread.h"
+#include "volume/snapshot/snapshot.h"
 
 namespace pmfuse {
 namespace {
@@ -85,6 +88,26 @@ void change_files(Volume& engine, const std::string& prefix) {
   std::ignore = engine.space();
 }
 
+// Shares pages in any sample, and changes what is shared in those that have some.
+void change_shared_files(Volume& engine, const std::string& prefix) {
+  const Ino top = find_path(engine, prefix).value_or(kRootIno);
+  const auto at = [&](std::string_view path, const auto& operation) {
+    if (const Result<Ino> ino = find_path(engine, prefix + std::string(path)))
+      std::ignore = operation(*ino);
+  };
+  const auto bytes = std::as_bytes(std::span("fuzz"));
+  for (const char* path : {"/big", "/source"})
+    std::ignore = clone_file(engine, prefix + path, top, "copy");
+  for (const char* path : {"/source", "/sole", "/live/file", "/plain"})
+    at(path, [&](Ino ino) { return engine.write(ino, 7, bytes); });
+  at("/dir/clone", [&](Ino ino) { return engine.set_attributes(ino, {.size_bytes = 9000}); });
+  at("/sole", [&](Ino ino) { return engine.allocate(ino, 0, 0, 3 * kPageBytes); });
+  at("/dir", [&](Ino ino) { return take_snapshot(engine, ino, top, "tuesday"); });
+  at("/backups", [&](Ino ino) { return delete_snapshot(engine, ino, "monday"); });
+  std::ignore = list_snapshots(engine, top);
+  std::ignore = engine.unlink(top, "source");
+}
+
 void change_whole_files(Volume& engine) {
   const auto at = [&](std::string_view path, const auto& operation) {
     if (const Result<Ino> ino = find_path(engine, path)) std::ignore = operation(*ino);
@@ -123,6 +146,7 @@ bool use(Medium& medium, bool read_only, bool reclaim_first) {
   } else {
     const bool has_coffers = medium.size_bytes() > kSampleBytes;
     if (has_coffers) change_coffers(**engine);
+    change_shared_files(**engine, has_coffers ? "/box" : "");
     change_files(**engine, has_coffers ? "/box" : "");
   }
   reclaimer.finish();
@@ -155,7 +179,7 @@ void repair_online(SimulatedMedium& medium, bool is_sound) {
 void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first, bool online_first) {
   std::ignore = inspect_pool(medium, 10);
   for (const char* path : {"/many", "/big", "/attrs", "/box/many", "/box/dir/inner/..", "/box/big",
-                           "/whole", "/huge"}) {
+                           "/whole", "/huge", "/dir/clone"}) {
     std::ignore = inspect_path(medium, path, 0);
   }
   medium.discard_private();
@@ -190,12 +214,29 @@ void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first, boo
   const bool is_full = repaired->advice.find("too full") != std::string::npos;
   if (is_full)
     std::erase_if(left, [](const Finding& error) { return error.kind == FindingKind::kCutOff; });
+  const bool has_lost_data = std::erase_if(left, is_lost_data) != 0;
   require_none(left, "a repaired pool is clean");
   if (is_sound) return;
   ++fuzz_counts.repaired;
-  require(use(medium, /*read_only=*/true, false), "a repaired pool can be read");
+  require(use(medium, /*read_only=*/true, false) || has_lost_data, "a repaired pool can be read");
   require(use(medium, /*read_only=*/false, false), "a repaired pool can be changed");
-  if (!is_full) require_none(check(medium).errors, "a repaired pool stays clean");
+  if (is_full) return;
+  left = check(medium).errors;
+  if (has_lost_data) std::erase_if(left, is_lost_data);
+  require_none(left, "a repaired pool stays clean");
+}
+
+// For a sample in which all data has checksums, and nothing else is damaged.
+void require_no_wrong_data(Sample sample, SimulatedMedium& medium) {
+  const Snapshot truth = read_tree(*sample_image(sample).restore());
+  for (const bool is_repaired : {false, true}) {
+    if (is_repaired) repair(medium);
+    for (const auto& [path, state] : read_tree(medium)) {
+      fuzz_counts.refused_data += state.error == EIO ? 1 : 0;
+      require(state.error == EIO || !truth.contains(path) || state.data == truth.at(path).data,
+              "damaged data is never served");
+    }
+  }
 }
 
 }  // namespace
@@ -210,17 +251,26 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const std::array mutators = {Mutator(Sample::kClean),          Mutator(Sample::kCrashed),
                                       Mutator(Sample::kFull),           Mutator(Sample::kCoffers),
                                       Mutator(Sample::kCoffersCrashed), Mutator(Sample::kWhole),
-                                      Mutator(Sample::kMappedCrashed)};
+                                      Mutator(Sample::kMappedCrashed),  Mutator(Sample::kShared),
+                                      Mutator(Sample::kSharedCrashed)};
   // The full pool is the slowest by far, and those with whole extents come next.
-  constexpr std::array<std::size_t, 16> kSamples = {3, 4, 3, 4, 3, 4, 5, 6, 0, 1, 0, 1, 0, 1, 0, 2};
-  const std::size_t sample = kSamples[data[0] % kSamples.size()];
+  constexpr std::array<std::size_t, 16> kSamples = {3, 4, 3, 4, 7, 8, 5, 6, 0, 1, 0, 1, 7, 8, 7, 2};
+  const auto sample = static_cast<Sample>(kSamples[data[0] % kSamples.size()]);
 
-  const auto medium = sample_image(static_cast<Sample>(sample)).restore();
-  for (std::size_t i = 0; i < std::min((size - 1) / sizeof(Mutation), kMutationsMax); ++i) {
-    Mutation mutation;
-    std::memcpy(&mutation, data + 1 + i * sizeof mutation, sizeof mutation);
-    mutators[sample].apply(mutation, *medium);
-  }
-  try_pool(*medium, (data[0] & 0x10) != 0, (data[0] & 0x20) != 0, (data[0] & 0xc0) == 0);
+  std::vector<Mutation> mutations(std::min((size - 1) / sizeof(Mutation), kMutationsMax));
+  std::copy_n(data + 1, mutations.size() * sizeof(Mutation),
+              reinterpret_cast<std::uint8_t*>(mutations.data()));
+  const auto damaged = [&] {
+    auto medium = sample_image(sample).restore();
+    for (const Mutation& mutation : mutations)
+      mutators[static_cast<std::size_t>(sample)].apply(mutation, *medium);
+    return medium;
+  };
+  // A crash or a mapping may leave a page with no checksum.
+  const bool is_all_checked =
+      sample == Sample::kClean || sample == Sample::kCoffers || sample == Sample::kShared;
+  if (is_all_checked && std::ranges::all_of(mutations, Mutator::aims_at_data))
+    require_no_wrong_data(sample, *damaged());
+  try_pool(*damaged(), (data[0] & 0x10) != 0, (data[0] & 0x20) != 0, (data[0] & 0xc0) == 0);
   return 0;
 }

@@ -15,6 +15,7 @@ struct FuzzCounts {
   std::uint64_t found_damaged = 0;
   std::uint64_t gave_eio = 0;
   std::uint64_t repaired = 0;
+  std::uint64_t refused_data = 0;  // Files, in pools with no other damage.
 };
 inline FuzzCounts fuzz_counts;
 

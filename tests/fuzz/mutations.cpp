@@ -18,6 +18,7 @@ enum Action {
   kFlipBit,
   kAdd,
   kSetByte,
+  kFlipSharedTag,
   kZeroWord,
   kPointAt,
   kRetarget,
@@ -36,6 +37,16 @@ void update(Medium& medium, Offset offset, const std::function<void(T&)>& edit) 
   medium.read(&object, offset, sizeof object);
   edit(object);
   medium.copy(offset, &object, sizeof object);
+}
+
+// Makes a count agree with its inverse, and the map with its checksum.
+void reseal_map(Offset word, Medium& medium) {
+  if (kind_of(medium.load(word)) == PageKind::kShared)
+    medium.store(word, shared_word(medium.load(word) & kShareCountMax));
+  const Offset map = word / kPageBytes * kPageBytes;
+  if (medium.is_lost(map, kPageBytes)) return;
+  const std::uint64_t sum = map_checksum(medium.bytes_at(map), extent_of(map));
+  medium.store(map, without_map_sum(medium.load(map)) | sum << kMapSumShift);
 }
 
 }  // namespace
@@ -78,7 +89,7 @@ void Mutator::add_objects_in(const Pool& pool, Offset page) {
   const PageKind kind = kind_of(word);
   if (kind == PageKind::kFree || kind == PageKind::kReserved) return;
   families_[kMapWords].push_back({map_word_at(page), 8});
-  if (kind == PageKind::kData) families_[kData].push_back({page, kPageBytes});
+  if (holds_data(kind)) families_[kData].push_back({page, kPageBytes});
   if (!has_slots(kind)) return;
   for_each_slot(page, word, [&](Offset slot) {
     if (kind != PageKind::kInodes) {
@@ -124,6 +135,9 @@ void Mutator::apply(const Mutation& mutation, SimulatedMedium& medium) const {
       break;
     case kSetByte:
       medium.copy(at + value[0] % 8, &value[1], 1);
+      break;
+    case kFlipSharedTag:
+      medium.store(link, seal((medium.load(link) ^ kSharedTag) & kValueMask));
       break;
     case kZeroWord:
       medium.store(at, 0);
@@ -198,6 +212,9 @@ void Mutator::reseal(Family family, const Object& object, Offset word, Medium& m
                    name_key({entry->name.data(), entry->name_bytes}, hash_seed_, object.index));
       break;
     }
+    case kMapWords:
+      reseal_map(word, medium);
+      break;
     case kStateWords:
     case kNodesAndValues:
       reseal_word();

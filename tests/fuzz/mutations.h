@@ -21,11 +21,6 @@ struct Mutation {
 
 class Mutator {
  public:
-  explicit Mutator(Sample sample);
-
-  void apply(const Mutation& mutation, SimulatedMedium& medium) const;
-
- private:
   enum Family {
     kSuperblocks,
     kStateWords,
@@ -39,6 +34,16 @@ class Mutator {
     kData,
     kFamilyCount
   };
+
+  explicit Mutator(Sample sample);
+
+  void apply(const Mutation& mutation, SimulatedMedium& medium) const;
+  // True if the mutation changes nothing but the content of a page of data.
+  static bool aims_at_data(const Mutation& mutation) {
+    return mutation.family % kFamilyCount == kData;
+  }
+
+ private:
   struct Object {
     Offset offset;
     std::uint64_t bytes;

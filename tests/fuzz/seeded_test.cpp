@@ -23,6 +23,12 @@ void print_replay_hint(int signal) {
   std::raise(signal);
 }
 
+// Few inputs would damage nothing but data by chance.
+void aim_at_data(std::vector<std::uint8_t>& input) {
+  for (std::size_t at = 1; at < input.size(); at += sizeof(Mutation))
+    input[at + offsetof(Mutation, family)] = Mutator::kData;
+}
+
 TEST(Fuzz, SeededMutations) {
   constexpr unsigned kSecondsPerInputMax = 60;
   std::uint64_t first = 0;
@@ -41,6 +47,7 @@ TEST(Fuzz, SeededMutations) {
     std::vector<std::uint8_t> input(1 + (1 << random() % 4) * sizeof(Mutation));
     for (std::uint8_t& byte : input) byte = static_cast<std::uint8_t>(random());
     if (keeps_to_whole) input[0] = (input[0] & 0xf1) | 6;
+    if (seed % 16 == 0) aim_at_data(input);
     ::alarm(kSecondsPerInputMax);
     LLVMFuzzerTestOneInput(input.data(), input.size());
   }
@@ -49,6 +56,7 @@ TEST(Fuzz, SeededMutations) {
   EXPECT_GT(fuzz_counts.found_damaged, count / 2);
   EXPECT_GT(fuzz_counts.gave_eio, count / 4);
   EXPECT_GT(fuzz_counts.repaired, count / 2);
+  EXPECT_TRUE(keeps_to_whole || fuzz_counts.refused_data > count / 100);
 }
 
 }  // namespace

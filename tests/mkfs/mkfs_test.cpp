@@ -42,6 +42,15 @@ TEST_F(Mkfs, MakesAPoolAndWillNotMakeItAgainUnlessForced) {
   EXPECT_NE(uuid_of(must(open_or_format(path_, {}, {})).superblock), uuid_of(superblock));
 }
 
+TEST_F(Mkfs, TurnsChecksumsOnUnlessToldNotTo) {
+  for (const auto& [option, is_on] :
+       {std::pair{"", true}, {"--checksums on", true}, {"--checksums off", false}}) {
+    ASSERT_EQ(run(fmt::format("-f --size 4m {} {}", option, path_)), 0) << output_;
+    EXPECT_EQ(must(open_or_format(path_, {}, {})).superblock.has(Feature::kChecksums), is_on);
+  }
+  EXPECT_EQ(run("-f --checksums perhaps " + path_), 2);
+}
+
 TEST_F(Mkfs, TellsMistakesFromRefusalsAndCreatesNothing) {
   const std::tuple<std::string, int, const char*> cases[] = {
       {"--size lots", 2, "is not a size"},

@@ -21,6 +21,11 @@ constexpr std::string_view kThreeCoffers =
     "create /k/a; append /k/a 5000; mkdir /k/d; create /k/d/c; append /k/d/c 40; link /k/d/c /k/c;"
     "mkdir /k/d/e; create /k/d/e/b";
 
+// /b shares two pages with /a, and /c is the last file to have the page that it shared.
+constexpr std::string_view kClonedFiles =
+    "create /a; append /a 8K; create /b; copy /a /b 0 0 8K; create /d; append /d 4K; create /c;"
+    "copy /d /c 0 0 4K; unlink /d";
+
 struct InjectedFault {
   const char* what;
   Offset offset;
@@ -163,7 +168,17 @@ Outcome<> check_repair(const Options& options, RunCounters& counters) {
       {"the inode of the root", root_inode_at(root_coffer_of(kPoolBytesMin))},
   };
   const auto repair = [&] { return repair_pool(injector.medium()); };
-  return damage_and_repair(injector, kSmallTree, faults, repair, repair);
+  PMFUSE_TRY(damage_and_repair(injector, kSmallTree, faults, repair, repair));
+
+  PMFUSE_TRY(injector.reset(kClonedFiles));
+  const Offset link = root_link_of(injector.inode_of("/c"));
+  const Pointer page(injector.medium().load(link) & kValueMask);
+  const InjectedFault of_sharing[] = {
+      {"the count of a shared page", map_word_at(page.offset()), 8},
+      {"the last link to a shared page", link, 8},
+      {"the features of the coffer", features_at(root_coffer_of(kPoolBytesMin)), 8},
+  };
+  return damage_and_repair(injector, kClonedFiles, of_sharing, repair, repair);
 }
 
 Outcome<> check_repair_of_coffers(const Options& options, RunCounters& counters) {

@@ -27,19 +27,21 @@ std::string start_of(std::string_view bytes) {
 
 std::string names_of_flags(unsigned flags) {
   static const std::map<unsigned, std::string_view> names = {
-      {PmAttributes::kMapped, "mapped"},
-      {PmAttributes::kImmutable, "immutable"},
-      {PmAttributes::kAppendOnly, "append-only"},
-      {PmAttributes::kNoDump, "nodump"},
-      {PmAttributes::kNoAtime, "noatime"}};
+      {PmAttributes::kMapped, "mapped"},       {PmAttributes::kChecked, "checked"},
+      {PmAttributes::kSnapshot, "snapshot"},   {PmAttributes::kSnapshotRoot, "snapshot-top"},
+      {PmAttributes::kImmutable, "immutable"}, {PmAttributes::kAppendOnly, "append-only"},
+      {PmAttributes::kNoDump, "nodump"},       {PmAttributes::kNoAtime, "noatime"}};
   std::string text;
   for (const auto& [flag, name] : names) {
     if ((flags & flag) != 0) text += fmt::format(" {}", name);
+    flags &= ~flag;
   }
-  if (const unsigned unknown = flags & ~(PmAttributes::kChattrFlags | PmAttributes::kMapped))
-    text += " " + hex_text(unknown);
+  if (flags != 0) text += " " + hex_text(flags);
   return text.substr(1);
 }
+
+// The CRC, and how many bytes it covers.
+std::string sum_text(PageSum sum) { return fmt::format("{:08x}/{}", sum.crc, sum.bytes); }
 
 Json describe_attributes(const InodeImage& image) {
   const PmAttributes& attributes = image.twin.attributes;
@@ -82,16 +84,19 @@ Json describe_link(const Pool& pool, std::string_view name, Offset link) {
     row["latest_offset"] = Pointer(latest & kValueMask).offset();
     row["latest_epoch"] = epoch_of(latest);
   }
+  if (const PageSum sum = PageSum::in(latest); sum.bytes != 0) row["sum"] = sum_text(sum);
   return row;
 }
 
-// Lists nodes, and runs of data pages that are consecutive in the file and in the pool.
+// Lists nodes, and runs of data pages that are consecutive in the file and in the pool, and have
+// the same tag and count.
 class TreeLister final : TreeVisitor {
  public:
   TreeLister(const Pool& pool, Rows& rows)
       : TreeVisitor(View(pool, kNoEpoch), OnDamage::kSkip), rows_(rows) {}
 
   void list(Offset root_link) {
+    root_link_ = root_link;
     visit_file_tree(root_link);
     end_run();
   }
@@ -108,6 +113,8 @@ class TreeLister final : TreeVisitor {
 
   bool on_node(const TreePosition& at, Offset node, std::uint64_t count) override {
     end_run();
+    nodes_.resize(at.slots.size());
+    nodes_.push_back(node);
     rows_.add([&] { return row(slots_text(at), "node", node, at.first, count); });
     return true;
   }
@@ -117,9 +124,15 @@ class TreeLister final : TreeVisitor {
     if (!pool.can_hold_page(page, at.first)) throw Damage{page.offset(), "bad pointer to a page"};
     if (pool.medium().is_lost(page.offset(), kPageBytes))
       throw Damage{page.offset(), "media error"};
-    if (at.first != run_.first_page + run_.pages || page != run_.first.in_run(run_.pages))
+    const bool has_map = (page.tag() & kWholeTag) == 0;
+    const std::uint64_t count = has_map ? links_in(read_word(pool, map_word_at(page.offset()))) : 0;
+    if (at.first != run_.first_page + run_.pages || page != run_.first.in_run(run_.pages) ||
+        count != run_.share_count) {
       end_run();
-    if (run_.pages == 0) run_ = {slots_text(at), page, at.first};
+    }
+    const PageSum sum = (page.tag() & kUnwrittenTag) == 0 ? sum_at(at) : PageSum{};
+    if (run_.pages == 0) run_ = {slots_text(at), page, at.first, count, sum};
+    run_.summed_pages += sum.bytes != 0 ? 1 : 0;
     ++run_.pages;
     return true;
   }
@@ -135,22 +148,39 @@ class TreeLister final : TreeVisitor {
     return true;
   }
 
+  PageSum sum_at(const TreePosition& at) const {
+    const Offset link =
+        at.slots.empty() ? root_link_ : slot_link_of(nodes_[at.slots.size() - 1], at.slots.back());
+    return PageSum::in(read_word(view().pool(), latest_word_at(link)));
+  }
+
   void end_run() {
     if (run_.pages == 0) return;
     const char* kind = run_.first.tag() == kProvisionalTag       ? "provisional"
                        : (run_.first.tag() & kUnwrittenTag) != 0 ? "unwritten"
                                                                  : "data";
-    rows_.add(
-        [&] { return row(run_.slots, kind, run_.first.offset(), run_.first_page, run_.pages); });
+    rows_.add([&] {
+      Json json = row(run_.slots, kind, run_.first.offset(), run_.first_page, run_.pages);
+      if (run_.first.tag() == kSharedTag) json["shared"] = true;
+      if (run_.share_count != 0) json["share_count"] = run_.share_count;
+      if (run_.summed_pages != 0) json["summed_pages"] = run_.summed_pages;
+      if (run_.first_sum.bytes != 0) json["first_sum"] = sum_text(run_.first_sum);
+      return json;
+    });
     run_.pages = 0;
   }
 
   Rows& rows_;
+  Offset root_link_ = 0;
+  std::vector<Offset> nodes_;  // From the root down to the last node that was met.
   struct {
     std::string slots;
     Pointer first;
     std::uint64_t first_page = 0;
+    std::uint64_t share_count = 0;
+    PageSum first_sum;
     std::uint64_t pages = 0;
+    std::uint64_t summed_pages = 0;
   } run_;
 };
 

@@ -14,6 +14,21 @@ Json sealed_value(const Pool& pool, Offset offset) {
   return is_sealed(word) ? Json(word & kValueMask) : Json();
 }
 
+// Null if there is none.
+Json names_of_features(std::uint64_t features) {
+  constexpr std::array<std::pair<Feature, std::string_view>, 5> kNames = {
+      {{Feature::kChattr, "chattr"},
+       {Feature::kProvisional, "provisional"},
+       {Feature::kWholeExtents, "whole-extents"},
+       {Feature::kChecksums, "checksums"},
+       {Feature::kClones, "clones"}}};
+  std::string text;
+  for (const auto& [feature, name] : kNames) {
+    if ((features & static_cast<std::uint64_t>(feature)) != 0) text += fmt::format(" {}", name);
+  }
+  return text.empty() ? Json() : Json(text.substr(1));
+}
+
 Json describe_superblock(const Pool& pool, const FoundSuperblock& found) {
   const PmSuperblock& superblock = found.superblock;
   Json json = {{"version", superblock.version},
@@ -27,11 +42,8 @@ Json describe_superblock(const Pool& pool, const FoundSuperblock& found) {
                {"hash_seed", hex_text(superblock.hash_seed)},
                {"generation_limit", sealed_value(pool, generation_limit_at())}};
   if (json["generation_limit"].is_null()) json["damage"] = "bad generation limit";
-  std::string features;
-  if (superblock.has(Feature::kChattr)) features += " chattr";
-  if (superblock.has(Feature::kProvisional)) features += " provisional";
-  if (superblock.has(Feature::kWholeExtents)) features += " whole-extents";
-  if (!features.empty()) json["features"] = features.substr(1);
+  if (superblock.incompatible_features != 0)
+    json["features"] = names_of_features(superblock.incompatible_features);
   if (found.is_in_update) json["update"] = "cut short; the next mount finishes it";
   if (!found.backup_is_sound) json["damage"] = "bad backup superblock";
   if (!found.primary_is_sound) json["damage"] = "bad superblock; this is its backup";
@@ -78,6 +90,7 @@ Json describe_coffer(OfflinePool& offline, CofferId id, std::uint64_t extents) {
                 : home.is_clean() ? "clean"
                                   : "unclean"},
       {"mode", kModes[static_cast<std::size_t>(home.mode)]},
+      {"features", names_of_features(home.features)},
       {"extents", extents},
       {"quota_bytes", home.quota_extents == 0 ? Json() : Json(home.quota_extents * kExtentBytes)},
       {"epoch", home.epoch},
@@ -91,6 +104,7 @@ Json describe_coffer(OfflinePool& offline, CofferId id, std::uint64_t extents) {
 
 Json describe_map(const Pool& pool, std::uint32_t extent, CofferId owner) {
   std::uint64_t data_pages = 0;
+  std::uint64_t shared_pages = 0;
   std::uint64_t inodes = 0;
   std::uint64_t slots = 0;
   std::uint64_t free_pages = 0;
@@ -98,7 +112,8 @@ Json describe_map(const Pool& pool, std::uint32_t extent, CofferId owner) {
   for (std::uint64_t i = 0; i < kPagesPerExtent; ++i) {
     const std::uint64_t word = read_word(pool, extent * kExtentBytes + i * 8);
     const PageKind kind = kind_of(word);
-    data_pages += kind == PageKind::kData ? 1 : 0;
+    data_pages += holds_data(kind) ? 1 : 0;
+    shared_pages += links_in(word) > 1 ? 1 : 0;
     free_pages += word == 0 ? 1 : 0;
     if (has_slots(kind))
       (kind == PageKind::kInodes ? inodes : slots) += std::popcount(detail_of(word));
@@ -106,6 +121,9 @@ Json describe_map(const Pool& pool, std::uint32_t extent, CofferId owner) {
   }
   Json row = {{"coffer", owner},  {"used_bytes", used_bytes}, {"data_pages", data_pages},
               {"inodes", inodes}, {"other_slots", slots},     {"free_pages", free_pages}};
+  if (shared_pages != 0) row["shared_pages"] = shared_pages;
+  if (const std::uint64_t sum = read_word(pool, extent * kExtentBytes) & kMapSumMask; sum != 0)
+    row["map_sum"] = fmt::format("{:08x}", sum >> kMapSumShift);
   if (coffer_named_by_map(pool, extent) != owner)
     row["damage"] = "the map does not name the coffer";
   return row;

@@ -32,8 +32,8 @@ SymlinkTarget target_of_symlink(const Pool& pool, Offset symlink, const PmAttrib
     if ((page.tag() & ~kSharedTag) != 0 || !pool.can_hold(page.offset(), kPageBytes)) return {};
     if (!pool.medium().probe(page.offset(), kPageBytes)) return {.text = "?"};
     target.block = {symlink, 0, root_link_of(symlink), page.offset(), attributes.size_bytes};
-    target.is_shared =
-        page.tag() == kSharedTag || links_in(read_word(pool, map_word_at(page.offset()))) > 1;
+    const std::uint64_t count = share_count_of(read_word(pool, map_word_at(page.offset())));
+    target.is_shared = count > 1 || (count == 0 && page.tag() == kSharedTag);
   }
   target.text = {reinterpret_cast<const char*>(pool.medium().bytes_at(target.block.data)),
                  attributes.size_bytes};
