@@ -29,6 +29,7 @@ struct Arguments {
   std::string data_size = "64M";
   std::string block_size = "4K";
   std::string pool_size = "1G";
+  std::string checksums = "on";
   double seconds = 1;
   std::uint64_t flush_delay_ns = 0;
   bool list = false;
@@ -129,6 +130,9 @@ void complete(Plan& plan, const Arguments& arguments) {
   require(arguments.seconds > 0 && arguments.seconds <= 86400,
           "--seconds must be above 0, and at most a day");
   require(arguments.flush_delay_ns <= 1'000'000, "--flush-delay must be at most 1000000");
+  require(arguments.checksums == "on" || arguments.checksums == "off",
+          fmt::format("--checksums {}: give on or off", arguments.checksums));
+  plan.testbed.checksums = arguments.checksums == "on";
   plan.sizes.time_limit = std::chrono::duration<double>(arguments.seconds);
   plan.sizes.data_bytes = parse_bytes("--data", arguments.data_size);
   plan.sizes.block_bytes = parse_bytes("--block", arguments.block_size);
@@ -174,6 +178,8 @@ std::variant<Plan, int> parse_plan(int argc, const char* const* argv) {
   line.option("--repeats", plan.repeats, "Turns for each system [3]");
   line.option("--flush-delay", arguments.flush_delay_ns, "Nanoseconds to add to each line flushed");
   line.option("--pool-size", arguments.pool_size, "The size of the pool made in /dev/shm [1G]");
+  line.option("--checksums", arguments.checksums,
+              "Whether the pool checks file data: on or off [on]");
   line.option("--scratch-pool", plan.testbed.scratch_pool,
               "Use this devdax device or file instead, and DESTROY what it holds");
   line.flag("--latency", plan.sizes.latency, "Time each call, and show the distribution");

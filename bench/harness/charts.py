@@ -78,10 +78,8 @@ def describe(sample: Sample, parameter: str) -> str:
 
 
 def panel_of(chart: Chart, sample: Sample, workloads: set[str]) -> str:
-    words = [sample.operation]
-    if sample.operation == "mixed":
-        words = [sample.workload]
-    elif len(workloads) > 1 and not sample.operation.startswith(sample.workload):
+    words = [sample.name]
+    if len(workloads) > 1 and not sample.name.startswith(sample.workload):
         words.insert(0, sample.workload)
     label = " ".join(words)
     if chart.panel_by is None:

@@ -41,7 +41,8 @@ def pmfuse_bench(
     command += [*testbed.option_words(), *arguments]
     with ExitStack() as stack:
         if system.is_built_in:
-            command += ["--system", system.name, "--scratch-pool", testbed.pool()]
+            command += ["--system", system.original.name, "--scratch-pool", testbed.pool()]
+            command += testbed.format_words()
         else:
             mount = stack.enter_context(mounted(testbed, system))
             command = [*mount.runner, *command, "--dir", f"under-test={mount.path}"]
@@ -137,7 +138,8 @@ def fio_containers(
 
 
 def rate(workload: str, operation: str, per_second: float) -> Sample:
-    return Sample(workload, operation, {}, {"operations_per_second": per_second})
+    metrics = {"operations_per_second": per_second, "call_seconds": 1 / per_second}
+    return Sample(workload, operation, {}, metrics)
 
 
 def timed(command: Command, stdin: str) -> tuple[str, float]:

@@ -74,6 +74,8 @@ def describe_options(options: argparse.Namespace, testbed: Testbed) -> dict[str,
     }
     if testbed.scratch_device is not None:
         described["dax_device"] = str(testbed.scratch_device)
+    if testbed.other_build is not None:
+        described["other_build"] = str(testbed.other_build)
     return described | {f"directory {name}": str(path) for name, path in options.dir}
 
 
@@ -88,6 +90,7 @@ def run_here(options: argparse.Namespace, runs: list[Run]) -> None:
             mount_options=tuple(options.options),
             scratch_pool=options.scratch_pool,
             scratch_device=options.scratch_device,
+            other_build=options.other_build,
         )
         run = Run(
             started=datetime.now(UTC).isoformat(timespec="seconds"),

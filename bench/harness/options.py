@@ -46,6 +46,13 @@ def named_directory(text: str) -> tuple[str, Path]:
     return name, Path(path).resolve()
 
 
+def build_folder(text: str) -> Path:
+    for program in ("pmfuse-bench", "pmfuse", "pmfusectl", "mkfs.pmfuse"):
+        if not (Path(text) / program).exists():
+            raise argparse.ArgumentTypeError(f"{program} is not in {text}; give a build's bin")
+    return Path(text).resolve()
+
+
 def catalogue() -> str:
     groups = {
         "Suites": [(suite.name, suite.summary) for suite in SUITES],
@@ -91,6 +98,12 @@ def make_parser() -> argparse.ArgumentParser:
         default=[],
         metavar="NAME=PATH",
         help="add a mounted file system; may be repeated",
+    )
+    add(
+        "--other-build",
+        type=build_folder,
+        metavar="BIN",
+        help="add engine-other, pmfuse-other and preload-other, from this folder of programs",
     )
     add("--vm", action="store_true", help="also run in tools/vm.sh, with ext4-DAX and XFS-DAX")
     add("--vm-only", action="store_true", help="run there and not here")

@@ -31,6 +31,8 @@ STYLES = {
     "engine-sync": ("#e6b422", "D"),
     "engine-ordered": ("#b35806", "v"),
     "pmfuse-batched": ("#f4777f", "*"),
+    "engine-no-sums": ("#fdbf6f", "d"),
+    "pmfuse-no-sums": ("#8b0000", "h"),
     "pmemobj": ("#9467bd", "^"),
     "floor": ("#7f7f7f", "x"),
     "floor-copy": ("#7f7f7f", "x"),

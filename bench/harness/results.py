@@ -26,6 +26,11 @@ class Sample:
     system: str = ""
     repeat: int = 0
 
+    @property
+    def name(self) -> str:
+        """A server's mix of operations goes by the name of its workload."""
+        return self.workload if self.operation == "mixed" else self.operation
+
 
 @dataclass
 class Run:

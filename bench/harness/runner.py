@@ -56,13 +56,14 @@ def repeats_of(suite: Suite, testbed: Testbed, choice: Choice) -> int:
 
 def plan_turns(suites: Sequence[Suite], testbed: Testbed, choice: Choice, run: Run) -> list[Turn]:
     """Each repeat goes through all the systems, so that drift in the machine falls on all alike.
+    Every second one goes backwards, so that none always follows the same one.
     What cannot run is noted in `run`."""
     built_in = output_of([testbed.programs / "pmfuse-bench", "--list"])
     turns = []
     for suite in suites:
         one_repeat = []
         for job in suite.jobs(testbed):
-            for system in filter(suite.runs_on, choice.systems):
+            for system in filter(job.runs_on, filter(suite.includes, choice.systems)):
                 workloads = workloads_wanted(Turn(suite, job, system), choice)
                 if not workloads:
                     continue
@@ -74,6 +75,7 @@ def plan_turns(suites: Sequence[Suite], testbed: Testbed, choice: Choice, run: R
                     one_repeat.append(Turn(suite, replace(job, workloads=workloads), system))
         for repeat in range(repeats_of(suite, testbed, choice)):
             turns += [replace(turn, repeat=repeat) for turn in one_repeat]
+            one_repeat.reverse()
     return turns
 
 
@@ -94,7 +96,7 @@ def take_turns(turns: Sequence[Turn], testbed: Testbed, run: Run) -> None:
             minutes, seconds = divmod(int(time.monotonic() - start), 60)
             show_progress(f"[{number}/{len(turns)} {minutes}:{seconds:02}] {turn.name()}")
             try:
-                samples = turn.job.run(testbed, turn.system, turn.job.workloads)
+                samples = turn.job.run(turn.system.adapt(testbed), turn.system, turn.job.workloads)
             except (BenchError, OSError) as error:
                 run.failures[turn.name()] = str(error)
                 continue

@@ -26,6 +26,8 @@ class Scale:
     held_inodes: int  # For the daemon's memory.
     transactions: int  # For the applications.
     aged_pool_bytes: int
+    clone_bytes: int
+    snapshot_files: int  # A second tree has ten times as many.
 
     @property
     def few_files(self) -> int:
@@ -51,6 +53,8 @@ FULL = Scale(
     held_inodes=1_000_000,
     transactions=50_000,
     aged_pool_bytes=GIB,
+    clone_bytes=GIB,
+    snapshot_files=100_000,
 )
 QUICK = Scale(
     name="quick",
@@ -70,6 +74,8 @@ QUICK = Scale(
     held_inodes=100_000,
     transactions=500,
     aged_pool_bytes=256 * MIB,
+    clone_bytes=256 * MIB,
+    snapshot_files=10_000,
 )
 # For an emulated processor, which is about ten times slower.
 SMALL = Scale(
@@ -90,6 +96,8 @@ SMALL = Scale(
     held_inodes=10_000,
     transactions=1000,
     aged_pool_bytes=64 * MIB,
+    clone_bytes=64 * MIB,
+    snapshot_files=1000,
 )
 # Shows that everything runs. Its figures mean nothing.
 SMOKE = Scale(
@@ -110,5 +118,7 @@ SMOKE = Scale(
     held_inodes=100,
     transactions=100,
     aged_pool_bytes=32 * MIB,
+    clone_bytes=2 * MIB,
+    snapshot_files=20,
 )
 SCALES = {scale.name: scale for scale in (FULL, QUICK, SMALL, SMOKE)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from . import drivers, whole_jobs
+from . import copies, drivers, whole_jobs
 from .charts import (
     MEBIBYTES,
     MIB_PER_SECOND,
@@ -27,6 +27,7 @@ from .testbed import Testbed
 IN_PROCESS = ("engine", "engine-ordered", "engine-sync", "pmemobj")
 LIBRARIES = ("library", "direct")
 METADATA = ("filetest", "dirtest", "rename")
+SERVERS = ("fileserver", "fileserver-1k", "webserver", "webproxy", "varmail")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Job:
     run: Callable[[Testbed, System, Sequence[str]], list[Sample]]
     parameters: Parameters = field(default_factory=dict)
     why_unavailable: str | None = None
+    runs_on: Callable[[System], bool] = lambda _: True  # Of the suite's systems.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Suite:
     charts: tuple[Chart, ...]
     is_survey: bool = False  # It is wide, so it has fewer repeats.
     runs_once: bool = False  # It measures no speed.
+    has_twins: bool = False  # The twins of its systems run too.
+
+    def includes(self, system: System) -> bool:
+        return self.runs_on(system.original) and (self.has_twins or system.twin_of is None)
 
 
 def bench(
@@ -89,7 +95,10 @@ def fxmark(testbed: Testbed) -> list[Job]:
 
 def filebench(testbed: Testbed) -> list[Job]:
     files = testbed.scale.filebench_files
-    return [bench(testbed, ("filebench",), files=files, threads=thread_list(testbed))]
+    return [
+        bench(testbed, SERVERS, labels={"threads": threads}, files=files, threads=threads)
+        for threads in sorted({1, *testbed.threads})
+    ]
 
 
 def fio(_: Testbed) -> list[Job]:
@@ -117,6 +126,21 @@ def apps(_: Testbed) -> list[Job]:
 
 def jobs(_: Testbed) -> list[Job]:
     return [Job(("jobs",), whole_jobs.run_all, {}, why_missing(whole_jobs.PROGRAMS))]
+
+
+def clones(_: Testbed) -> list[Job]:
+    return [Job(("clones",), copies.clones)]
+
+
+def snapshots(testbed: Testbed) -> list[Job]:
+    few = testbed.scale.snapshot_files
+    return [
+        Job(("cp-tree",), partial(copies.copy_tree, few), {"files": few}, runs_on=only("tmpfs")),
+        *(
+            Job(("snapshot",), partial(copies.snapshot, n), {"files": n}, runs_on=only("pmfuse"))
+            for n in (few, 10 * few)
+        ),
+    ]
 
 
 def mmap(testbed: Testbed) -> list[Job]:
@@ -264,6 +288,7 @@ SUITES = (
             Chart("Time per call", "call_seconds", MICROSECONDS),
             Chart("Time per call with the final drain", "drained_seconds", MICROSECONDS),
         ),
+        has_twins=True,
     ),
     Suite(
         "stream",
@@ -271,6 +296,7 @@ SUITES = (
         stream,
         lambda system: system.name != "floor",
         (Chart("Bandwidth with the final drain", BANDWIDTH, MIB_PER_SECOND),),
+        has_twins=True,
     ),
     Suite(
         "latency",
@@ -398,9 +424,10 @@ SUITES = (
         "filebench",
         "Servers in the style of Filebench, over thread counts",
         filebench,
-        file_systems,
+        lambda system: file_systems(system) or system.name == "preload",
         (Chart("Rate with the final drain", RATE, THOUSANDS_PER_SECOND, x="threads"),),
         is_survey=True,
+        has_twins=True,
     ),
     Suite(
         "fio",
@@ -425,6 +452,7 @@ SUITES = (
         lambda system: real_mounts(system) or system.name == "preload",
         (Chart("Rate", RATE, THOUSANDS_PER_SECOND),),
         is_survey=True,
+        has_twins=True,
     ),
     Suite(
         "jobs",
@@ -433,6 +461,26 @@ SUITES = (
         lambda system: real_mounts(system) or system.is_preloaded,
         (Chart("Time", "call_seconds", MILLISECONDS),),
         is_survey=True,
+        has_twins=True,
+    ),
+    Suite(
+        "clones",
+        "cp of a large file within a coffer and across two, and the space that files take",
+        clones,
+        only("pmfuse", "preload"),
+        (
+            Chart("Time with the copy's fsync", "call_seconds", MILLISECONDS),
+            Chart("Space of the copy against its size", "space_share", PERCENT_SPENT),
+            Chart("Space", "space_bytes", MEBIBYTES),
+        ),
+        has_twins=True,
+    ),
+    Suite(
+        "snapshots",
+        "pmfusectl snapshot of a tree of small files, and cp -a of it on tmpfs",
+        snapshots,
+        only("pmfuse", "tmpfs"),
+        (Chart("Time", "call_seconds", MILLISECONDS, panel_by="files"),),
     ),
     Suite(
         "mmap",

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -51,9 +51,24 @@ class System:
     needs_fuse: bool = False
     needs_root: bool = False
     needs_device: bool = False
+    # A twin is another system but for one of the two things below, and takes its turn beside it.
+    twin_of: "System | None" = None
+    has_checksums: bool = True
+    is_other_build: bool = False
+
+    @property
+    def original(self) -> "System":
+        return self.twin_of or self
+
+    def adapt(self, testbed: Testbed) -> Testbed:
+        programs = testbed.other_build if self.is_other_build else testbed.programs
+        assert programs is not None
+        return replace(testbed, programs=programs, checksums=self.has_checksums)
 
     def why_unavailable(self, testbed: Testbed, built_in: str) -> str | None:
         """`built_in` is the output of `pmfuse-bench --list`."""
+        if self.is_other_build and testbed.other_build is None:
+            return "it needs --other-build"
         if self.needs_device and testbed.scratch_device is None:
             return "it needs --vm or --scratch-device"
         if self.needs_root and os.geteuid() != 0:
@@ -62,9 +77,12 @@ class System:
             return "it needs /dev/fuse"
         if self.needs_root and not self.needs_device and not Path("/dev/loop-control").exists():
             return "it needs loop devices"
-        if self.is_built_in and f"\n  {self.name} " not in built_in:
+        if self.is_built_in and f"\n  {self.original.name} " not in built_in:
             return f"pmfuse-bench was built without its library; {INSTALL_HINT}"
-        if self.is_preloaded and not (testbed.programs.parent / PRELOAD_LIBRARY).exists():
+        if (
+            self.is_preloaded
+            and not (self.adapt(testbed).programs.parent / PRELOAD_LIBRARY).exists()
+        ):
             return f"{PRELOAD_LIBRARY} has not been built"
         return why_missing(self.programs)
 
@@ -76,7 +94,7 @@ def why_missing(programs: tuple[str, ...]) -> str | None:
 
 def mount_pmfuse(testbed: Testbed) -> AbstractContextManager[Mount]:
     pool = testbed.pool()
-    output_of([testbed.programs / "mkfs.pmfuse", "--force", pool])
+    output_of([testbed.programs / "mkfs.pmfuse", "--force", *testbed.format_words(), pool])
     return fuse_mount(testbed, [testbed.programs / "pmfuse", "-f", *testbed.option_words(), pool])
 
 
@@ -157,14 +175,30 @@ def in_directory(name: str, path: Path) -> System:
     return System(name, f"The directory {path}", partial(use_directory, path))
 
 
+def with_twins(system: System) -> tuple[System, ...]:
+    def twin(suffix: str, how: str) -> System:
+        name, summary = f"{system.name}-{suffix}", f"As {system.name}, {how}"
+        return replace(system, name=name, summary=summary, twin_of=system)
+
+    return (
+        system,
+        replace(twin("no-sums", "with checksums off"), has_checksums=False),
+        replace(twin("other", "from the build that --other-build names"), is_other_build=True),
+    )
+
+
 SYSTEMS = (
-    System("engine", "pmfuse's engine, in process", is_built_in=True),
-    System("engine-sync", "The same, persisting inline (-o sync)", is_built_in=True),
+    *with_twins(System("engine", "pmfuse's engine, in process", is_built_in=True)),
+    System("engine-sync", "The engine, persisting inline (-o sync)", is_built_in=True),
     System("engine-ordered", "The same, with a persister and commit=ordered", is_built_in=True),
     System("pmemobj", "A file system on libpmemobj transactions, in process", is_built_in=True),
     System("bare-copy", "libpmem2's copy into the pool, and nothing else", is_built_in=True),
-    System("pmfuse", "pmfuse, through its mount", mount_pmfuse, is_built_in=True, needs_fuse=True),
-    System("pmfuse-batched", "The same, with commit=batched", is_built_in=True, needs_fuse=True),
+    *with_twins(
+        System(
+            "pmfuse", "pmfuse, through its mount", mount_pmfuse, is_built_in=True, needs_fuse=True
+        )
+    ),
+    System("pmfuse-batched", "The mount, with commit=batched", is_built_in=True, needs_fuse=True),
     System(
         "floor",
         "A FUSE server that does nothing, with pmfuse's options, flags and threads",
@@ -180,12 +214,14 @@ SYSTEMS = (
     System(
         "direct-no-pivots", "The same, without Staged Lookup", is_built_in=True, needs_fuse=True
     ),
-    System(
-        "preload",
-        "An unmodified program on the same mount, under pmfusectl run",
-        mount_preload,
-        is_preloaded=True,
-        needs_fuse=True,
+    *with_twins(
+        System(
+            "preload",
+            "An unmodified program on the same mount, under pmfusectl run",
+            mount_preload,
+            is_preloaded=True,
+            needs_fuse=True,
+        )
     ),
     System(
         "beside-client",

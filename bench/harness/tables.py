@@ -67,6 +67,8 @@ def range_note(least: float, most: float) -> str:
 def ratio_cell(verdict: Verdict) -> Cell:
     if verdict.ratio is None or verdict.least is None or verdict.most is None:
         return Cell("")
+    if verdict.bound != round(verdict.bound, 2):  # Three digits would hide which side it is on.
+        return Cell(f"{verdict.ratio:.4f}")
     return Cell(format_number(verdict.ratio), range_note(verdict.least, verdict.most))
 
 

@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from .drivers import DB_BENCHMARKS
 from .results import Parameters, Run, Sample, Spread
 from .scales import SCALES, Scale
+from .suites import SERVERS
 
 RELATIONS = {
     "at most": operator.le,
@@ -17,6 +19,8 @@ RELATIONS = {
 TREE_JOBS = ("untar", "cp", "rm")
 OTHER_JOBS = ("find", "grep", "git-add", "sqlite3")
 PROCESS_JOBS = ("git-status", "shell-loop", "build")
+INSERTS = ("insert-delete", "insert-wal")
+SPACES = ("small-files", "large-file")
 KEY_VALUE = ("kv-put", "kv-get")
 TOUCHES = ("map-allocated", "map-written")
 COMMITS = ("lmdb-commit", "lmdb-writemap")
@@ -34,7 +38,9 @@ WORKLOAD_OF = {
     "mount": "recovery",
     "idle": "footprint",
     "transaction": "postmark",
-    "fillsync": "db_bench",
+    **dict.fromkeys(DB_BENCHMARKS, "db_bench"),
+    **dict.fromkeys(INSERTS, "sqlite3"),
+    **dict.fromkeys((*SPACES, "large-file-and-copy", "cp-within", "cp-across"), "clones"),
     **{f"{call}-{how}": "share" for call in ("create", "append") for how in ("alone", "shared")},
     "fsync-one-coffer": "neighbour",
     "fsync-two-coffers": "neighbour",
@@ -43,8 +49,12 @@ WORKLOAD_OF = {
 }
 METADATA = ("create", "unlink", "mkdir", "rmdir", "rename")
 TIME = "call_seconds"
-RATE = "operations_per_second"  # This and the next count the final drain.
+SPACE = "space_bytes"
+RATE = "operations_per_second"  # This and the next two count the final drain.
 BANDWIDTH = "bytes_per_second"
+DRAINED_TIME = "drained_seconds"
+NOUNS = {TIME: "time", SPACE: "space", RATE: "rate", BANDWIDTH: "bandwidth", DRAINED_TIME: "time"}
+STREAMS = ("stream-write", "stream-read")
 
 
 @dataclass(frozen=True)
@@ -68,8 +78,9 @@ class Pick:
             sample.repeat: sample.metrics[metric]
             for sample in samples
             if (sample.suite, sample.system) == (self.suite, self.system)
-            and sample.operation == self.operation
+            and sample.name == self.operation
             and self.fits(sample.parameters)
+            and metric in sample.metrics  # Loaded results may be from before it was kept.
         }
 
 
@@ -114,11 +125,11 @@ def versus(
     relation: str,
     bound: float,
 ) -> list[Check]:
-    noun = {TIME: "time", RATE: "rate", BANDWIDTH: "bandwidth"}[metric]
-    picks = [Pick(suite, system, operation) for operation in operations]
+    parameters = {"threads": 1} if suite == "filebench" else {}  # It has several thread counts.
+    picks = [Pick(suite, system, operation, parameters) for operation in operations]
     return [
         Check(
-            f"{pick.operation}: {noun} against {other}",
+            f"{pick.operation}: {NOUNS[metric]} against {other}",
             metric,
             pick,
             replace(pick, system=other),
@@ -140,11 +151,10 @@ def across(
 ) -> list[Check]:
     """Compares a system with itself. `change` is a parameter, its value and its base value."""
     name, value, base = change
-    noun = {TIME: "time", RATE: "rate"}[metric]
     unit = {"flush_delay_ns": "ns"}.get(name, name)
     return [
         Check(
-            f"{system} {operation}: {noun} with {value:,} {unit} against {base:,}",
+            f"{system} {operation}: {NOUNS[metric]} with {value:,} {unit} against {base:,}",
             metric,
             Pick(suite, system, operation, {name: value}),
             Pick(suite, system, operation, {name: base}),
@@ -286,9 +296,96 @@ def mmap_targets() -> list[Target]:
     ]
 
 
+def copy_targets(scale: Scale) -> list[Target]:
+    clone = Pick("clones", "pmfuse", "cp-within")
+    real_copy = Pick("clones", "pmfuse-no-sums", "cp-across")
+    few = scale.snapshot_files
+    snapshot = Pick("snapshots", "pmfuse", "snapshot", {"files": few})
+    cp = Pick("snapshots", "tmpfs", "cp-tree", {"files": few})
+    growth = ("files", 10 * few, few)
+    return [
+        Target(
+            "clone-cp",
+            "Within a coffer, cp of a large file takes little time and next to no space",
+            [
+                Check(
+                    "cp: time against a real copy with checksums off",
+                    TIME,
+                    clone,
+                    real_copy,
+                    "at most",
+                    0.1,
+                ),
+                Check(
+                    "cp: space against the file's size", "space_share", clone, None, "below", 0.01
+                ),
+            ],
+        ),
+        Target(
+            "snapshot",
+            "A snapshot is far faster than a copy on tmpfs, and its time grows with the files",
+            [
+                Check("snapshot: time against cp -a on tmpfs", TIME, snapshot, cp, "at most", 0.2),
+                *across("snapshots", "pmfuse", ("snapshot",), TIME, growth, "at most", 12),
+            ],
+        ),
+    ]
+
+
+def checksum_targets() -> list[Target]:
+    # The drain counts, since it is the persister that stores new checksums.
+    calls = (*METADATA, "stat", "append", "overwrite", "append-fsync", "read")
+    basics = [("calls", calls, DRAINED_TIME), ("stream", STREAMS, DRAINED_TIME)]
+    programs = [
+        ("filebench", SERVERS, DRAINED_TIME),
+        ("apps", ("transaction", *DB_BENCHMARKS, *INSERTS), TIME),
+    ]
+    unshared = ("untar", *OTHER_JOBS, *PROCESS_JOBS)  # cp makes clones, and rm removes them.
+    all_jobs = ("jobs", (*unshared, "cp", "rm"), TIME)
+    unshared_jobs = ("jobs", unshared, TIME)
+
+    def checks(
+        system: str, other: str, bound: float, *parts: tuple[str, Sequence[str], str]
+    ) -> list[Check]:
+        return [
+            check
+            for suite, operations, metric in parts
+            for check in versus(suite, system, operations, metric, other, "at most", bound)
+        ]
+
+    return [
+        Target(
+            "checksums",
+            "Checksums cost little through the mount, and to servers and programs under preload",
+            checks("pmfuse", "pmfuse-no-sums", 1.05, *basics, all_jobs)
+            + checks("preload", "preload-no-sums", 1.15, *programs, all_jobs),
+        ),
+        Target(
+            "checksum-space",
+            "Checksums and the counts of shared pages take next to no space",
+            [
+                *versus("clones", "pmfuse", SPACES, SPACE, "pmfuse-no-sums", "below", 1.005),
+                Check(
+                    "large-file and its clone: space against the file alone on pmfuse-no-sums",
+                    SPACE,
+                    Pick("clones", "pmfuse", "large-file-and-copy"),
+                    Pick("clones", "pmfuse-no-sums", "large-file"),
+                    "below",
+                    1.005,
+                ),
+            ],
+        ),
+        Target(
+            "no-slower",
+            "With checksums off, files that share nothing are no slower than in another build",
+            checks("pmfuse-no-sums", "pmfuse-other", 1, *basics, unshared_jobs)
+            + checks("preload-no-sums", "preload-other", 1, *basics, *programs, unshared_jobs),
+        ),
+    ]
+
+
 def targets_at(scale: Scale) -> list[Target]:
     mounted = (*METADATA, "append", "overwrite", "append-fsync")
-    streams = ("stream-write", "stream-read")
     growth = ("files", scale.many_files, scale.few_files)
     large = Pick("directory", "engine", "create", {"files": scale.many_files})
     idle = Pick("daemon", "pmfuse", "idle")
@@ -307,7 +404,7 @@ def targets_at(scale: Scale) -> list[Target]:
         Target(
             "mount-stream",
             "Through the mount, large transfers are close to a floor that copies the same bytes",
-            versus("stream", "pmfuse", streams, BANDWIDTH, "floor-copy", "at least", 0.7),
+            versus("stream", "pmfuse", STREAMS, BANDWIDTH, "floor-copy", "at least", 0.7),
         ),
         Target(
             "engine-metadata",
@@ -317,10 +414,15 @@ def targets_at(scale: Scale) -> list[Target]:
         ),
         Target(
             "engine-data",
-            "In process, data outruns tmpfs and is close to a bare copy, drain included",
+            "In process, data outruns tmpfs, and with checksums off is close to a bare copy",
             versus("calls", "engine", ("append",), RATE, "tmpfs", "at least", 3)
             + versus("calls", "engine", ("read",), RATE, "tmpfs", "at least", 2)
-            + versus("stream", "engine", streams[:1], BANDWIDTH, "bare-copy", "at least", 0.9),
+            + [
+                replace(check, label=f"{check.label}, with checksums off")
+                for check in versus(
+                    "stream", "engine-no-sums", STREAMS[:1], BANDWIDTH, "bare-copy", "at least", 0.9
+                )
+            ],
         ),
         Target(
             "slow-flush",
@@ -408,6 +510,8 @@ def targets_at(scale: Scale) -> list[Target]:
         ),
         *direct_targets(),
         *mmap_targets(),
+        *copy_targets(scale),
+        *checksum_targets(),
     ]
 
 

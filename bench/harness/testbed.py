@@ -25,6 +25,8 @@ class Testbed:
     mount_options: tuple[str, ...]
     scratch_pool: Path | None
     scratch_device: Path | None
+    other_build: Path | None  # The programs of a build to compare with.
+    checksums: bool = True
 
     def memory_file(self, least_bytes: int = 0) -> Path:
         """A file in RAM, already faulted in, that the systems use in turn."""
@@ -39,6 +41,10 @@ class Testbed:
 
     def option_words(self) -> list[str]:
         return [word for options in self.mount_options for word in ("-o", options)]
+
+    def format_words(self) -> list[str]:
+        """Nothing for the default, since another build may not know the option."""
+        return [] if self.checksums else ["--checksums", "off"]
 
 
 @contextmanager

@@ -106,10 +106,10 @@ def steps_for(archive: Archive, loops: int, sources: int, rows: int) -> list[Ste
     ]
 
 
-def seconds_of(step: Step, mount: Mount, archive: Archive) -> float:
+def seconds_of(step: Step, mount: Mount, *arguments: Path) -> float:
     # All go through the runner: a look through the mount would leave names in the kernel's cache.
     def shell(script: str) -> str:
-        command = [*mount.runner, "sh", "-ec", script, "sh", archive.path]
+        command = [*mount.runner, "sh", "-ec", script, "sh", *arguments]
         return output_of(command, environment=ENVIRONMENT, directory=mount.path)
 
     shell(step.preparation)
@@ -129,6 +129,6 @@ def run_all(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
         write_sources(mount.path / "program", sources)
         write_inserts(mount.path / "inserts", rows)
         return [
-            Sample("jobs", step.name, {}, {"call_seconds": seconds_of(step, mount, archive)})
+            Sample("jobs", step.name, {}, {"call_seconds": seconds_of(step, mount, archive.path)})
             for step in steps_for(archive, loops, sources, rows)
         ]

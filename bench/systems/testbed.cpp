@@ -24,6 +24,7 @@ Testbed::~Testbed() {
 
 std::unique_ptr<MappedMedium> Testbed::format_pool() const {
   MkfsOptions mkfs{.force = true, .format = {.root_uid = getuid(), .root_gid = getgid()}};
+  mkfs.format.checksums = options.checksums;
   if (options.scratch_pool.empty()) mkfs.size_bytes = options.pool_bytes;
   return must(make_pool(pool_, mkfs)).medium;
 }
@@ -36,6 +37,8 @@ std::unique_ptr<EngineFileSystem> Testbed::mount_engine(bool sync, bool prefault
   // Unless told otherwise, the engine in process commits as libpmfuse does.
   mount.commit = commit.value_or(parsed_.commit.value_or(MountOptions().commit));
   mount.sync = mount.sync || sync;
+  // Only the daemon owns the buffers that it writes from. libpmfuse pays for a copy of them.
+  mount.has_stable_buffers = MountOptions().has_stable_buffers;
   return std::make_unique<EngineFileSystem>(std::move(medium), mount);
 }
 

@@ -15,6 +15,7 @@ namespace pmfuse::bench {
 struct TestbedOptions {
   std::string scratch_pool;  // A device or file to overwrite. If empty, a file is made.
   std::uint64_t pool_bytes = 1 << 30;
+  bool checksums = true;
   std::vector<std::string> mount_options;
   std::chrono::nanoseconds flush_delay{0};
   std::uint64_t data_bytes = 0;  // The most that the workloads will write, and on how many threads.

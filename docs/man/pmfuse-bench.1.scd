@@ -32,6 +32,9 @@ file. It compares *pmfusectl run* with the plain mount and tmpfs, and with *--vm
 also with ext4-DAX and XFS-DAX. It fails if a mapping under *pmfusectl run* was
 not direct.
 
+There too, *bench/run clone-cp snapshot checksums checksum-space* measures clones,
+snapshots, and the cost of checksums.
+
 # OPTIONS
 
 *-l*, *--list*
@@ -86,6 +89,10 @@ not direct.
 
 *--pool-size* _SIZE_
 	The size of the pool. The default is 1G; *fileserver* needs 2G.
+
+*--checksums* *on*|*off*
+	Whether the pool that it makes checks file data. The default is *on*, as
+	in *mkfs.pmfuse*(8).
 
 *--scratch-pool* _PATH_
 	Use this devdax device or file as the pool. *All that it holds is

@@ -72,6 +72,7 @@ TEST(BenchArguments, AMistakeIsExplained) {
            {"--dir a=/no/such", "not a directory"},
            {"-s tmpfs,tmpfs", "two systems"},
            {"-t 0", "--threads 0"},
+           {"--checksums no", "give on or off"},
            {"--block 0", "must not be 0"},
            {"-s tmpfs --flush-delay 1", "cannot slow tmpfs"},
            {"-o nothing", "no such option"}}) {

@@ -51,6 +51,19 @@ class Verdicts(unittest.TestCase):
         statuses = {v.status for v in self.judge(*create_times("pmfuse", 1)).values()}
         self.assertEqual(statuses, {"not measured"})
 
+    def test_each_server_is_judged_by_itself_with_one_thread(self) -> None:
+        def server(name: str, threads: int, system: str, seconds: float) -> Sample:
+            metrics = {"drained_seconds": seconds}
+            return Sample(name, "mixed", {"threads": threads}, metrics, [], "filebench", system)
+
+        verdicts = self.judge(
+            server("varmail", 1, "preload", 3),
+            server("varmail", 1, "preload-no-sums", 2),
+            server("varmail", 2, "preload", 1),
+            server("webproxy", 1, "preload", 1),
+        )
+        self.assertEqual(verdicts["varmail: time against preload-no-sums"].ratio, 1.5)
+
     def test_every_target_can_be_named(self) -> None:
         names = [target.name for target in targets_at(FULL)]
         self.assertEqual(parse(names).names, names)
@@ -91,6 +104,24 @@ class Runs(unittest.TestCase):
             if not needs & skipped.keys():
                 self.assertIn(verdict["status"], ("met", "missed"), verdict)
                 self.assertIn(verdict["check"], printed)
+                if check.metric.startswith("space_"):
+                    self.assertGreater(verdict["ratio"], 0, verdict)
+
+    def test_twins_take_alternate_turns_with_their_own_format_and_programs(self) -> None:
+        other, log = self.output / "bin", self.output / "log"
+        other.mkdir()
+        for name in ("pmfuse", "pmfusectl", "mkfs.pmfuse"):
+            (other / name).touch()
+        (other / "pmfuse-bench").write_text(f'#!/bin/sh\necho "$@" >>{log}\n')
+        (other / "pmfuse-bench").chmod(0o755)
+        systems = "engine,engine-no-sums,engine-other"
+        self.bench("calls", "-s", systems, f"--other-build={other}", "--repeats=2", "--no-report")
+        writes = [s for s in self.result().samples if s.operation == "overwrite"]
+        order = [sample.system for sample in writes]
+        self.assertEqual(order, ["engine", "engine-no-sums", "engine-no-sums", "engine"])
+        # An overwrite must first erase the page's checksum.
+        self.assertGreater(writes[0].metrics["fences"], 1.5 * writes[1].metrics["fences"])
+        self.assertEqual(log.read_text().count("--system engine "), 2)
 
     def test_the_report_stands_alone_and_can_be_made_again(self) -> None:
         self.need(find_spec("matplotlib"), "matplotlib")
