@@ -16,6 +16,11 @@ _pmfuse() {
     choices=$("${program[@]}" --help 2>/dev/null | grep -oE -- '^  -[-,[:alnum:]]+' | tr , ' ')
   elif [[ ${program[1]-} == coffer && $previous == --mode ]]; then
     choices='async sync'
+  elif [[ $previous == --checksums ]]; then
+    choices='on off'
+  elif [[ ${program[1]-} == snapshot && $COMP_CWORD == 2 ]]; then
+    choices='list delete' # If neither fits, the shell completes a path.
+    [[ -n $word ]] || return 0
   elif [[ ${1##*/} == pmfusectl && ($COMP_CWORD == 1 || ${program[*]:1} == coffer) ]]; then
     choices=$("${program[@]}" --help 2>/dev/null | _pmfuse_listed_under '^Commands')
   elif [[ (${1##*/} == pmfuse || ${program[1]-} == crashtest) && $previous == -o ]]; then

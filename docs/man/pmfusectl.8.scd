@@ -16,15 +16,25 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl compact* [*--json*] _PATH_
 
-*pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--direct*] [*--json*] _PATH_
+*pmfusectl scrub* [*--background*|*--status*|*--stop*] [*--json*] _MOUNTPOINT_
+
+*pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--direct*] [*--json*] _PATH_
 
 *pmfusectl coffer list* [*--json*] [_MOUNTPOINT_]
 
-*pmfusectl coffer set* [*--quota* _SIZE_] [*--mode* async|sync] [*--json*] _PATH_
+*pmfusectl coffer set* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--json*] _PATH_
 
 *pmfusectl coffer check* [*--repair*] [*--alone*] [*--json*] _PATH_
 
 *pmfusectl coffer delete* [*--force*] [*--json*] _PATH_
+
+*pmfusectl snapshot* [*--json*] _DIR_ _TO_
+
+*pmfusectl snapshot list* [*--json*] [_DIR_]
+
+*pmfusectl snapshot delete* [*--json*] _SNAPSHOT_...
+
+*pmfusectl clone* [*--json*] _FROM_ _TO_
 
 *pmfusectl inspect* [*--json*] [*--limit* _N_] _POOL_ [_PATH_]
 
@@ -69,7 +79,7 @@ Each finding is marked _ok_, _note_ or _PROBLEM_. A problem is something that wo
 # HEALTH
 
 *pmfusectl health* prints one line for each problem of a mount, and nothing if there is none. A line
-starts with its kind: _stopped_ or _broken_ for a damaged coffer, _media_, _writeback_, _space_ or
+starts with its kind: _stopped_ or _broken_ for a damaged coffer, _media_, _checksum_, _writeback_, _space_ or
 _quota_ for one that is nearly full, _backlog_ for changes that are 3 seconds late in becoming
 durable, and _hung_ or _dead_ for the daemon.
 
@@ -112,6 +122,32 @@ and then exits with 1.
 *--json*
 	Print one JSON object.
 
+# SCRUB
+
+*pmfusectl scrub* has the daemon check all the data and metadata of every coffer, while the files stay
+in use. It waits, shows progress on a terminal, and then lists each damaged file with its ranges and the
+next step. SIGINT or SIGTERM stops the scrub. If one is running already, the command waits for that one.
+It is for root and for the user who mounted the pool.
+
+A scrub repairs nothing. It adds the checksums that are missing in a coffer that has them on. Damaged
+metadata makes its coffer read-only until *coffer check --repair*.
+
+The systemd timer _pmfuse-scrub@.timer_ scrubs a mount every month. It is off until you enable it, with
+the mount point as its instance: see *EXAMPLES*.
+
+*--background*
+	Start the scrub, and do not wait for it.
+
+*--status*
+	Show the running or the last scrub of this mount, and start none.
+
+*--stop*
+	Stop the running scrub.
+
+*--json*
+	Print one JSON object, with _state_, _damaged_ and _findings_. _/usr/share/doc/pmfuse/damage.md_ has
+	all the fields.
+
 # COFFER
 
 A coffer looks like a directory, but has its own space, quota, persister and error state. Links and
@@ -119,7 +155,7 @@ renames into or out of it give EXDEV. The mount point is the root coffer. These 
 mounted pool, for root and for the user who mounted it, and each change is durable on return.
 
 *create* makes a coffer as *mkdir*(1) makes a directory. *list* shows every coffer of the pool, with
-its path from the pool's root. *set* changes a quota or a mode.
+its path from the pool's root. *set* changes a quota, a mode or checksums.
 
 *check* verifies a coffer as *fsck.pmfuse*(8) would, and then each coffer inside it. Calls in the one
 that is being checked wait, those of direct clients included, and the others keep serving. A client
@@ -135,6 +171,11 @@ holds another coffer or an immutable or append-only file.
 
 *--mode* async|sync
 	In _sync_ mode each call is durable when it returns. The default is _async_.
+
+*--checksums* on|off
+	Whether file data is checked. A new coffer takes the setting of the one that holds it. *set* also
+	adds or removes the checksums of the files that are there, while they stay in use, and returns when
+	that is done. It needs no space. After an unmount or a crash meanwhile, run it again.
 
 *--direct*
 	Keep the coffer ready for direct clients at all times. Only a pool that is flushed with
@@ -152,6 +193,49 @@ holds another coffer or an immutable or append-only file.
 
 *--json*
 	Print one JSON object. After a failure it has _error_, the name of an errno, and _message_.
+
+# SNAPSHOT
+
+*pmfusectl snapshot* makes _TO_ a read-only tree that shows _DIR_ at one instant, and shares its data.
+_TO_ is a new name in the same coffer, and may lie inside _DIR_. A missing directory above it is made
+with mode 700. Earlier snapshots are left out, and a coffer inside _DIR_ appears as an empty directory,
+with a warning. Calls in the coffer wait meanwhile, and programs that store through a mapping may be
+paused with *ptrace*(2). If one cannot be paused and does not rest, the command fails and says so.
+A snapshot is durable on return, and after a crash whole or absent.
+
+*list* shows the snapshots at or below _DIR_, by default the working directory. *delete* deletes
+snapshots; nothing else changes one. Write _./list_ or _./delete_ for a directory of that name.
+
+These commands are for root and the user who mounted the pool. A _TO_ is refused if users could reach
+it whom a directory above _DIR_ keeps out. _/usr/share/doc/pmfuse/backup.md_ has more.
+
+*--list*, *--delete*
+	The same as *list* and *delete*.
+
+*--json*
+	Print one JSON object. For a new snapshot it has _path_, _inodes_, _shared_bytes_, _copied_bytes_
+	and _nested_coffers_. For *list* it has _snapshots_, each with a _path_ and _taken_, in seconds
+	since 1970. For *delete* it has the paths that were _deleted_. After a failure it has _error_, the
+	name of an errno, and _message_.
+
+# CLONE
+
+*pmfusectl clone* makes _TO_ a writable copy of the file or tree _FROM_ that shares its data. _TO_ is a
+new name in the same coffer, and appears only once the copy is whole. _FROM_ may be in a snapshot. It is
+not copied at one instant otherwise.
+
+Any user may run it. Like *cp -a*, it follows no symlink, and keeps modes, times, xattrs, ACLs, holes,
+hard links and special files, and owners as far as the caller may. A file that loses its owner or group
+loses its set-id bits too. The flags of *chattr*(1) are not kept. Snapshots inside _FROM_ are left
+out, and coffers and mount points there become empty directories, each with a warning.
+
+The copy grows in a directory beside _TO_ whose name starts with _.pmfuse-clone-_. Remove that if
+a crash or SIGKILL has left it behind.
+
+*--json*
+	Print one JSON object, with _path_, _inodes_, _data_bytes_, _inodes_with_lost_attributes_, and
+	the lists _snapshots_, _nested_coffers_ and _mount_points_. After a failure it has _error_ and
+	_message_.
 
 # INSPECT
 
@@ -338,7 +422,7 @@ Nothing is persisted until *fsync*, *persist*, *sync* or *step*.
 	All is well.
 
 *1*
-	The command failed, *doctor* or *health* found a problem, or *crashcheck* found a violation (with
+	The command failed, a scrub was stopped, *doctor* or *health* found a problem, or *crashcheck* found a violation (with
 	*--drop-each*, found none for some site), or *explain* did, or the check of *crashtest* failed.
 
 *2*
@@ -346,7 +430,7 @@ Nothing is persisted until *fsync*, *persist*, *sync* or *step*.
 	trouble that leaves no verdict, such as a command that hangs, is missing or fills the pool.
 
 *4*
-	*coffer check* found damage, and it is still there.
+	*scrub* or *coffer check* found damage, and it is still there.
 
 # EXAMPLES
 
@@ -366,6 +450,12 @@ Give a tenant a subtree of at most 10 GiB:
 
 ```
 pmfusectl coffer create --quota 10G /mnt/alice && chown alice /mnt/alice
+```
+
+Scrub a mount every month:
+
+```
+systemctl enable --now "pmfuse-scrub@$(systemd-escape --path /mnt/pm).timer"
 ```
 
 Follow a create to the medium:

@@ -58,6 +58,8 @@ inline constexpr char kSettledStatsCommand[] = "settled-stats";
 
 // Makes durable all that the daemon has been given.
 inline constexpr char kSyncCommand[] = "sync";
+// The same for the directory's coffer, but for stores through mappings. Any user may ask.
+inline constexpr char kSyncCofferCommand[] = "sync-coffer";
 // Waits for the requests ahead of it, and answers with a number that changes whenever the kernel
 // has written back pages.
 inline constexpr char kSettleCommand[] = "settle";
@@ -84,5 +86,23 @@ inline constexpr char kSetCofferCommand[] = "coffer-set";             // NAME QU
 inline constexpr char kCheckCofferCommand[] = "coffer-check";         // NAME check|repair
 inline constexpr char kDeleteCofferCommand[] = "coffer-delete";       // NAME empty|force
 inline constexpr char kCheckCofferByIdCommand[] = "coffer-check-id";  // ID check|repair
+
+// Creating and setting take on|off as one more word, for checksums. Setting them starts a
+// conversion of the coffer's files, and this query tells how far that has come.
+inline constexpr char kConversionCommand[] = "coffer-conversion";  // ID
+
+// Each answers in JSON with the state of the mount's last scrub. The third is a query.
+inline constexpr char kStartScrubCommand[] = "scrub-start";
+inline constexpr char kStopScrubCommand[] = "scrub-stop";
+inline constexpr char kScrubStatusCommand[] = "scrub-status";  // brief|findings
+
+// These answer in JSON too. INODE is the number of a directory that the caller has open.
+inline constexpr char kCreateSnapshotCommand[] = "snapshot-create";  // NAME INODE
+inline constexpr char kListSnapshotsCommand[] = "snapshot-list";
+inline constexpr char kDeleteSnapshotCommand[] = "snapshot-delete";  // NAME
+// Two more queries: how far the snapshot that is being taken has got, and for any user, which
+// coffer the directory is in and whether it is in a snapshot.
+inline constexpr char kSnapshotProgressCommand[] = "snapshot-progress";
+inline constexpr char kPlaceCommand[] = "place";
 
 }  // namespace pmfuse

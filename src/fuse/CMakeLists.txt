@@ -9,8 +9,8 @@ target_compile_definitions(pmfuse_fuse_session PUBLIC FUSE_USE_VERSION=312)
 # The control commands. JSON is slow to optimise, and they are on no hot path.
 add_library(pmfuse_commands OBJECT
   coffers/check.cpp coffers/compact.cpp coffers/delete.cpp coffers/settings.cpp coffers/users.cpp
-  control.cpp
-  direct_commands.cpp stats.cpp)
+  control.cpp snapshots/commands.cpp
+  direct_commands.cpp scrub.cpp stats.cpp)
 target_compile_options(pmfuse_commands PRIVATE -O0)
 target_compile_definitions(pmfuse_commands PRIVATE PMFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(pmfuse_commands PUBLIC
@@ -18,9 +18,11 @@ target_link_libraries(pmfuse_commands PUBLIC
   nlohmann_json::nlohmann_json)
 
 pmfuse_layer(fuse
-  SOURCES attributes.cpp callers.cpp coffer_moves.cpp daemon.cpp direct_mappings.cpp leases.cpp
+  SOURCES attributes.cpp callers.cpp coffer_moves.cpp copy_budget.cpp daemon.cpp direct_mappings.cpp leases.cpp
           missing_names.cpp open_files.cpp watchers.cpp
           full_pool_reads.cpp listing.cpp names.cpp opens.cpp options.cpp
           naming_order.cpp reads.cpp recorder.cpp reopen_grants.cpp request.cpp set_id.cpp
+          snapshots/instant.cpp snapshots/paused_programs.cpp snapshots/store_log.cpp
+          snapshots/storers.cpp
           credentials.cpp flags.cpp services.cpp writable_files.cpp writes.cpp
   USES pmfuse_commands pmfuse_direct pmfuse_provision)

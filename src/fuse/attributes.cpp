@@ -105,6 +105,13 @@ Result<Stat> change_attributes(Request request, Ino ino, AttributeChange change,
 
 void set_attributes(Request request, Ino ino, struct stat* values, int fields,
                     fuse_file_info* file) {
+  // The kernel holds a file's dirty pages back while it changes the size, and with a writeback
+  // cache sends the times along with them.
+  std::optional<StoreLog::Disturbance> disturbance;
+  if (((fields & FUSE_SET_ATTR_SIZE) != 0 ||
+       request.session().options().cache == CacheMode::kWriteback) &&
+      request.server().writable_files.contains(ino))
+    disturbance.emplace(request.server().store_log, ino, request.caller().pid);
   Result<Stat> changed = change_attributes(request, ino, change_of(*values, fields), file);
   // Only a writeback cache names an open file along with the times. They are those of writes, which
   // may have come before the flag that now refuses them, so they must not fail the writer's close.

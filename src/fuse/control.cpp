@@ -16,7 +16,9 @@
 #include "fuse/coffers/commands.h"
 #include "fuse/direct_commands.h"
 #include "fuse/flags.h"
+#include "fuse/scrub.h"
 #include "fuse/services.h"
+#include "fuse/snapshots/commands.h"
 #include "fuse/stats.h"
 
 namespace pmfuse {
@@ -28,6 +30,13 @@ Outcome<std::string> sync_all(const ControlCall& call) {
   if (synced) return "";
   return problem(synced.error(), fmt::format("cannot make the pool durable: {}; see the log",
                                              std::strerror(synced.error())));
+}
+
+Outcome<std::string> sync_coffer(const ControlCall& call) {
+  Volume& engine = call.request.engine();
+  const Result<> synced = engine.sync(engine.coffer_of(call.directory));
+  if (!synced) return coffer_problem(synced.error());
+  return "";
 }
 
 Outcome<std::string> settle(const ControlCall& call) {
@@ -57,15 +66,28 @@ constexpr ControlCommand kCommands[] = {
     {kStatsCommand, 0, stats, /*is_for_all_users=*/false, /*is_query=*/true},
     {kSettledStatsCommand, 0, settled_stats, /*is_for_all_users=*/false, /*is_query=*/true},
     {kSyncCommand, 0, sync_all},
+    {kSyncCofferCommand, 0, sync_coffer, /*is_for_all_users=*/true},
     {kSettleCommand, 0, settle},
     {kRemountCommand, 3, remount},
     {kCompactCommand, 0, compact_coffers},
     {kCreateCofferCommand, 4, create_coffer},
+    {kCreateCofferCommand, 5, create_coffer},
     {kListCoffersCommand, 0, list_coffers, /*is_for_all_users=*/false, /*is_query=*/true},
     {kSetCofferCommand, 3, set_coffer},
+    {kSetCofferCommand, 4, set_coffer},
+    {kConversionCommand, 1, conversion_status, /*is_for_all_users=*/false, /*is_query=*/true},
+    {kStartScrubCommand, 0, start_scrub},
+    {kStopScrubCommand, 0, stop_scrub},
+    {kScrubStatusCommand, 1, scrub_status, /*is_for_all_users=*/false, /*is_query=*/true},
     {kCheckCofferCommand, 2, check_coffer},
     {kCheckCofferByIdCommand, 2, check_coffer_by_id},
     {kDeleteCofferCommand, 2, delete_coffer},
+    {kCreateSnapshotCommand, 2, serve_create_snapshot},
+    {kSnapshotProgressCommand, 0, serve_snapshot_progress, /*is_for_all_users=*/false,
+     /*is_query=*/true},
+    {kListSnapshotsCommand, 0, serve_list_snapshots},
+    {kDeleteSnapshotCommand, 1, serve_delete_snapshot},
+    {kPlaceCommand, 0, serve_place, /*is_for_all_users=*/true, /*is_query=*/true},
 };
 
 Outcome<std::string> run_command(Request request, Ino directory, const ControlWords& words,
@@ -107,11 +129,19 @@ void answer_if_only_descriptor(Request request, void* argument) {
   fuse_reply_ioctl(request.raw(), is_only ? 1 : 0, nullptr, 0);
 }
 
+void answer_if_same_coffer(Request request, Ino ino, void* argument) {
+  const Volume& engine = request.engine();
+  const Ino other = reinterpret_cast<std::uintptr_t>(argument);
+  fuse_reply_ioctl(request.raw(), engine.coffer_of(ino) == engine.coffer_of(other) ? 1 : 0, nullptr,
+                   0);
+}
+
 void control(Request request, Ino ino, unsigned number, void* argument, fuse_file_info* file,
              unsigned /*flags*/, const void* in, std::size_t in_bytes, std::size_t /*out_bytes*/) {
   if (number == kEndLeaseIoctl || number == kForbidLeaseIoctl)
     return end_lease(request, ino, number == kForbidLeaseIoctl);
   if (number == kIsOnlyDescriptorIoctl) return answer_if_only_descriptor(request, argument);
+  if (number == kIsSameCofferIoctl) return answer_if_same_coffer(request, ino, argument);
   if (number == kMappingIoctl && in_bytes == sizeof(MappingMessage)) {
     MappingMessage message;
     std::memcpy(&message, in, sizeof message);

@@ -1,5 +1,6 @@
 #include "fuse/daemon.h"
 
+#include <linux/fuse.h>
 #include <unistd.h>
 
 #include <climits>
@@ -10,11 +11,13 @@
 #include "base/sizes.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "format/provision.h"
+#include "fuse/callers.h"
 #include "fuse/handlers.h"
 #include "fuse/recorder.h"
 #include "fuse/services.h"
 #include "fuse/session/interrupts.h"
 #include "fuse/session/mount_point.h"
+#include "fuse/session/protocol.h"
 #include "fuse/session/session.h"
 #include "media/device/pool_mounts.h"
 
@@ -39,14 +42,22 @@ std::string absolute(const std::string& path) {
 }
 
 Outcome<std::unique_ptr<MappedMedium>> open_pool(const std::string& path,
-                                                 const OpenOptions& options) {
-  OpenedPool pool =
-      PMFUSE_TRY(open_or_format(path, options, {.root_uid = getuid(), .root_gid = getgid()}));
+                                                 const OpenOptions& options,
+                                                 std::optional<bool> checksums) {
+  OpenedPool pool = PMFUSE_TRY(open_or_format(
+      path, options,
+      {.root_uid = getuid(), .root_gid = getgid(), .checksums = checksums.value_or(true)}));
   const std::string size = format_size(pool.superblock.size_bytes);
   if (pool.formatted) log(LogLevel::kInfo, "formatted {} as a new pool of {}", path, size);
   if (options.create_bytes &&
       *options.create_bytes / kExtentBytes != pool.superblock.size_bytes / kExtentBytes) {
     log(LogLevel::kWarning, "size= applies only to a missing pool, so {} stays at {}", path, size);
+  }
+  if (checksums &&
+      Pool(*pool.medium, pool.superblock).coffer_has(Feature::kChecksums) != checksums) {
+    log(LogLevel::kWarning,
+        "checksums= applies only to a blank pool; 'pmfusectl coffer set --checksums' changes {}",
+        path);
   }
   return std::move(pool.medium);
 }
@@ -65,6 +76,8 @@ void report_unsafe_shutdowns(const MappedMedium& medium, Volume& engine, const s
 
 Workers::Hooks hooks_for(Volume& engine, const Medium& medium, const DaemonOptions& options) {
   Workers::Hooks hooks{.on_syncfs = [&] {
+    // The daemon's own call only asks for dirty pages, and must not wait for a frozen coffer.
+    if (process_of(static_cast<pid_t>(current_request->pid)) == getpid()) return 0;
     const Result<> synced = flush_all_mappings(engine).and_then([&] { return engine.sync(); });
     return synced ? 0 : synced.error();
   }};
@@ -124,6 +137,7 @@ Ending end_session(Server& server, Session& session, const std::string& mount_po
         "programs end",
         mapped);
   }
+  server.scrubber.stop_all();
   server.helpers.stop();
   server.leases.stop();
   ending.lost_bytes = files.lost_bytes();
@@ -184,7 +198,8 @@ Outcome<Ending> serve(Server& server, MappedMedium& medium, const std::string& m
 Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
                      const DaemonOptions& options, absl::FunctionRef<void()> on_usable) {
   // The medium holds the pool's lock, so it is the first to come and the last to go.
-  const std::unique_ptr<MappedMedium> medium = PMFUSE_TRY(open_pool(pool, options.pool));
+  const std::unique_ptr<MappedMedium> medium =
+      PMFUSE_TRY(open_pool(pool, options.pool, options.checksums));
   // Not before, so that waiting for the lock can be interrupted.
   block_stop_signals();
   const std::string pool_path = absolute(pool);

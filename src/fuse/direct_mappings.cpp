@@ -84,10 +84,12 @@ Outcome<> DirectMappings::grant(Request request, Ino ino, const fuse_file_info& 
                                 const MappingMessage& message) {
   Session& session = request.session();
   OpenFiles& opens = server_.open_files;
-  const MappingWish wish{message.wish.range, grants_.granule_bytes(), message.wish.is_writable};
+  const StoreLog::Disturbance disturbance(server_.store_log, ino, request.caller().pid);
   session_ = &session;
   session.workers().expect_to_block();
   grants_.settle(ino);
+  const MappingWish wish{message.wish.range, grants_.granule_bytes(), message.wish.is_writable,
+                         message.wish.may_use_page_cache && !opens.bypasses_cache(ino)};
   Outcome<> fits = check_mapping(server_.engine, ino, wish);
   if (!fits && request.has_found_space_after(Result<>(refuse(fits.error().error))))
     fits = check_mapping(server_.engine, ino, wish);

@@ -27,7 +27,8 @@ void reply_flags(Request request, Ino ino, unsigned number) {
   const Result<Stat> file = request.engine().get_attributes(ino);
   if (!file) return request.reply_error(file.error());
   if (number == FS_IOC_GETFLAGS) {
-    fuse_reply_ioctl(request.raw(), 0, &file->flags, sizeof file->flags);
+    const unsigned flags = file->flags & PmAttributes::kChattrFlags;
+    fuse_reply_ioctl(request.raw(), 0, &flags, sizeof flags);
     return;
   }
   fsxattr answer{};
@@ -64,6 +65,7 @@ Result<unsigned> flags_wanted(unsigned number, const void* in, std::size_t in_by
 // The kernel holds the inode's lock, so no write(2) is under way.
 Result<> change_flags(Request request, Ino ino, unsigned flags) {
   const unsigned before = PMFUSE_TRY(request.engine().get_attributes(ino)).flags;
+  if (is_in_snapshot(before)) return refuse(EROFS);
   if (((before ^ flags) & kProtectingFlags) != 0) {
     request.server().mappings.settle(ino);
     // What the kernel has cached must be judged by the flags under which it was stored. If those

@@ -16,9 +16,11 @@
 #include "fuse/leases.h"
 #include "fuse/naming_order.h"
 #include "fuse/reopen_grants.h"
+#include "fuse/snapshots/store_log.h"
 #include "fuse/writable_files.h"
 #include "volume/coffer_table.h"
 #include "volume/monitor.h"
+#include "volume/scrub/scrubber.h"
 #include "volume/volume.h"
 
 namespace pmfuse {
@@ -34,6 +36,7 @@ struct Server {
   LongAnswers long_answers;
   CofferMoves coffer_moves{engine};
   NamingOrder naming_order{engine};
+  Scrubber scrubber{engine};
 
   // For stats.
   Monitor monitor{engine};
@@ -44,6 +47,11 @@ struct Server {
   HelperThreads helpers;
   WritableFiles writable_files{engine, helpers};
   FullPoolReads full_pool_reads;
+
+  // For snapshots.
+  StoreLog store_log{engine};
+  std::mutex snapshot_mutex;                      // Held while one is taken.
+  std::atomic<std::uint64_t> snapshot_inodes{0};  // How far that has got.
 
   // For direct clients.
   std::atomic<std::uint64_t> direct_address{0};  // Where clients are received, or 0.

@@ -24,6 +24,7 @@ void count_close(Request request, Ino ino, const fuse_file_info& file) {
 
 // Also for an open whose reply did not get there, as no RELEASE will come.
 void end_open(Request request, Ino ino, const fuse_file_info& file) {
+  request.server().store_log.note_release(file.fh);
   request.server().writable_files.close(request.session(), ino, file.flags);
   count_close(request, ino, file);
 }

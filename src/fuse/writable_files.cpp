@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "fuse/callers.h"
+#include "volume/shared_pages.h"
 
 namespace pmfuse {
 namespace {
@@ -100,6 +101,12 @@ std::size_t WritableFiles::count() {
   return files_.size();
 }
 
+std::vector<Ino> WritableFiles::inodes() {
+  std::vector<Ino> numbers;
+  for (const FilePointer& file : all()) numbers.push_back(file->ino);
+  return numbers;
+}
+
 // Reading a process's mappings waits for its page faults, which may be waiting for the caller.
 WritableFiles::Mappers WritableFiles::mappers(Session& session, Ino ino, FileRange range) {
   const FilePointer file = find(ino);
@@ -157,7 +164,11 @@ Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener,
   if (!file->has_only_reserved_holes && !is_empty) {
     lock.unlock();
     // A READ that began earlier and reserved nothing has its pages locked, so this waits for it.
-    if (engine_.has_holes(ino).value_or(true)) session.drop_pages(ino);
+    if (engine_.has_holes(ino).value_or(true)) {
+      session.drop_pages(ino);
+    } else {
+      note_sharing(session, ino, kWholeFile);
+    }
     lock.lock();
   }
   file->has_only_reserved_holes = true;
@@ -178,6 +189,7 @@ void WritableFiles::close(Session& session, Ino ino, int flags) {
     const std::scoped_lock lock(file->mutex);
     if (file->opens != 0) return;  // It has been opened again.
     file->has_only_reserved_holes = false;
+    copies_.remove(ino, kWholeFile);
     if (std::exchange(file->has_reserved, false)) {
       std::ignore = engine_.release_holes(ino, kWholeFile);  // Unmounting tries again.
       forget_reserved(*file, kWholeFile);
@@ -223,6 +235,70 @@ Result<> WritableFiles::reserve(Session& session, Ino ino, FileRange range, int 
   return done;
 }
 
+Result<> WritableFiles::count_shared(Ino ino, FileRange range) {
+  const FilePointer file = find(ino);
+  if (!file) return {};
+  const std::scoped_lock lock(file->mutex);
+  if (file->opens == 0) return {};
+  return copies_.add(ino, PMFUSE_TRY(find_shared_parts(engine_, ino, range)));
+}
+
+// Nothing says which pages are cached, so all of them count. A search of the file is needed only if
+// those do not fit.
+void WritableFiles::note_sharing(Session& session, Ino ino, FileRange range) {
+  const FilePointer file = find(ino);
+  if (!file) return;
+  std::unique_lock lock(file->mutex);
+  if (file->opens == 0) return;
+  const FileRange pages[] = {bound_shared_parts(engine_, ino, range).value_or(FileRange{0, 0})};
+  if (pages[0].begin == pages[0].end || copies_.add(ino, pages)) return;
+  lock.unlock();
+  drop_shared(session, *file, pages);
+}
+
+void WritableFiles::note_sharing_in(Session& session, CofferId coffer) {
+  for (const FilePointer& file : all()) {
+    if (engine_.coffer_of(file->ino) == coffer) note_sharing(session, file->ino, kWholeFile);
+  }
+}
+
+// The next store to one of those pages then needs a READ. Pages that must not be dropped leave the
+// count all the same, or they would keep all others out.
+void WritableFiles::drop_shared(Session& session, File& file, std::span<const FileRange> ranges) {
+  std::vector<FileRange> parts;
+  for (const FileRange range : ranges) {
+    const std::scoped_lock lock(file.mutex);  // The last close takes it, so the inode lives.
+    if (file.opens == 0) return;
+    copies_.remove(file.ino, range);
+    if (const auto found = find_shared_parts(engine_, file.ino, range))
+      std::ranges::copy(*found, std::back_inserter(parts));
+  }
+  if (parts.empty() || !may_drop_for_space(session, file)) return;
+  for (const FileRange part : parts) {
+    for (std::uint64_t at = part.begin; at < part.end; at += kDropBytesMax, ++drops_)
+      drop_checked(session, file, {at, std::min<std::uint64_t>(part.end, at + kDropBytesMax)});
+  }
+}
+
+std::shared_future<void> WritableFiles::start_dropping_shared(Session& session) {
+  const std::scoped_lock lock(shared_drop_mutex_);
+  if (shared_drop_.valid() && !ends_within(shared_drop_, {})) return shared_drop_;
+  return shared_drop_ = helpers_.start([this, &session] {
+    // All are chosen first, since each drop makes room.
+    std::vector<FilePointer> files = all();
+    std::erase_if(files, [&](const FilePointer& file) {
+      const std::scoped_lock keep_open(file->mutex);
+      return copies_.parts_of(file->ino).empty() || copies_.has_room_for(file->ino, kDropBytesMax);
+    });
+    for (const FilePointer& file : files) drop_shared(session, *file, copies_.parts_of(file->ino));
+  });
+}
+
+void WritableFiles::drop_shared_if_short(Session& session) {
+  session.workers().expect_to_block();
+  wait_while_dropping(start_dropping_shared(session));
+}
+
 // Reading through a large sparse file must not fill the pool. Storing through one needs the space.
 void WritableFiles::limit_reservations(Session& session, const FilePointer& file) {
   helpers_.start([this, &session, file] { give_back_if_safe(session, *file); });
@@ -235,7 +311,9 @@ void WritableFiles::note_writeback(Session& session, Ino ino, FileRange range, s
     const std::scoped_lock lock(file->mutex);
     if (file->pins_mount && !std::exchange(file->had_writeback, true))
       session.pin().note_first_writeback();
-    forget_reserved(*file, {range.begin, pages_for(range.begin + stored) * kPageBytes});
+    const FileRange kept{range.begin, pages_for(range.begin + stored) * kPageBytes};
+    forget_reserved(*file, kept);
+    copies_.remove(ino, kept);
   }
   if (error == 0) return;
   lost_bytes_ += range.end - range.begin - stored;
@@ -380,16 +458,21 @@ void WritableFiles::give_back_if_quick_in(Session& session, CofferId coffer) {
 }
 
 // The caller's request may have one of the pages locked. That stops the progress, and so the wait.
-void WritableFiles::give_back_all(Session& session) {
-  if (!has_reservations()) return;
-  const std::shared_future<void> work = helpers_.start([this, &session] {
-    for (const FilePointer& file : all())
-      give_back(session, *file, [&] { return may_drop_for_space(session, *file); });
-  });
+void WritableFiles::wait_while_dropping(const std::shared_future<void>& work) {
   if (!work.valid()) return;
   for (std::uint64_t seen = drops_; !ends_within(work, kProgressWaitMax);) {
     if (std::exchange(seen, drops_) == seen) return;
   }
+}
+
+void WritableFiles::give_back_all(Session& session) {
+  // That frees nothing, so nobody waits for it. But later stores must find that the space has gone.
+  if (!copies_.is_empty()) start_dropping_shared(session);
+  if (!has_reservations()) return;
+  wait_while_dropping(helpers_.start([this, &session] {
+    for (const FilePointer& file : all())
+      give_back(session, *file, [&] { return may_drop_for_space(session, *file); });
+  }));
 }
 
 // Once a page is dropped, a store to it needs a READ, which is now refused.

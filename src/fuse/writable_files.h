@@ -14,6 +14,11 @@
 // runs out: the kernel drops them, writing the dirty ones back, and those that are still unwritten
 // become holes again. Asking for a block count does the same, unless the file is mapped.
 //
+// A shared page (core/fs/clone.h) needs space too, for its copy. Those that are cached are counted
+// (copy_budget.h), and dropped when the coffer could no longer copy them all. A READ of one that
+// still does not fit is like that of a hole on a full pool. If others take the space of a page that
+// is dirty already, its WRITE fails and the writer is told.
+//
 // O_DIRECT may be reading into a mapped page. The read pins the page and makes it dirty, and if the
 // kernel dropped it the data would be lost. So pages are not dropped under a process that could be
 // doing that. One that starts during a drop shows itself by a WRITE, and is told: see check_drop().
@@ -24,6 +29,7 @@
 #include <unordered_map>
 
 #include "base/helper_threads.h"
+#include "fuse/copy_budget.h"
 #include "fuse/session/session.h"
 #include "volume/range_set.h"
 #include "volume/volume.h"
@@ -39,6 +45,7 @@ class WritableFiles {
   void close(Session& session, Ino ino, int flags);
   bool contains(Ino ino) { return find(ino) != nullptr; }
   std::size_t count();
+  std::vector<Ino> inodes();
 
   // The processes that have opened or read the file, and have part of the range mapped for writing.
   struct Mappers {
@@ -58,13 +65,16 @@ class WritableFiles {
   // is not writable.
   Result<> reserve(Session& session, Ino ino, FileRange range, int flags, pid_t reader);
   bool has_reservations() const { return reserved_bytes_ != 0; }
+  // The same for the shared pages of the range.
+  Result<> count_shared(Ino ino, FileRange range);
+  bool has_counted_shared_in_coffer_of(Ino ino) { return copies_.counted_bytes(ino) != 0; }
   // After a WRITE of dirty pages, of which the first `stored` bytes were kept.
   void note_writeback(Session& session, Ino ino, FileRange range, std::uint64_t stored, int error);
   // Before answering such a WRITE. Gives EIO if its pages are being dropped under O_DIRECT.
   Result<> check_drop(Session& session, Ino ino, FileRange range);
   std::uint64_t lost_bytes() const { return lost_bytes_; }
 
-  // These four wait for pages, so they are not for a request that has any locked.
+  // These wait for pages, so they are not for a request that has any locked.
 
   // Brings the stores so far into the pool. Gives the error if one of them is lost.
   Result<> write_back(Session& session, Ino ino);
@@ -73,9 +83,15 @@ class WritableFiles {
   // Makes the block count exact, unless the file is mapped or much is reserved.
   void give_back_if_quick(Session& session, Ino ino);
   void give_back_if_quick_in(Session& session, CofferId coffer);
+  // After pages that may be cached have become shared: by a copy, or by a snapshot.
+  void note_sharing(Session& session, Ino ino, FileRange range);
+  void note_sharing_in(Session& session, CofferId coffer);
 
   // For any request that has run out of space.
   void give_back_all(Session& session);
+  // For a READ that count_shared() has refused. Drops the shared pages of each coffer that is short
+  // of space for them, and so lowers its count.
+  void drop_shared_if_short(Session& session);
 
   // Brings all stores into the pool, and refuses what could lead to more, for good. Call it while
   // the session still serves.
@@ -97,10 +113,16 @@ class WritableFiles {
   void give_back_if_safe(Session& session, File& file);
   void limit_reservations(Session& session, const FilePointer& file);
   void forget_reserved(File& file, FileRange range);
+  void drop_shared(Session& session, File& file, std::span<const FileRange> ranges);
+  std::shared_future<void> start_dropping_shared(Session& session);
+  void wait_while_dropping(const std::shared_future<void>& work);
 
   Volume& engine_;
   HelperThreads& helpers_;
-  std::mutex mutex_;  // Guards the table. A leaf.
+  CopyBudget copies_{engine_};  // A file is added to it under that file's mutex.
+  std::mutex shared_drop_mutex_;
+  std::shared_future<void> shared_drop_;  // Only one runs at a time.
+  std::mutex mutex_;                      // Guards the table. A leaf.
   std::unordered_map<Ino, FilePointer> files_;
   std::atomic<std::uint64_t> reserved_bytes_{0};
   std::atomic<std::uint64_t> drops_{0};  // Shows that giving back makes progress.

@@ -24,6 +24,7 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
                        const fuse_file_info& file) {
   Server& server = request.server();
   Session& session = request.session();
+  const StoreLog::Disturbance disturbance(server.store_log, ino, 0);
   ++server.writebacks;
   // With a writeback cache the kernel sends the time of the write() itself, perhaps ahead of the
   // data.
@@ -104,7 +105,9 @@ void write_file(Request request, Ino ino, const char* from, std::size_t bytes, o
   const FileRange sent{static_cast<std::uint64_t>(offset), offset + bytes};
   if (file->writepage != 0) return write_dirty_pages(request, ino, sent, data, *file);
 
+  request.server().store_log.begin_write(ino, file->fh, request.caller().pid, sent);
   const Result<Appended> stored = write_to_engine(request, ino, sent.begin, data, *file);
+  request.server().store_log.end_write(file->fh, sent);
   const Result<std::size_t> written = stored.map(&Appended::bytes);
   if (!uses_page_cache(*file)) {
     // After a failure the kernel may cut the file back to the size that it knows.
@@ -138,6 +141,9 @@ Result<std::size_t> copy(Request request, Ino from, off_t from_offset, Ino to, o
     return request.engine().copy_range(from, from_offset, to, to_offset,
                                        std::min(bytes, kCopyBytesMax));
   }));
+  // The kernel drops the destination's pages itself.
+  const auto begin = static_cast<std::uint64_t>(from_offset);
+  request.server().writable_files.note_sharing(request.session(), from, {begin, begin + copied});
   PMFUSE_TRY(sync_if_asked(request, to, to_file));
   return copied;
 }

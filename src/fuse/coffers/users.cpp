@@ -40,12 +40,12 @@ std::optional<std::string> find_mount(const std::string& process, dev_t device,
   return std::nullopt;
 }
 
+}  // namespace
+
 std::string name_of_process(const std::string& process) {
   return fmt::format("process {} ({})", last_name_of(process),
                      printable(read_text(process + "/comm")));
 }
-
-}  // namespace
 
 std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coffer) {
   const auto leads_inside = [&](const std::string& link) {

@@ -14,6 +14,9 @@
 
 namespace pmfuse {
 
+// Such as "process 123 (bash)", for its directory in /proc.
+std::string name_of_process(const std::string& process);
+
 // Such as "process 123 (bash) has its working directory there". `device` is the mount's. It sees
 // only the processes that it may trace, and not their mappings. It sends the mount no request.
 std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coffer);

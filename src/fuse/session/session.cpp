@@ -283,24 +283,33 @@ void Session::write_back(fuse_ino_t ino, std::uint64_t begin, std::uint64_t end)
   if (begin >= end) return;
   workers_.expect_to_block();
   drop_pages(ino, static_cast<off_t>(begin), static_cast<off_t>(end - begin));
-  if (kernel_only_queues_writeback()) workers_.wait_for_writeback(ino);
+  if (kernel_only_queues_writeback())
+    workers_.wait_for_writeback([&](fuse_ino_t written) { return written == ino; });
+}
+
+void Session::write_back_in_place(fuse_ino_t ino) {
+  workers_.expect_to_block();
+  write_back_all(open_root(), [&](fuse_ino_t written) { return written == ino; });
 }
 
 // The daemon calls syncfs as any program would. Unlike fsync it needs no path to the file, and
 // takes none of the locks that the kernel holds during a rename. If the mount has been moved or
 // covered, only sync reaches it. The error of either may be another file's.
-void Session::write_back_in_place(fuse_ino_t ino) {
+void Session::write_back_all(const Descriptor& root, Workers::InodeFilter is_wanted) {
   workers_.expect_to_block();
   const std::shared_lock lock(kernel_waits_);
   if (is_closing_) return;
-  const Descriptor root(
-      is_at_mount_point() ? open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
   if (root) {
     syncfs(root.get());
   } else {
     sync();
   }
-  workers_.wait_for_writeback(ino);
+  workers_.wait_for_writeback(is_wanted);
+}
+
+Descriptor Session::open_root() const {
+  if (is_closing_ || !is_at_mount_point()) return Descriptor();
+  return Descriptor(open(mount_point_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 // The only way to tell the kernel a size unasked is to store into its cache.

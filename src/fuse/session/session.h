@@ -90,6 +90,10 @@ class Session {
   // The same for the whole file, but the pages stay cached, and those of other files are written
   // back too.
   void write_back_in_place(fuse_ino_t ino);
+  // The same for all the files that `is_wanted`. `root` comes from open_root().
+  void write_back_all(const Descriptor& root, Workers::InodeFilter is_wanted);
+  // Gives no descriptor if the mount has been moved or covered.
+  Descriptor open_root() const;
   // Does nothing if the kernel takes the file to be that long already. It locks the last page.
   void raise_size(fuse_ino_t ino, std::uint64_t size_bytes, std::byte last_byte);
   // Drops the entry and all unused ones below it, and detaches whatever is mounted there. It takes

@@ -337,7 +337,12 @@ void Workers::wait_for_forgets() {
 
 // The kernel holds writeback back only while its queue is full of it, so once the queue is empty,
 // every earlier WRITE is with some worker. Busy callers may never let it empty, hence the bound.
-void Workers::wait_for_writeback(fuse_ino_t ino) {
+void Workers::wait_for_writeback(InodeFilter is_wanted) {
+  const auto may_be_storing = [&](const Worker& worker) {
+    if (worker.opcode == 0) return true;
+    const fuse_ino_t ino = worker.writeback_ino;
+    return ino != 0 && is_wanted(ino);
+  };
   // A worker that has answered such a WRITE may call this, and two must not wait for each other.
   for (const auto& worker : all()) {
     if (&worker->phase == own_phase) worker->writeback_ino = 0;
@@ -353,7 +358,7 @@ void Workers::wait_for_writeback(fuse_ino_t ino) {
     for (const auto& worker : all()) {
       const std::uint64_t seen = worker->phase;
       while (!stopping_ && &worker->phase != own_phase && seen % 2 == 1 && worker->phase == seen &&
-             (worker->opcode == 0 || worker->writeback_ino == ino)) {
+             may_be_storing(*worker)) {
         std::this_thread::sleep_for(kWaitStep);
       }
     }

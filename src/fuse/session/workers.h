@@ -65,8 +65,9 @@ class Workers {
   // For a handler: gives the others a moment to serve the FORGETs, which later requests overtake.
   // It does not wait for requests of other kinds, which may be stuck in another coffer.
   void wait_for_forgets();
-  // Waits until the WRITEs of the inode's dirty pages that the kernel has queued are served.
-  void wait_for_writeback(fuse_ino_t ino);
+  // Waits until the WRITEs of those inodes' dirty pages that the kernel has queued are served.
+  using InodeFilter = absl::FunctionRef<bool(fuse_ino_t)>;
+  void wait_for_writeback(InodeFilter is_wanted);
   // Has another worker listen, rather than leave that to the watchdog.
   void expect_to_block();
 

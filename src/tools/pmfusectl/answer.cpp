@@ -40,11 +40,14 @@ std::string name_of_coffer(const Json& coffer) {
   return "coffer " + field_text("", path.is_null() ? coffer.value("id", Json()) : path);
 }
 
+Json failure_as_json(const Problem& problem) {
+  const char* const name = strerrorname_np(problem.error);
+  return {{"error", name == nullptr ? "EIO" : name}, {"message", problem.message}};
+}
+
 int report_failure(const Problem& problem, bool as_json, int status) {
   log_line(LogLevel::kError, problem.message);
-  const char* const name = strerrorname_np(problem.error);
-  if (as_json)
-    print_answer({{"error", name == nullptr ? "EIO" : name}, {"message", problem.message}});
+  if (as_json) print_answer(failure_as_json(problem));
   return status;
 }
 

@@ -21,6 +21,7 @@ void print_answer(const Json& json);
 std::string field_text(const std::string& name, const Json& value);
 // Such as "coffer /db", for an element of a list of coffers.
 std::string name_of_coffer(const Json& coffer);
+Json failure_as_json(const Problem& problem);
 // Logs the problem, and for --json also prints it as an object. Returns `status`.
 int report_failure(const Problem& problem, bool as_json, int status = 1);
 

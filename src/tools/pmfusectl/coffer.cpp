@@ -11,6 +11,8 @@
 #include "tools/cli/command_line.h"
 #include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
+#include "tools/pmfusectl/job.h"
+#include "tools/pmfusectl/paths.h"
 
 namespace pmfuse {
 namespace {
@@ -19,21 +21,8 @@ constexpr int kCofferFailed = 1;
 constexpr int kCofferBadUsage = 2;
 constexpr int kDamageLeft = 4;  // As in fsck(8).
 
-// A coffer, as the daemon is told of it. This works even if the coffer cannot be entered.
-struct CofferAddress {
-  std::string directory;
-  std::string name;
-};
-
-CofferAddress split_path(std::string path) {
-  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
-  const std::size_t slash = path.rfind('/');
-  if (slash == std::string::npos) return {".", path};
-  return {slash == 0 ? "/" : path.substr(0, slash), path.substr(slash + 1)};
-}
-
-CofferAddress address_of(const std::string& path, bool follow_symlink) {
-  CofferAddress address = split_path(path);
+Address address_of(const std::string& path, bool follow_symlink) {
+  Address address = split_path(path);
   if (follow_symlink || address.name == "." || address.name == "..") {
     std::error_code error;
     const std::string resolved = std::filesystem::canonical(path, error);
@@ -45,7 +34,7 @@ CofferAddress address_of(const std::string& path, bool follow_symlink) {
   const int flags = AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC;
   const bool is_mount_point = statx(AT_FDCWD, whole.c_str(), flags, 0, &status) == 0 &&
                               (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
-  return is_mount_point ? CofferAddress{whole, "."} : address;
+  return is_mount_point ? Address{whole, "."} : address;
 }
 
 // What every subcommand has: a path, --json, and one way to fail.
@@ -75,6 +64,7 @@ struct SettingsArguments {
   explicit SettingsArguments(CommandLine& line) {
     line.option("--quota", quota, "The most space that it may take, such as 10G, or none");
     line.option("--mode", mode, "async, or sync to make each call durable before it returns");
+    line.option("--checksums", checksums, "on or off: whether file data is checked");
   }
 
   // Turns them into the daemon's words.
@@ -82,6 +72,8 @@ struct SettingsArguments {
     if (!mode.empty() && mode != "async" && mode != "sync") {
       return problem(EINVAL, fmt::format("--mode {}: give async or sync", mode));
     }
+    if (!checksums.empty() && checksums != "on" && checksums != "off")
+      return problem(EINVAL, fmt::format("--checksums {}: give on or off", checksums));
     if (quota.empty()) return {};
     const Outcome<std::uint64_t> bytes = quota == "none" ? 0 : parse_size(quota);
     if (!bytes) return problem(EINVAL, "--quota: " + bytes.error().message);
@@ -89,8 +81,14 @@ struct SettingsArguments {
     return {};
   }
 
+  ControlWords with_checksums(ControlWords words) const {
+    if (!checksums.empty()) words.push_back(checksums);
+    return words;
+  }
+
   std::string quota;
   std::string mode;
+  std::string checksums;
 };
 
 int run_coffer_create(int argc, const char* const* argv) {
@@ -113,14 +111,15 @@ int run_coffer_create(int argc, const char* const* argv) {
   if (lstat(command.path.c_str(), &existing) == 0) {
     return command.fail({EEXIST, "it exists already; a coffer needs a new name"});
   }
-  const CofferAddress address = split_path(command.path);
+  const Address address = split_path(command.path);
   // The daemon leaves permissions to the kernel, which checks none for an ioctl.
   if (eaccess(address.directory.c_str(), W_OK | X_OK) != 0 && errno == EACCES) {
     return command.fail({EACCES, "you may not write to its directory"});
   }
   return command.finish(ask_for_json(
-      address.directory, {kCreateCofferCommand, address.name, settings.quota,
-                          direct ? "direct" : settings.mode, std::to_string(umask(0))}));
+      address.directory,
+      settings.with_checksums({kCreateCofferCommand, address.name, settings.quota,
+                               direct ? "direct" : settings.mode, std::to_string(umask(0))})));
 }
 
 int run_coffer_list(int argc, const char* const* argv) {
@@ -132,8 +131,8 @@ int run_coffer_list(int argc, const char* const* argv) {
   const Outcome<Json> answer = query_for_json(command.path, {kListCoffersCommand});
   if (!answer || command.as_json) return command.finish(answer);
 
-  static constexpr char kRow[] = "{:>6}  {:<6}  {:<7}  {:>10}  {:>10}  {:>7}  {}\n";
-  fmt::print(kRow, "ID", "MODE", "STATE", "ALLOCATED", "QUOTA", "CLIENTS", "PATH");
+  static constexpr char kRow[] = "{:>6}  {:<6}  {:<7}  {:>10}  {:>10}  {:>7}  {:<9}  {}\n";
+  fmt::print(kRow, "ID", "MODE", "STATE", "ALLOCATED", "QUOTA", "CLIENTS", "CHECKSUMS", "PATH");
   for (const Json& coffer : answer->value("coffers", Json::array())) {
     const auto field = [&](const std::string& name) {
       const Json value = coffer.value(name, Json());
@@ -141,13 +140,16 @@ int run_coffer_list(int argc, const char* const* argv) {
     };
     const bool is_only_frozen = coffer.value("frozen", false) && field("state") == "serving";
     fmt::print(kRow, field("id"), field("mode"), is_only_frozen ? "frozen" : field("state"),
-               field("allocated_bytes"), field("quota_bytes"), field("clients"), field("path"));
+               field("allocated_bytes"), field("quota_bytes"), field("clients"), field("checksums"),
+               field("path"));
   }
   return 0;
 }
 
 int run_coffer_set(int argc, const char* const* argv) {
-  Subcommand command("set", "Change a coffer's quota or mode.");
+  Subcommand command("set",
+                     "Change a coffer's quota, mode or checksums. The files that it has already "
+                     "gain or lose their checksums while they stay in use.");
   SettingsArguments settings(command.line);
   command.line.required("PATH", command.path, "The coffer");
   if (const auto status = command.line.parse(argc, argv)) return *status;
@@ -155,17 +157,30 @@ int run_coffer_set(int argc, const char* const* argv) {
   if (const Outcome<> valid = settings.normalise(); !valid) {
     return command.fail(valid.error(), kCofferBadUsage);
   }
-  if (settings.quota.empty() && settings.mode.empty()) {
-    return command.fail({EINVAL, "give --quota, --mode or both"}, kCofferBadUsage);
+  if (settings.quota.empty() && settings.mode.empty() && settings.checksums.empty()) {
+    return command.fail({EINVAL, "give --quota, --mode or --checksums"}, kCofferBadUsage);
   }
-  const CofferAddress address = address_of(command.path, /*follow_symlink=*/true);
-  return command.finish(ask_for_json(
-      address.directory, {kSetCofferCommand, address.name, settings.quota, settings.mode}));
+  const Address address = address_of(command.path, /*follow_symlink=*/true);
+  const Outcome<Json> coffer = ask_for_json(
+      address.directory,
+      settings.with_checksums({kSetCofferCommand, address.name, settings.quota, settings.mode}));
+  if (coffer && !settings.checksums.empty()) {
+    const Outcome<> converted = await_job("Converting", [&] {
+      return query_for_json(address.directory, {kConversionCommand, coffer->at("id").dump()});
+    });
+    if (!converted) {
+      return command.fail(
+          {converted.error().error,
+           "new files have the setting, but older ones need the command once more: " +
+               converted.error().message});
+    }
+  }
+  return command.finish(coffer);
 }
 
 // The daemon may have had the kernel forget the coffer's name. Until it is looked up again, those
 // who are inside cannot tell where they are.
-Outcome<Json> ask_and_look_up(const CofferAddress& address, const ControlWords& words) {
+Outcome<Json> ask_and_look_up(const Address& address, const ControlWords& words) {
   Outcome<Json> answer = ask_for_json(address.directory, words);
   std::ignore = access((address.directory + "/" + address.name).c_str(), F_OK);
   return answer;
@@ -187,7 +202,7 @@ std::vector<Json> coffers_below(const Json& top, const Json& all) {
 // Prints each coffer's findings as they come, and keeps the worst outcome.
 class CheckRun {
  public:
-  CheckRun(const Subcommand& command, CofferAddress address, bool repair)
+  CheckRun(const Subcommand& command, Address address, bool repair)
       : command_(command), address_(std::move(address)), mode_(repair ? "repair" : "check") {}
 
   int run(bool with_those_below) {
@@ -244,7 +259,7 @@ class CheckRun {
   }
 
   const Subcommand& command_;
-  const CofferAddress address_;
+  const Address address_;
   const std::string mode_;
   int status_ = 0;
   bool has_repaired_ = false;
@@ -269,7 +284,7 @@ int run_coffer_delete(int argc, const char* const* argv) {
   command.line.flag("--force", force, "Delete it even if it holds files");
   command.line.required("PATH", command.path, "The coffer");
   if (const auto status = command.line.parse(argc, argv)) return *status;
-  const CofferAddress address = address_of(command.path, /*follow_symlink=*/false);
+  const Address address = address_of(command.path, /*follow_symlink=*/false);
   return command.finish(
       ask_and_look_up(address, {kDeleteCofferCommand, address.name, force ? "force" : "empty"}));
 }
@@ -278,7 +293,7 @@ int run_coffer(int argc, const char* const* argv) {
   constexpr CommandRow kRows[] = {
       {"create", "Create a coffer", run_coffer_create},
       {"list", "List a pool's coffers", run_coffer_list},
-      {"set", "Change a coffer's quota or mode", run_coffer_set},
+      {"set", "Change a coffer's quota, mode or checksums", run_coffer_set},
       {"check", "Check or repair a coffer and those inside it", run_coffer_check},
       {"delete", "Delete a coffer", run_coffer_delete},
   };

@@ -2,6 +2,7 @@
 #include <bitset>
 #include <cstring>
 
+#include "core/fs/checksums.h"
 #include "core/fs/inode_ops.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
@@ -97,9 +98,25 @@ Result<> tidy_chunk(Call& call, CachedInode& file, FileRange chunk, const RangeS
   return {};
 }
 
+// See add_leftover_sums(). Not only stores leave a page without a checksum: so does any write to a
+// mapped file, wherever it goes.
+bool add_sums_of_next_chunk(Call& call, CachedInode& file, std::uint64_t& position) {
+  const FileRange rest{position, pages_for(file.attributes().size_bytes) * kPageBytes};
+  if (!file.attributes().is_checked() || !call.fs.health.is_writable() || rest.begin >= rest.end)
+    return false;
+  const std::optional<FileRange> chunk = next_chunk(call, file, rest);
+  if (!chunk) return false;
+  add_missing_sums(call, file, *chunk);
+  position = chunk->end;
+  return true;
+}
+
 // Tidies what lies past the size, and clears the flag, all under one hold of the file's lock.
 Result<> clear_flag(Call& call, CachedInode& file, const MappedFile& books) {
   if (!file.attributes().is_mapped()) return {};
+  // New checksums must be in place before their pages move, and before the flag goes: after a crash
+  // only the flag says that some are missing.
+  if (file.attributes().is_checked()) PMFUSE_TRY(call.fs.persister.persist(file.last_record));
   FileRange rest{pages_for(file.attributes().size_bytes) * kPageBytes, kFileBytesMax};
   while (const std::optional<FileRange> chunk = next_chunk(call, file, rest)) {
     PMFUSE_TRY(tidy_chunk(call, file, *chunk, books.spare));
@@ -114,11 +131,18 @@ Result<> clear_flag(Call& call, CachedInode& file, const MappedFile& books) {
   });
 }
 
-// A chunk at a time, so that a large file holds nobody up for long.
-Result<> tidy(Volume& volume, Ino ino) {
-  PMFUSE_TRY(flush_mappings(volume, ino));
+// Repeats `step` until it gives false. The file is unlocked in between, so that a large one holds
+// nobody up for long.
+Result<> in_steps(Volume& volume, Ino ino,
+                  absl::FunctionRef<Result<bool>(Call&, CachedInode&)> step) {
+  while (PMFUSE_TRY(with_locked_file<LockMode::kWrite>(volume, ino, step))) {
+  }
+  return {};
+}
+
+Result<> tidy_spare_pages(Volume& volume, Ino ino) {
   std::uint64_t done = 0;
-  const auto step = [&](Call& call, CachedInode& file) -> Result<bool> {
+  return in_steps(volume, ino, [&](Call& call, CachedInode& file) -> Result<bool> {
     const MappedFile* const books = books_of(call, file);
     if (books == nullptr) return false;
     const FileRange rest{done, pages_for(file.attributes().size_bytes) * kPageBytes};
@@ -129,16 +153,53 @@ Result<> tidy(Volume& volume, Ino ino) {
       done = chunk->end;
       return tidy_chunk(call, file, *chunk, books->spare).map([] { return true; });
     }
+    return false;
+  });
+}
+
+Result<> tidy(Volume& volume, Ino ino) {
+  PMFUSE_TRY(flush_mappings(volume, ino));
+  PMFUSE_TRY(tidy_spare_pages(volume, ino));
+  std::uint64_t summed = 0;
+  std::uint64_t start_time = 0;
+  bool may_have_been_written = false;
+  PMFUSE_TRY(in_steps(volume, ino, [&](Call& call, CachedInode& file) -> Result<bool> {
+    const MappedFile* const books = books_of(call, file);
+    if (books == nullptr) return false;
+    if (summed == 0) start_time = call.fs.now();
+    if (add_sums_of_next_chunk(call, file, summed)) return true;
+    may_have_been_written = summed != 0 && file.attributes().change_time >= start_time;
     PMFUSE_TRY(clear_flag(call, file, *books));
     Coffer::of(call).table.mapped_files.remove(file.offset);
     return false;
-  };
-  while (PMFUSE_TRY(with_locked_file<LockMode::kWrite>(volume, ino, step))) {
-  }
+  }));
+  if (!may_have_been_written) return {};
+  // A write between two of those steps still found the flag, and so left no checksums.
+  summed = 0;
+  std::ignore = in_steps(volume, ino, [&](Call& call, CachedInode& file) -> Result<bool> {
+    return add_sums_of_next_chunk(call, file, summed);
+  });
   return {};
 }
 
+bool has_leftover_flag(const Call& call, const CachedInode& file) {
+  return file.attributes().is_mapped() && books_of(call, file) == nullptr;
+}
+
 }  // namespace
+
+Result<std::vector<Range>> find_writable_pieces(Volume& volume, Ino file) {
+  const auto find = [&](Call& call, CachedInode& locked) -> Result<std::vector<FileRange>> {
+    const MappedFile* const books = books_of(call, locked);
+    return books == nullptr ? std::vector<FileRange>() : books->writable.within(kWholeFile);
+  };
+  std::vector<Range> pieces;
+  for (const FileRange range : PMFUSE_TRY(with_locked_file<LockMode::kRead>(volume, file, find))) {
+    const std::vector<Range> more = PMFUSE_TRY(find_mapped_pieces(volume, file, range, SIZE_MAX));
+    pieces.insert(pieces.end(), more.begin(), more.end());
+  }
+  return pieces;
+}
 
 Result<> flush_mappings(Volume& volume, Ino file) {
   CofferTable& table = volume.coffers();
@@ -187,9 +248,13 @@ Result<> end_mappings(Volume& volume, Ino file) {
   return tidied;
 }
 
+bool add_leftover_sums(Call& call, CachedInode& file, std::uint64_t& position) {
+  return has_leftover_flag(call, file) && add_sums_of_next_chunk(call, file, position);
+}
+
 // Nothing says which pages were spare, so those within the size stay, and those past it go.
 Result<> end_leftover_mapping(Call& call, CachedInode& file) {
-  if (!file.attributes().is_mapped() || books_of(call, file) != nullptr) return {};
+  if (!has_leftover_flag(call, file)) return {};
   MappedFile books;
   const FileRange past_size{pages_for(file.attributes().size_bytes) * kPageBytes, kFileBytesMax};
   for (const Run& run : runs_in(call, file, past_size)) {

@@ -1,13 +1,16 @@
 // Getting a file ready to be mapped by address, and tidying it afterwards. core/fs/mapped.h has the
 // rules that hold in between, and direct/mmap/ makes the mappings.
 //
-//   flag      The inode says that it is mapped, and that is durable.
-//   prepare   2 MiB at a time, every page of the range becomes a written one. Holes are filled with
-//             zeros, and the data moves into a whole extent where that is needed or useful.
+//   flag      The file gets pages of its own for all that it shares. Then its inode says that it is
+//             mapped, and that is durable.
+//   prepare   2 MiB at a time, the range is checked against its checksums, and every page becomes a
+//             written one. Holes are filled with zeros, and the data moves into a whole extent
+//             where that is needed or useful. Where a program may store, the checksums are erased.
 //   ...       Programs store and flush. Nothing else is needed to make a store durable.
-//   end       Spare pages that still hold nothing are freed, and then the flag is cleared.
+//   end       Spare pages that still hold nothing are freed, the file gets the checksums that it
+//             lacks, and then the flag is cleared.
 //
-// Each step is an ordinary record. After a crash, reclaim does the last one.
+// Each step is made of ordinary records. After a crash, reclaim does the last one.
 #pragma once
 
 #include <vector>
@@ -25,6 +28,7 @@ struct MappingWish {
   // The least that the device can map: a page, or an extent. The range is rounded out to that.
   std::uint64_t granule_bytes = kPageBytes;
   bool is_writable = false;
+  bool may_use_page_cache = false;  // The program makes do with that if it is refused.
   // A range with more chunks than this is worth moving other files' pages for, to keep it together.
   std::uint32_t pieces_wanted = 1024;
 };
@@ -51,11 +55,19 @@ Result<> end_mappings(Volume& volume, Ino file);
 Result<std::vector<Range>> find_mapped_pieces(Volume& volume, Ino file, FileRange range,
                                               std::size_t most);
 
+// The same for all the ranges where programs may store.
+Result<std::vector<Range>> find_writable_pieces(Volume& volume, Ino file);
+
 // Makes durable what programs have stored and not flushed. Quick for a file that is not mapped.
 Result<> flush_mappings(Volume& volume, Ino file);
 Result<> flush_all_mappings(Volume& volume);
 
-// For reclaim, with the file write-locked. Does nothing unless an earlier mount has left its flag.
+// These two are for reclaim, with the file write-locked, and in this order. They do nothing unless
+// an earlier mount has left its flag.
+
+// Adds the checksums of one chunk from `position` on, and moves that past it. False if none is
+// left.
+bool add_leftover_sums(Call& call, CachedInode& file, std::uint64_t& position);
 Result<> end_leftover_mapping(Call& call, CachedInode& file);
 
 }  // namespace pmfuse

@@ -1,0 +1,132 @@
+#include "fuse/snapshots/paused_programs.h"
+
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "media/device/system_files.h"
+
+namespace pmfuse {
+namespace {
+
+constexpr auto kStopPatience = std::chrono::milliseconds(500);
+
+// As ps(1) shows it: 't' is stopped by a tracer, 'D' is asleep in the kernel, and 'X' has ended.
+char state_letter_of(pid_t thread) {
+  const std::string status = read_text(fmt::format("/proc/{0}/task/{0}/stat", thread));
+  const std::size_t name_end = status.rfind(") ");
+  return name_end == std::string::npos || status[name_end + 2] == 'Z' ? 'X' : status[name_end + 2];
+}
+
+// The kernel restarts most calls after a stop, but these give EINTR (see signal(7)). None has done
+// anything by then, so the thread is told to make the call again unless a signal handler runs.
+void restart_interrupted_call(pid_t thread) {
+  // clang-format off
+  constexpr std::uint64_t kCalls[] = {
+      SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_semop, SYS_semtimedop,
+      SYS_rt_sigtimedwait, SYS_io_getevents, SYS_io_uring_enter, SYS_accept, SYS_accept4,
+      SYS_connect, SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_write,
+      SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_sendfile, SYS_splice};
+  // clang-format on
+  constexpr std::int64_t kRestartUnlessHandled = -514;  // The kernel's ERESTARTNOHAND.
+  constexpr std::uint64_t kCodeSegmentOf64Bits = 0x33;  // Other programs have other call numbers.
+  user_regs_struct registers{};
+  if (ptrace(PTRACE_GETREGS, thread, nullptr, &registers) != 0 ||
+      registers.cs != kCodeSegmentOf64Bits || static_cast<std::int64_t>(registers.rax) != -EINTR ||
+      std::ranges::count(kCalls, registers.orig_rax) == 0) {
+    return;
+  }
+  registers.rax = kRestartUnlessHandled;
+  ptrace(PTRACE_SETREGS, thread, nullptr, &registers);
+}
+
+}  // namespace
+
+PausedPrograms::~PausedPrograms() {
+  if (!tracer_.joinable()) return;
+  pid_t tracer = 0;
+  run_as_tracer([&] {
+    std::ranges::for_each(threads_, restart_interrupted_call);
+    tracer = gettid();
+    is_ending_ = true;
+  });
+  tracer_.join();
+  // A join returns just before the kernel lets go, and until then nobody else can trace them.
+  while (tgkill(getpid(), tracer, 0) == 0) std::this_thread::yield();
+}
+
+void PausedPrograms::run_as_tracer(std::function<void()> job) {
+  std::unique_lock lock(mutex_);
+  job_ = std::move(job);
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return !job_; });
+}
+
+void PausedPrograms::serve_jobs() {
+  pthread_setname_np(pthread_self(), "pmfuse-tracer");
+  std::unique_lock lock(mutex_);
+  while (!is_ending_) {
+    changed_.wait(lock, [&] { return job_ != nullptr; });
+    std::exchange(job_, nullptr)();
+    changed_.notify_all();
+  }
+}
+
+bool PausedPrograms::pause(const std::set<pid_t>& processes) {
+  if (processes.empty() || !is_proc_ours()) return false;
+  try {
+    if (!tracer_.joinable()) tracer_ = std::thread([this] { serve_jobs(); });
+  } catch (const std::system_error&) {
+    for (const pid_t process : processes) refusals_[process] = EAGAIN;
+    return false;
+  }
+  const std::size_t before = threads_.size();
+  run_as_tracer([&] {
+    for (const pid_t process : processes) pause_threads_of(process);
+    await_states("tDX");
+    std::ranges::for_each(threads_, restart_interrupted_call);
+  });
+  return threads_.size() != before;
+}
+
+// Until a listing shows no new thread, since one that still runs may start another.
+void PausedPrograms::pause_threads_of(pid_t process) {
+  for (bool has_new = process != getpid(); std::exchange(has_new, false);) {
+    for (const std::string& task : find_paths(fmt::format("/proc/{}/task/*", process))) {
+      const pid_t thread = std::stoi(last_name_of(task));
+      if (thread == caller_ || threads_.contains(thread)) continue;
+      if (ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) == 0) {
+        ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
+        threads_.insert(thread);
+        has_new = true;
+      } else if (const int error = errno; state_letter_of(thread) != 'X') {
+        refusals_[process] = error;
+        return;
+      }
+    }
+  }
+}
+
+void PausedPrograms::await_stops() { await_states("tX"); }
+
+void PausedPrograms::await_states(std::string_view states) const {
+  const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
+  for (const pid_t thread : threads_) {
+    while (states.find(state_letter_of(thread)) == std::string_view::npos &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+}
+
+bool PausedPrograms::has_stopped(pid_t thread) const {
+  return threads_.contains(thread) && state_letter_of(thread) == 't';
+}
+
+}  // namespace pmfuse

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# pmfusectl snapshot: what it makes, lists, deletes and refuses, and what the kernel shows afterwards.
+set -euo pipefail
+# shellcheck source=backup.sh
+source "$(dirname "$0")/backup.sh"
+needs jq setfacl setfattr lsattr
+needs_root "give files away"
+begin 64
+admit_users
+make_tree tree
+chattr +d tree/large
+pmfusectl coffer create tree/inner
+echo hidden >tree/inner/file
+
+# The kernel has cached that the name is missing, and the listing and link count of its directory.
+mkdir shots
+[[ ! -e shots/one && -z $(ls shots) && $(stat --format %h shots) == 2 ]]
+answer=$(pmfusectl snapshot --json tree shots/one 2>"$scratch/warnings")
+expect_equal "the nested coffers" "$(jq -c .nested_coffers <<<"$answer")" '["tree/inner"]'
+expect_in "the warning" "$(<"$scratch/warnings")" "tree/inner is another coffer"
+expect_equal "the directory" "$(ls shots) $(stat --format %h shots)" "one 3"
+expect_equal "the nested coffer" "$(ls -A shots/one/inner)" ""
+expect_equal "the content" "$(digest shots/one)" "$(digest tree | grep -v inner/file)"
+expect_equal "the flags" "$(cd shots/one && lsattr large sparse)" "$(cd tree && lsattr large sparse)"
+
+for way in env "pmfusectl run --eager --"; do
+  for change in 'echo >>large' 'rm large' 'touch new' 'chmod 0 sub' 'chattr -d large' 'mv large x'; do
+    # shellcheck disable=SC2086 # The way is several words.
+    refused "Read-only file system" $way sh -c "cd shots/one && $change"
+  done
+done
+refused "Read-only file system" rm -r shots/one
+
+refused "exists already" pmfusectl snapshot tree shots/one
+refused "another coffer" pmfusectl snapshot tree tree/inner/new/shot
+[[ ! -e tree/inner/new ]] || die "a refused snapshot has left its parent"
+refused "another file system" pmfusectl snapshot tree "$scratch/shot"
+refused "not in a pmfuse mount" pmfusectl snapshot "$scratch" shot
+refused "not a directory" pmfusectl snapshot tree/large shot
+refused "inside a snapshot" pmfusectl snapshot tree shots/one/shot
+refused "give 'DIR TO'" pmfusectl snapshot tree
+refused "not the top directory of a snapshot" pmfusectl snapshot delete tree
+refused "not the top directory of a snapshot" pmfusectl snapshot delete shots/one/sub
+chown 4242 shots
+refused "only root and the user who mounted it" as_user pmfusectl snapshot tree shots/mine
+refused "only root and the user who mounted it" as_user pmfusectl snapshot delete shots/one
+mkdir -p private/open
+chmod 700 private
+refused "keeps some users away" pmfusectl snapshot private/open shots/leak
+quietly pmfusectl snapshot private/open .snapshots/new/safe
+refused "Permission denied" as_user ls .snapshots/new/safe
+
+mkdir list
+quietly pmfusectl snapshot ./list $'shots/odd\n\e'
+expect_equal "the list" "$(pmfusectl snapshot --list --json | jq -r '.snapshots[].path' | xargs -d '\n')" \
+  './.snapshots/new/safe ./shots/odd\x0a\x1b ./shots/one'
+expect_in "the table" "$(pmfusectl snapshot list "$mnt/shots/")" "  $mnt/shots/one"
+
+# Whoever is inside a deleted snapshot keeps open files, and finds no names.
+exec 3<shots/one/large 4<shots/one/sub
+expect_equal "a listing" "$(ls /dev/fd/4/)" deeper
+refused "No such file" pmfusectl snapshot --delete missing shots/one $'shots/odd\n\e'
+expect_equal "the directory" "$(ls shots) $(stat --format %h shots)" " 2"
+[[ ! -e shots/one/large && ! -e /dev/fd/4/deeper ]] || die "a deleted name is still there"
+expect_equal "the listing" "$(ls /dev/fd/4/)" ""
+expect_equal "the links" "$(stat --dereference --format %h /dev/fd/3)" 0
+cmp - tree/large <&3
+exec 3<&- 4<&-
+pmfusectl coffer delete --force tree/inner
+finish_with_snapshots
