@@ -36,6 +36,8 @@ install(FILES ${PROJECT_BINARY_DIR}/pmfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDIR
 add_dependencies(programs mount.pmfuse umount.pmfuse)
 install(TARGETS mount.pmfuse umount.pmfuse DESTINATION ${CMAKE_INSTALL_SBINDIR})
 install(FILES ${packaging}/60-pmfuse.rules DESTINATION lib/udev/rules.d)
+install(FILES ${packaging}/pmfuse-scrub@.service ${packaging}/pmfuse-scrub@.timer
+        DESTINATION lib/systemd/system)
 install(FILES ${packaging}/completion.bash RENAME pmfuse
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 configure_file(${packaging}/InstallLinks.cmake.in InstallLinks.cmake @ONLY)

@@ -106,6 +106,9 @@ _flags_ is 0, or any of:
 *PMFUSE_NO_PIVOTS*
 	Walk every path from the root, without Staged Lookup.
 
+*PMFUSE_NO_CHECKSUMS*
+	If the pool is blank, format it without checksums of file data.
+
 *pmfuse_sync*() makes everything durable, as does *exit*(3). *pmfuse_release*()
 also closes the open files and frees _fs_, even if it fails. No other call on _fs_
 may overlap or follow it.

@@ -75,6 +75,10 @@ this one exists, and waits while it is finishing.
 	Create _POOL_ with this size if it is missing or empty. Write it as 1G, 1g,
 	1GiB, 1GB, 1.5G or in bytes; all units are powers of 1024.
 
+*checksums*=on|off
+	Whether a pool that this mount formats checks file data. The default is on. For
+	any other pool, use *pmfusectl coffer set --checksums*.
+
 *cache*=writethrough|none|writeback
 	With _writethrough_, the default, the kernel caches what is read and every
 	write goes straight to the pool. With _none_ there is no page cache, and

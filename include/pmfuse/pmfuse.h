@@ -36,6 +36,7 @@ typedef struct pmfuse_fs pmfuse_fs; /* NOLINT(readability-identifier-naming) */
 #define PMFUSE_SYNC 0x2U      /* Each call is durable when it returns. Attaching implies this. */
 #define PMFUSE_PREFAULT 0x4U  /* Fault a pool in before returning, instead of in the background. */
 #define PMFUSE_NO_PIVOTS 0x8U /* Walk every path from the root, without Staged Lookup. */
+#define PMFUSE_NO_CHECKSUMS 0x10U /* If the pool is blank, format it without data checksums. */
 
 /* Opens a pool that is not mounted, and keeps others out. Threads of this process persist the
  * changes, with the guarantees of a mount. errno is EBUSY if the pool is in use. */

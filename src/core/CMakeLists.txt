@@ -1,6 +1,7 @@
 pmfuse_layer(core
   SOURCES alloc/extent_index.cpp alloc/extent_table.cpp alloc/free_space.cpp alloc/heads.cpp
-          alloc/list_allocator.cpp alloc/maps.cpp alloc/mark_bitmap.cpp alloc/victims.cpp
+          alloc/list_allocator.cpp alloc/map_sums.cpp alloc/maps.cpp alloc/mark_bitmap.cpp
+          alloc/victims.cpp
           structures/content.cpp structures/draft.cpp structures/file_tree.cpp structures/inode.cpp
           structures/name_index.cpp structures/sums.cpp structures/visitor.cpp structures/xattrs.cpp
           persist/backlog.cpp persist/generations.cpp persist/health.cpp persist/intent.cpp

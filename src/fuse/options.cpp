@@ -11,6 +11,7 @@ namespace pmfuse {
 
 const char* const kOptionsHelp = R"(Mount options:
   size=SIZE               Create POOL with this size, such as 1G, if it is missing
+  checksums=on|off        Whether a pool that this mount formats checks file data (default on)
   cache=MODE              writethrough (default), none or writeback
   ro                      Write nothing to the pool, even after a crash
   remount                 Change the generic flags of the mount at MOUNTPOINT, such as ro or rw
@@ -77,6 +78,8 @@ Outcome<bool> take(DaemonOptions& options, const Option& option) {
     options.is_remount = true;
   } else if (option.has_name("size")) {
     options.pool.create_bytes = PMFUSE_TRY(value_of(option, parse_size));
+  } else if (option.has_name("checksums")) {
+    options.checksums = PMFUSE_TRY(is_on(option));
   } else if (option.has_name("flush")) {
     options.pool.flush = PMFUSE_TRY(value_of(option, parse_flush_mode));
   } else if (option.has_name("write_split")) {

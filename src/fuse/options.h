@@ -15,6 +15,7 @@ struct DaemonOptions {
 
   SessionOptions session;
   OpenOptions pool;
+  std::optional<bool> checksums;  // For a pool that the mount formats.
   bool is_in_background = false;
   bool is_remount = false;
   bool marks_source = false;     // See marked_source().

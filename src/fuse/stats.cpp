@@ -8,6 +8,7 @@
 
 #include "format/superblock.h"
 #include "fuse/coffers/commands.h"
+#include "fuse/scrub.h"
 #include "fuse/services.h"
 #include "volume/coffer_table.h"
 
@@ -88,11 +89,14 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"direct", options.serves_clients()},
       {"read_only", options.read_only},
       {"sync", options.sync},
+      {"checksums", own != pool.coffers.end() && own->info.settings.checksums == true},
       {"stopped", counted.stopped},
       {"reclaim_pending", counted.reclaim_pending},
       {"lost_bytes", request.server().writable_files.lost_bytes()},
       {"refused_faults", request.server().full_pool_reads.refused_faults()},
       {"bad_pages", count_bad_pages(medium)},
+      {"bad_checksums", engine.coffers().bad_checksums.load()},
+      {"unresolved_checksums", request.server().scrubber.unresolved_checksums()},
       {"medium_failed", medium.has_failed()},
       {"cached_inodes", counted.cached_inodes},
       {"space", space_as_json(own == pool.coffers.end() ? std::nullopt : own->space)},
@@ -106,6 +110,7 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"cleaned",
        {{"moved_bytes", counted.moved_pages * kPageBytes},
         {"returned_bytes", counted.returned_extents * kExtentBytes}}},
+      {"scrub", scrub_as_json(request.server().scrubber, /*with_findings=*/false)},
       {"backlog",
        {{"records", counted.backlog_records},
         {"limit", counted.backlog_limit},

@@ -30,7 +30,21 @@ void shrink_while_serving(CofferTable& table, CofferId id, std::uint64_t quota) 
   }
 }
 
-Result<> store_while_frozen(CofferTable& table, CofferId id, std::uint64_t quota, CofferMode mode) {
+Result<> store_checksum_setting(Call& call, bool is_on) {
+  const Pool& pool = call.fs.pool;
+  if (pool.coffer_has(Feature::kChecksums) == is_on) return {};
+  try {
+    if (is_on) PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kChecksums));
+    store_coffer_feature(pool, Feature::kChecksums, is_on);
+  } catch (...) {
+    return call.fail();
+  }
+  pool.medium().flush(FlushSite::kStatus, features_at(pool.coffer()), 8);
+  return pool.medium().fence(FenceSite::kStatus) ? Result<>() : refuse(EIO);
+}
+
+Result<> store_while_frozen(CofferTable& table, CofferId id, std::uint64_t quota,
+                            const CofferSettings& settings) {
   CofferEntry& entry = *table.entry_of(id);
   const FreezeGuard freeze(table, entry);
   if (!entry.coffer) return refuse(EIO);
@@ -49,10 +63,11 @@ Result<> store_while_frozen(CofferTable& table, CofferId id, std::uint64_t quota
 
   // With nothing pending the two views agree, so either mode can carry on from here.
   PMFUSE_TRY(fs.persister.drain());
+  if (settings.checksums) PMFUSE_TRY(store_checksum_setting(*call, *settings.checksums));
   Intent intent = call->coordination.take_intent_slot();
-  if (!store_settings(fs.pool, intent, quota, mode)) return refuse(EIO);
+  if (!store_settings(fs.pool, intent, quota, settings.mode)) return refuse(EIO);
   table.extents.set_quota(id, quota);
-  fs.mode = mode;
+  fs.mode = settings.mode;
   return {};
 }
 
@@ -78,6 +93,7 @@ CofferInfo CofferAdmin::describe_entered(CofferId id, Coffer* coffer) {
       .extents = balance.owned};
   if (coffer == nullptr) return info;
   info.settings.mode = coffer->fs().mode;
+  info.settings.checksums = coffer->fs().pool.coffer_has(Feature::kChecksums);
   info.clients = coffer->client_count();
   info.state = coffer->fs().health.is_stopped() ? CofferState::kStopped : CofferState::kServing;
   return info;
@@ -104,9 +120,10 @@ Result<> CofferAdmin::set_coffer(CofferId id, const CofferSettings& settings) {
     table_.extents.set_quota(id, quota);
     shrink_while_serving(table_, id, quota);
   }
-  const Result<> stored = store_while_frozen(table_, id, quota, settings.mode);
+  const Result<> stored = store_while_frozen(table_, id, quota, settings);
   if (!stored) table_.extents.set_quota(id, old_quota);
-  return stored;
+  // A client that is in mid-call may still be making a file by the old setting.
+  return stored && settings.checksums ? table_.check_no_client_is_stopped(id) : stored;
 }
 
 Result<> CofferAdmin::hold_coffer(CofferId id, bool may_change,

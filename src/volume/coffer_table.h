@@ -149,6 +149,7 @@ class CofferTable {
   const std::unique_ptr<CofferFactory> factory;
   DirectoryChanges& directory_changes = factory->directory_changes();
   StaleReferences stale_references;
+  std::atomic<std::uint64_t> bad_checksums{0};  // How often a call has met one.
   std::mutex creation_mutex;  // Held to create, set or delete a coffer, before any entry's lock.
 
  private:

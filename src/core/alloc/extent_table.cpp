@@ -27,7 +27,7 @@ ExtentTable::ExtentTable(const Pool& pool) : pool_(pool), owners_(pool.extent_co
                           pool.fits_whole_extent(extent * kExtentBytes, 0) &&
                           is_home(owner - kWholeExtent);
     if (!is_whole && (word != seal(owner) || !is_home(owner))) {
-      owner = load(extent * kExtentBytes) ^ map_word(PageKind::kMap);
+      owner = without_map_sum(load(extent * kExtentBytes)) ^ map_word(PageKind::kMap);
       if (extent == root || !is_home(owner)) owner = root;
       accounts_[owner].damage = bad_owner_word(extent);
     }
@@ -47,8 +47,9 @@ bool ExtentTable::is_home(std::uint64_t extent) const {
   if (extent <= pool_.root_coffer() || extent >= pool_.extent_count())
     return extent == pool_.root_coffer();
   const std::uint64_t word = load(owner_word_at(extent));
-  return is_sealed(word) ? word == seal(extent)
-                         : load(extent * kExtentBytes) == map_word(PageKind::kMap, extent);
+  return is_sealed(word)
+             ? word == seal(extent)
+             : without_map_sum(load(extent * kExtentBytes)) == map_word(PageKind::kMap, extent);
 }
 
 std::vector<CofferId> ExtentTable::coffers() const {

@@ -1,22 +1,20 @@
 #include "core/alloc/free_space.h"
 
+#include "core/alloc/map_sums.h"
+#include "core/alloc/maps.h"
+
 namespace pmfuse {
 namespace {
 
 constexpr std::uint64_t kExactPagesMin = 4;
 
-bool is_valid_map_word(std::uint64_t word) {
-  const PageKind kind = kind_of(word);
-  if (has_slots(kind)) return detail_of(word) != 0 && (detail_of(word) & ~all_slots(kind)) == 0;
-  return word == 0 || word == map_word(PageKind::kReserved) || share_count_of(word) != 0;
-}
-
 }  // namespace
 
-FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads)
+FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads, bool is_read_only)
     : pool_(pool),
       table_(table),
       separate_heads_(separate_heads),
+      is_read_only_(is_read_only),
       states_(pool.extent_count()),
       unloaded_(table.extents_of(pool.coffer())) {
   std::erase_if(unloaded_, [&](std::uint32_t extent) { return table.is_whole(extent); });
@@ -85,22 +83,30 @@ FreeSpace::Choice FreeSpace::take_new_extent() {
   return std::nullopt;
 }
 
-void FreeSpace::load(std::uint32_t extent) {
-  if (states_[extent] != State::kUnloaded) return;
-  const Offset start = extent * kExtentBytes;
-  std::array<std::uint64_t, kPagesPerExtent> map{};
-  if (!pool_.medium().is_lost(start, kPageBytes))
-    pool_.medium().read(map.data(), start, kPageBytes);
-  // From here on the persister may change the map.
-  states_[extent] = State::kReady;
-  if (map[0] != map_word(PageKind::kMap, pool_.coffer()) ||
-      !std::all_of(map.begin() + 1, map.end(), is_valid_map_word)) {
+// Once the extent is ready, the persister may change its map.
+FreeSpace::Map FreeSpace::read_map(std::uint32_t extent) {
+  Map map{};
+  try {
+    pool_.check_readable(extent * kExtentBytes, kPageBytes);
+    verify_map(pool_, extent, is_read_only_);
+    pool_.medium().read(map.data(), extent * kExtentBytes, kPageBytes);
+    if (!std::all_of(map.begin() + 1, map.end(), is_valid_map_word))
+      throw Damage{extent * kExtentBytes, "bad allocation map"};
+  } catch (const Damage&) {
+    states_[extent] = State::kReady;
     index_.edit(extent, [](ExtentSpace& space) {
       space.usable_pages = space.fixed_pages = kPagesPerExtent - 1;
     });
-    throw Damage{start, "bad allocation map"};
+    throw;
   }
+  states_[extent] = State::kReady;
+  return map;
+}
 
+void FreeSpace::load(std::uint32_t extent) {
+  if (states_[extent] != State::kUnloaded) return;
+  const Offset start = extent * kExtentBytes;
+  const Map map = read_map(extent);
   index_.edit(extent, [&](ExtentSpace& space) {
     for (unsigned page = 1; page < kPagesPerExtent; ++page) {
       const Offset offset = start + page * kPageBytes;

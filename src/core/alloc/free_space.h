@@ -32,7 +32,7 @@ class FreeSpace {
     kReady,
   };
 
-  FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads);
+  FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads, bool is_read_only);
 
   // Consecutive pages, or none if the coffer is full: up to `wanted`, or up to `batch` where that
   // wastes no hole. Those of the metadata head are for slots, and must come back under that head.
@@ -95,6 +95,8 @@ class FreeSpace {
   std::uint64_t abandoned_holes() const;
   void signal_cleaner() const;
 
+  using Map = std::array<std::uint64_t, kPagesPerExtent>;
+  Map read_map(std::uint32_t extent);
   Choice take_new_extent();
   unsigned insert_usable(PageSet& set, Offset offset, unsigned count) const;
   bool is_usable(Offset page) const;
@@ -103,6 +105,7 @@ class FreeSpace {
   const Pool& pool_;
   ExtentTable& table_;
   const bool separate_heads_;
+  const bool is_read_only_;
   std::vector<std::atomic<State>> states_;
   std::vector<std::uint32_t> unloaded_;
   ExtentIndex index_;

@@ -16,19 +16,21 @@ constexpr std::size_t kListSlotsMax = 256;
 }  // namespace
 
 ListAllocator::ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus,
-                             bool separate_heads)
+                             bool separate_heads, bool is_read_only)
     : pool_(pool),
       medium_(pool.medium()),
       table_(table),
       coffer_(pool.coffer()),
       separate_heads_(separate_heads),
+      is_read_only_(is_read_only),
       cpus_(cpus),
-      space_(std::make_unique<FreeSpace>(pool, table, separate_heads)) {}
+      space_(std::make_unique<FreeSpace>(pool, table, separate_heads, is_read_only)) {}
 
 std::unique_ptr<FreeSpace> ListAllocator::reload() {
   cpus_ = std::vector<Cpu>(cpus_.size());
   const LockGuard lock(space_lock_);
-  return std::exchange(space_, std::make_unique<FreeSpace>(pool_, table_, separate_heads_));
+  return std::exchange(space_,
+                       std::make_unique<FreeSpace>(pool_, table_, separate_heads_, is_read_only_));
 }
 
 ListAllocator::Cpu& ListAllocator::this_cpu() { return cpus_[current_cpu() % cpus_.size()]; }

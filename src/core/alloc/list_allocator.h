@@ -17,7 +17,8 @@ namespace pmfuse {
 
 class ListAllocator final : public Allocator, public SpaceManager {
  public:
-  ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus, bool separate_heads);
+  ListAllocator(const Pool& pool, ExtentTable& table, unsigned cpus, bool separate_heads,
+                bool is_read_only);
 
   // Starts afresh from the maps, after another allocator has changed them. Nothing may be taken and
   // not yet marked. Returns the old books, which may take a while to destroy.
@@ -74,6 +75,7 @@ class ListAllocator final : public Allocator, public SpaceManager {
   ExtentTable& table_;
   const CofferId coffer_;
   const bool separate_heads_;
+  const bool is_read_only_;
   std::vector<Cpu> cpus_;
   Lock claim_lock_;  // Lets one thread at a time claim extents, or release whole ones.
 

@@ -1,5 +1,6 @@
 #include "core/persist/recovery.h"
 
+#include "core/alloc/map_sums.h"
 #include "core/persist/health.h"
 #include "format/superblock.h"
 
@@ -97,6 +98,7 @@ void mark_reclaimed(const Pool& pool) {
 }
 
 bool mark_clean(const Pool& pool) {
+  if (!store_map_sums(pool)) return false;
   pool.medium().store(unclean_since_at(pool.coffer()), seal(0));
   pool.medium().flush(FlushSite::kStatus, unclean_since_at(pool.coffer()), 8);
   return pool.medium().fence(FenceSite::kStatus);

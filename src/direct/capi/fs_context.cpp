@@ -26,7 +26,9 @@ Outcome<std::unique_ptr<FsContext>> FsContext::open_pool(const std::string& path
   const bool read_only = (flags & PMFUSE_READ_ONLY) != 0;
   std::unique_ptr<FsContext> context(new FsContext);
   context->medium_ = PMFUSE_TRY(open_or_format(path, {.read_only = read_only},
-                                               {.root_uid = geteuid(), .root_gid = getegid()}))
+                                               {.root_uid = geteuid(),
+                                                .root_gid = getegid(),
+                                                .checksums = (flags & PMFUSE_NO_CHECKSUMS) == 0}))
                          .medium;
   MappedMedium& medium = *context->medium_;
   // A child that had the mapping could write to the pool, and would keep it locked.

@@ -59,7 +59,8 @@ void disown_in_child() {
 
 template <class Open>
 Outcome<pmfuse_fs*> open_context(const char* path, unsigned flags, const Open& open) {
-  constexpr unsigned kKnown = PMFUSE_READ_ONLY | PMFUSE_SYNC | PMFUSE_PREFAULT | PMFUSE_NO_PIVOTS;
+  constexpr unsigned kKnown =
+      PMFUSE_READ_ONLY | PMFUSE_SYNC | PMFUSE_PREFAULT | PMFUSE_NO_PIVOTS | PMFUSE_NO_CHECKSUMS;
   if (path == nullptr) return problem(EINVAL, "the path is NULL");
   if ((flags & ~kKnown) != 0)
     return problem(EINVAL, fmt::format("this libpmfuse has no flag {:#x}", flags & ~kKnown));

@@ -5,6 +5,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "core/alloc/map_sums.h"
 #include "core/alloc/maps.h"
 
 namespace pmfuse {
@@ -129,6 +130,7 @@ bool MapSpace::try_mark(Offset page, PageKind kind, Offset& taken) {
     }
     // The sweep frees what the map has and the marks have not.
     if (is_marking) fs_.marks.mark({taken, 1, kind});
+    drop_map_sum(medium_, page);
   } while (!medium_.compare_and_store(at, word, marked));
   return true;
 }
@@ -155,6 +157,7 @@ void MapSpace::free(std::span<const Allocation> objects) {
         continue;
       }
       if (object.kind == PageKind::kInodes) member_.entry(object.offset).set_gone();
+      verify_map(member_.pool, extent_of(object.offset));
       mark_free(medium_, object);
     } catch (const Damage& damage) {
       fs_.health.report(damage);
@@ -187,13 +190,10 @@ bool MapSpace::is_usable(Offset page) const {
 
 // A map that has been wiped would offer all that is in use.
 void MapSpace::check_map(std::uint32_t extent) const {
-  const Offset map = extent * kExtentBytes;
   // Asking for a page is what has a client map the extent.
-  if (!member_.pool.can_hold(root_inode_at(extent), kPageBytes) ||
-      medium_.is_lost(map, kPageBytes) ||
-      medium_.load(map) != map_word(PageKind::kMap, member_.pool.coffer())) {
-    throw Damage{map, "bad allocation map"};
-  }
+  if (!member_.pool.can_hold(root_inode_at(extent), kPageBytes))
+    throw Damage{extent * kExtentBytes, "bad allocation map"};
+  verify_map(member_.pool, extent, fs_.health.is_read_only());
 }
 
 MapSpace::Tally MapSpace::count(std::uint32_t extent) const {

@@ -12,6 +12,7 @@
 #include "base/sizes.h"
 #include "core/fs/flags.h"
 #include "fuse/coffers/commands.h"
+#include "fuse/scrub.h"
 #include "verify/fsck/fsck.h"
 #include "volume/cleaner/cleaner.h"
 
@@ -36,6 +37,7 @@ Json info_as_json(const CofferInfo& coffer, const std::optional<std::string>& pa
                {"parent", coffer.parent == coffer.id ? Json() : Json(coffer.parent)},
                {"mode", mode_name(coffer.settings.mode)},
                {"state", state_name(coffer.state)},
+               {"checksums", coffer.settings.checksums ? Json(*coffer.settings.checksums) : Json()},
                {"quota_bytes", quota_bytes == 0 ? Json() : Json(quota_bytes)},
                {"allocated_bytes", coffer.extents * kExtentBytes},
                {"clients", coffer.clients}};
@@ -43,15 +45,24 @@ Json info_as_json(const CofferInfo& coffer, const std::optional<std::string>& pa
   return json;
 }
 
-// `settings`, with those of the QUOTA and MODE arguments that are not empty.
-Outcome<CofferSettings> amended(CofferSettings settings, const ControlCall& call) {
+// `settings`, with those of the QUOTA and MODE arguments that are not empty. Checksums are given
+// only by an argument after the first `fixed_count`.
+Outcome<CofferSettings> amended(CofferSettings settings, const ControlCall& call,
+                                std::size_t fixed_count) {
+  settings.checksums.reset();
+  if (call.arguments.size() > fixed_count) {
+    const std::string& word = call.arguments.back();
+    if (word != "on" && word != "off") return problem(EINVAL, "checksums must be on or off");
+    settings.checksums = word == "on";
+  }
   if (!call.arguments[1].empty()) settings.quota_bytes = PMFUSE_TRY(number_in(call.arguments[1]));
   if (settings.quota_bytes > kPoolBytesMax) {
     return problem(EINVAL, "a quota can be at most " + format_size(kPoolBytesMax));
   }
   if (call.arguments[2].empty()) return settings;
   for (const CofferMode mode : {CofferMode::kAsync, CofferMode::kSync, CofferMode::kDirect}) {
-    if (call.arguments[2] == mode_name(mode)) return CofferSettings{settings.quota_bytes, mode};
+    if (call.arguments[2] == mode_name(mode))
+      return CofferSettings{settings.quota_bytes, mode, settings.checksums};
   }
   return problem(EINVAL, "the mode must be async, sync or direct");
 }
@@ -102,6 +113,8 @@ tl::unexpected<Problem> coffer_problem(int error) {
                      "a direct client is stopped in the middle of a call; continue or end it");
     case ETXTBSY:
       return problem(error, "programs have files in it mapped directly; end them first");
+    case EUCLEAN:
+      return problem(error, "a copy of the superblock is damaged; unmount, and run fsck.pmfuse");
     case ENOMEM:
       return out_of_memory();
     case ESTALE:
@@ -149,7 +162,7 @@ void announce_name_change(Session& session, Ino directory, const std::string& na
 Outcome<std::string> create_coffer(const ControlCall& call) {
   const Request request = call.request;
   const std::string& name = call.arguments[0];
-  const CofferSettings settings = PMFUSE_TRY(amended({}, call));
+  const CofferSettings settings = PMFUSE_TRY(amended({}, call, 4));
   if (settings.mode == CofferMode::kDirect) {
     PMFUSE_TRY(check_direct_is_served(request.session().options()));
   }
@@ -178,11 +191,12 @@ Outcome<std::string> list_coffers(const ControlCall& call) {
 Outcome<std::string> set_coffer(const ControlCall& call) {
   Volume& engine = call.request.engine();
   const CofferInfo before = PMFUSE_TRY(named_coffer(call));
-  const CofferSettings settings = PMFUSE_TRY(amended(before.settings, call));
+  const CofferSettings settings = PMFUSE_TRY(amended(before.settings, call, 3));
   // The engine compacts a coffer that is over its new quota, and files just removed must not count.
   call.request.session().workers().wait_for_forgets();
   const Result<> set = engine.admin().set_coffer(before.id, settings);
   const CofferInfo after = engine.admin().describe_coffer(before.id).value_or(before);
+  if (set && settings.checksums) PMFUSE_TRY(start_conversion(call, before.id));
   if (set) return text_of(coffer_as_json(engine, after));
   if (set.error() == EINVAL) {
     return problem(EINVAL, "a coffer is direct or not for life; create another and move the files");

@@ -38,6 +38,11 @@ void add_pool_problems(const Json& stats, std::uint64_t full_percent,
                              "names the files",
                              pages));
   }
+  if (const std::uint64_t count = count_in(stats, "unresolved_checksums"); count != 0) {
+    add("checksum", fmt::format("file data has failed its checksum {} time(s); 'pmfusectl scrub' "
+                                "lists the files, and ends this report once they are restored",
+                                count));
+  }
   if (const std::uint64_t bytes = count_in(stats, "lost_bytes"); bytes != 0) {
     add("writeback", fmt::format("writeback has failed, and {} of cached data is lost; the log "
                                  "names the inodes",

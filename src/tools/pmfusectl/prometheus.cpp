@@ -25,6 +25,10 @@ constexpr Metric kPoolMetrics[] = {
     {"stopped", "/stopped", "1 if some coffer is stopped or broken."},
     {"medium_failed", "/medium_failed", "1 if the pool could not be written to its medium."},
     {"bad_pages", "/bad_pages", "Pages with a known media error."},
+    {"bad_checksums_total", "/bad_checksums", "Times that a page has failed its checksum."},
+    {"unresolved_checksums", "/unresolved_checksums", "Those since the last scrub that met none."},
+    {"scrub_state", "/scrub/states", "1 for the state of the last scrub.", "state"},
+    {"scrub_damaged", "/scrub/damaged", "Findings of the last scrub."},
     {"reclaim_pending", "/reclaim_pending", "1 while space that a crash leaked is being sought."},
     {"cached_inodes", "/cached_inodes", "Inodes in the daemon's memory."},
     {"spare_threads", "/spare_threads", "Threads added because all the others were stuck."},
@@ -53,6 +57,7 @@ constexpr Metric kPoolMetrics[] = {
 constexpr Metric kCofferMetrics[] = {
     {"coffer_state", "/states", "1 for the state that the coffer is in.", "state"},
     {"coffer_frozen", "/frozen", "1 while calls wait for a check or a change of the coffer."},
+    {"coffer_checksums", "/checksums", "1 if new files in the coffer get checksums."},
     {"coffer_quota_bytes", "/quota_bytes", "The coffer's quota, if it has one."},
     {"coffer_allocated_bytes", "/allocated_bytes", "The coffer's extents, however full."},
     {"coffer_used_bytes", "/used_bytes", "The part of those extents that is in use."},
@@ -111,7 +116,10 @@ std::string family_text(const Metric& metric, std::span<const Subject> subjects)
 }  // namespace
 
 std::string prometheus_text(const Json& stats) {
-  const Subject pool{label_text("pool", printable(stats.value("pool", ""))), stats};
+  Subject pool{label_text("pool", printable(stats.value("pool", ""))), stats};
+  const std::string scrub_state = stats.value("scrub", Json::object()).value("state", "none");
+  for (const char* const state : {"none", "running", "finished", "stopped"})
+    pool.fields["scrub"]["states"][state] = scrub_state == state;
   std::vector<Subject> coffers;
   for (Json coffer : stats.value("coffers", Json::array())) {
     for (const char* const state : {"serving", "stopped", "broken"})

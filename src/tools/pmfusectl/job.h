@@ -1,0 +1,14 @@
+// Waiting for a long job that the daemon does in the background, such as a scrub.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include "tools/pmfusectl/answer.h"
+
+namespace pmfuse {
+
+// Asks until the job's `state` is no longer "running", and shows its progress on a terminal. It
+// holds nothing open meanwhile, so the pool can be unmounted.
+Outcome<> await_job(std::string_view title, absl::FunctionRef<Outcome<Json>()> ask);
+
+}  // namespace pmfuse

@@ -1,0 +1,4 @@
+pmfuse_test(scrub
+  SOURCES mount_test.cpp volume_test.cpp
+  USES mounted_pool libpmfuse pmfuse_check pmfuse_control pmfuse_direct pmfuse_simulated
+       nlohmann_json::nlohmann_json)
