@@ -4,8 +4,10 @@
 
 #include "core/fs/single_process.h"
 #include "volume/cleaner/donors.h"
+#include "volume/cleaner/sharers.h"
 #include "volume/coffer_table.h"
 #include "volume/lost_data.h"
+#include "volume/reclaim/recount.h"
 
 namespace pmfuse {
 namespace {
@@ -75,7 +77,8 @@ std::uint64_t Coffer::spare_pages() { return spare_pages_of_donors(table, id); }
 Result<> Coffer::shut_down() {
   if (Result<Call> call = begin_call()) provisional.release_all(*call);
   // A program may still store to a mapped file's spare pages, so they are left to reclaim.
-  return close(/*has_leaks=*/table.mapped_files.has_any_in(id));
+  return close(/*has_leaks=*/table.mapped_files.has_any_in(id) ||
+               reclaim().recount().has_given_up());
 }
 
 std::optional<std::uint32_t> Coffer::take_whole_extent(std::uint32_t previous,
@@ -109,7 +112,13 @@ unsigned Coffer::root_flags_of(CofferId coffer) const {
 
 void Coffer::note_root_flags(unsigned flags) { table.entry_of(id)->root_flags = flags; }
 
+void Coffer::note_sharing(Offset inode, std::uint64_t index, const Allocation& pages) {
+  reclaim().recount().note_sharing(inode, pages);
+  cleaner.sharers().note({inode, index, pages.offset, pages.count});
+}
+
 int Coffer::report_lost_data(Call& call, const LostData& lost) {
+  if (lost.is_bad_checksum()) ++table.bad_checksums;
   return log_path_of_lost_data(call, lost, [&] { return path_of_root(table, id); });
 }
 

@@ -60,6 +60,7 @@ class Coffer : public Host {
   unsigned root_flags_of(CofferId coffer) const override;
   void note_root_flags(unsigned flags) override;
   Result<> note_mapped_space(const CachedInode& file, FileRange range, bool is_wanted) override;
+  void note_sharing(Offset inode, std::uint64_t index, const Allocation& pages) override;
   int report_lost_data(Call& call, const LostData& lost) override;
 
   CofferTable& table;

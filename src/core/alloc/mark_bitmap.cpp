@@ -20,6 +20,9 @@ void set_bit(std::atomic<std::uint64_t>* words, std::uint64_t bit) {
   words[bit / 64].fetch_or(1ULL << bit % 64);
 }
 
+// A data page is marked by its first line, which leaves the bit of its second to spare.
+std::uint64_t change_bit_of(Offset page) { return page / kLineBytes + 1; }
+
 // Clears a word, and visits the bits that it had.
 template <class Visit>
 void harvest(std::atomic<std::uint64_t>* words, std::uint64_t index, const Visit& visit) {
@@ -94,6 +97,19 @@ void MarkBitmap::report_freed(const Allocation& object) {
   if (!is_active()) return;
   mark(object);
   if (object.kind == PageKind::kInodes) set_bit(destroyed(), object.offset / kInodeBytes);
+  if (object.kind == PageKind::kData) report_change(object);
+}
+
+void MarkBitmap::report_change(const Allocation& pages) {
+  for (std::uint64_t i = 0; i < pages.count; ++i)
+    set_bit(marks(), change_bit_of(pages.offset + i * kPageBytes));
+}
+
+bool MarkBitmap::has_changed(Offset page) const { return test_bit(marks(), change_bit_of(page)); }
+
+void MarkBitmap::forget_change(Offset page) {
+  const std::uint64_t bit = change_bit_of(page);
+  marks()[bit / 64].fetch_and(~(1ULL << bit % 64));
 }
 
 // The mark comes last: an inode that was marked but never walked would lose all that it has.

@@ -43,6 +43,13 @@ class MarkBitmap {
     if (is_active()) discover(inode);
   }
 
+  // A data page has changed if it has gained or lost a link since forget_change(). The report of a
+  // gain comes before the page's count is raised.
+  void report_change(const Allocation& pages);
+  bool has_changed(Offset page) const;
+  // Only after the sweep, since the bit is a mark if the page has been cut into slots meanwhile.
+  void forget_change(Offset page);
+
   void mark(const Allocation& object);
   // Also true once marking has ended.
   bool is_marked(Offset object) const;

@@ -29,7 +29,9 @@ bool is_reserved(const Run& run) { return (run.first.tag() & ~kWholeTag) == kUnw
 // As much of the first run as one record can share. A hole goes as far as the next written page.
 Run next_step(const View& view, const CachedInode& from, std::uint64_t from_index,
               const CachedInode& to, std::uint64_t to_index, std::uint64_t count) {
-  const std::uint64_t near = std::min(count, ContentEditor::kStepPages);
+  // Steps end with a node of `to`, since the links of a new node are the cheapest to set.
+  const std::uint64_t near =
+      std::min(count, ContentEditor::kStepPages - to_index % PmTreeNode::kSlots);
   Run run = first_run(view, from, from_index, from_index + near, is_any);
   if (run.is_written()) {
     // Space that fallocate has reserved is used, or a later write there could find the pool full.

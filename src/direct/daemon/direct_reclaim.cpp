@@ -64,6 +64,7 @@ bool DirectReclaim::may_sweep(Call& call) {
 }
 
 bool DirectReclaim::has_grace_passed(const Call& call) {
+  if (member_ == nullptr) return true;
   if (!awaited_) {
     awaited_ = member_->running_calls();
     member_->renew_slot(MultiProcess::of(call).slot);  // This call is not one to wait for.

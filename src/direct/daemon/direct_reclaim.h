@@ -3,8 +3,9 @@
 // Marking then begins while calls are running and inodes are pinned. So reclaim waits three times
 // for a grace period, which has passed once every call that was running at its start has ended: for
 // reports to the last round of marking, for calls that have not seen this round begin, and before
-// the sweep, for calls that may be destroying an inode that the walk could not pin. While the
-// coffer is not shared, it is a plain Reclaim.
+// the sweep, for calls that may be destroying an inode that the walk could not pin. Each pass of
+// the recount has one more, for the same reason. While the coffer is not shared, it is a plain
+// Reclaim.
 #pragma once
 
 #include "direct/shared/multi_process.h"
@@ -23,7 +24,7 @@ class DirectReclaim final : public Reclaim {
 
   // What a dead client has left: inodes with no name and no holder, and marks with no commit.
   void note_orphans() { has_orphans_ = true; }
-  void note_leaks() { has_leaks_ = true; }
+  void note_leaks() override { has_leaks_ = true; }
   void destroy_stray_orphans(Call& call);
 
   bool is_pending() const override { return has_orphans_ || has_leaks_ || Reclaim::is_pending(); }
@@ -42,7 +43,7 @@ class DirectReclaim final : public Reclaim {
     return member_ == nullptr ? Reclaim::cause() : "a crash or a dead client";
   }
 
-  bool has_grace_passed(const Call& call);
+  bool has_grace_passed(const Call& call) override;
   void start_marking();
 
   const Membership* member_ = nullptr;  // Null while the coffer is not shared.

@@ -25,6 +25,7 @@ struct Plan {
   std::uint64_t triple_one_in;
   std::uint64_t long_runs;
   std::uint64_t long_coffer_runs;
+  std::uint64_t long_clone_runs;
   // Of the pairs and the long runs, those that are also run in a direct coffer, and by its client.
   std::uint64_t direct_one_in;
   std::uint64_t client_one_in;
@@ -38,9 +39,10 @@ constexpr Plan kQuick = {
     .triple = {{16, 4}, 1000, 3000},
     .scenario = {{32, 14}, 200, 400, 6, 64},
     .long_run = {{16, 4}, 300, 1000, 8, 64},
-    .triple_one_in = 600,
+    .triple_one_in = 1000,
     .long_runs = 12,
     .long_coffer_runs = 6,
+    .long_clone_runs = 4,
     .direct_one_in = 32,
     .client_one_in = 128,
 };
@@ -53,6 +55,7 @@ constexpr Plan kSoak = {
     .triple_one_in = 1,
     .long_runs = 1000,
     .long_coffer_runs = 300,
+    .long_clone_runs = 600,
     .direct_one_in = 1,
     .client_one_in = 4,
 };
@@ -79,8 +82,8 @@ void repeat_as(std::string_view family, std::uint64_t one_in, std::uint64_t seed
   for (std::size_t i = 0, count = names.size(); i < count; ++i) {
     const std::string name = fmt::format("{}/{}", family, names[i]);
     const std::string_view inner = split_case(names[i]).first;
-    const bool is_sampled =
-        (inner == "pair" || inner == "long") && Rng(mix(seed, name)).one_in(one_in);
+    const bool is_sampled = (inner == "pair" || inner == "long" || inner == "clone") &&
+                            Rng(mix(seed, name)).one_in(one_in);
     if (inner == "scenario" || inner == "single" || is_sampled) names.push_back(name);
   }
 }
@@ -94,6 +97,8 @@ std::vector<std::string> whole_plan(const Options& options) {
     names.push_back(fmt::format("coffer/{}", scenario.name));
   for (std::uint64_t i = 0; i < plan.long_coffer_runs; ++i)
     names.push_back(fmt::format("coffer/{}", i));
+  for (std::uint64_t i = 0; i < plan.long_clone_runs; ++i)
+    names.push_back(fmt::format("clone/{}", i));
   for (const Scenario& scenario : cleaning_scenarios())
     names.push_back(fmt::format("cleaner/{}", scenario.name));
   for (const std::string_view name : maintenance_names())
@@ -119,9 +124,10 @@ bool is_numbered_case(std::string_view name) {
   const unsigned length = sequence_length(family);
   if (family == "direct" || family == "client") {
     const std::string_view inner = split_case(member).first;
-    return (inner == "long" || sequence_length(inner) != 0) && is_numbered_case(member);
+    return (inner == "long" || inner == "clone" || sequence_length(inner) != 0) &&
+           is_numbered_case(member);
   }
-  return number && (family == "long" || family == "coffer" ||
+  return number && (family == "long" || family == "coffer" || family == "clone" ||
                     (length != 0 && *number < sequence_count(length)));
 }
 
@@ -159,6 +165,8 @@ std::vector<Workload> workloads_in_one_mode(std::string_view name, const Options
     return family == "direct" ? in_direct_coffer(plain[0]) : by_direct_client(plain[0]);
   }
   if (family == "long") return {long_workload(*number_in(member), options.seed, plan.long_run)};
+  if (family == "clone")
+    return {long_clone_workload(*number_in(member), options.seed, plan.long_run)};
   if (const unsigned length = sequence_length(family)) {
     const std::array efforts = {plan.single, plan.pair, plan.triple};
     return sequence_workloads(length, *number_in(member), efforts[length - 1]);
@@ -175,7 +183,8 @@ std::vector<Workload> workloads_in_one_mode(std::string_view name, const Options
                          .mode = mode,
                          .effort = plan.single,
                          .setup = std::string(setup_for(parsed).value()),
-                         .pool_bytes = kPoolBytesMin + homes * kExtentBytes});
+                         .pool_bytes = kPoolBytesMin + homes * kExtentBytes,
+                         .checksums = true});
   return workloads;
 }
 
@@ -218,6 +227,9 @@ std::vector<Workload> workloads_of(std::string_view name, const Options& options
   std::vector<Workload> workloads;
   Rng rng(mix(options.seed, std::string(name)));
   for (Workload& workload : workloads_in_one_mode(name, options)) {
+    // The schedules of one mode get the same kind of pool, so that they share their images.
+    const std::uint64_t kind = mix(mix(options.seed, name), static_cast<int>(workload.mode));
+    if (!workload.checksums) workload.checksums = !Rng(kind).one_in(3);
     // With no backlog each round has one record, and then the two commit modes do the same.
     const bool has_backlog =
         workload.mode != Mode::kSync && family != "direct" && family != "client";
@@ -229,6 +241,8 @@ std::vector<Workload> workloads_of(std::string_view name, const Options& options
         workloads.push_back(workload);
     }
   }
+  // Each change between the two takes a new pool.
+  std::ranges::stable_sort(workloads, std::greater(), &Workload::checksums);
   return workloads;
 }
 

@@ -9,6 +9,7 @@
 #include "verify/crashcheck/shortage.h"
 #include "volume/cleaner/cleaner_thread.h"
 #include "volume/cleaner/relocate.h"
+#include "volume/cleaner/sharers.h"
 #include "volume/coffer_table.h"
 
 namespace pmfuse::crashcheck {
@@ -151,6 +152,10 @@ Outcome<bool> Driver::clean(const Action& action) {
   Coffer::of(call).reclaim().finish(call);
   SpaceManager& space = *call.fs.space;
   while (space.load_next_map()) {
+  }
+  Sharers& sharers = Coffer::of(call).cleaner.sharers();
+  if (!sharers.is_known() && call.fs.pool.coffer_has(Feature::kClones)) sharers.begin_search(call);
+  while (sharers.search(call)) {
   }
   const auto victim = space.isolate_victim(VictimPolicy::kGreedy, {});
   const bool has_moved = victim && move_pages(call, *victim).moved_pages != 0;

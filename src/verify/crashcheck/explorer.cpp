@@ -26,18 +26,19 @@ Outcome<> Explorer::explore(const Workload& workload) {
   if (explored_.size() > kExploredMax) explored_.clear();
   ++counters_.workloads;
 
-  PMFUSE_TRY(pool_->reset(seed_, workload.setup, workload.at_last_epoch));
+  const bool checksums = workload.checksums.value_or(true);
+  PMFUSE_TRY(pool_->reset(seed_, workload.setup, workload.at_last_epoch, checksums));
   medium().drop(dropped_);
   const History start(pool_->tree(), 0, medium().save().content_hash);
   return within(explore_session({CacheModel(medium()), Contract(start, 0), 0, seed_}), [&] {
     static constexpr std::array kModeNames = {"async", "sync", "paged"};
     static constexpr std::array kCallerNames = {
         "", ", from a direct client", ", from a direct client with every file open in the daemon"};
-    return fmt::format("In {} mode with commit={}{}, on a pool that was set up with: {}",
-                       kModeNames[static_cast<std::size_t>(workload.mode)],
-                       pmfuse::name_of(workload.commit),
-                       kCallerNames[static_cast<std::size_t>(workload.callers)],
-                       workload.setup.empty() ? "nothing" : workload.setup);
+    return fmt::format(
+        "In {} mode with commit={}{}, on a pool{} that was set up with: {}",
+        kModeNames[static_cast<std::size_t>(workload.mode)], pmfuse::name_of(workload.commit),
+        kCallerNames[static_cast<std::size_t>(workload.callers)],
+        checksums ? "" : " without checksums", workload.setup.empty() ? "nothing" : workload.setup);
   });
 }
 

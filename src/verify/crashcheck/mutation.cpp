@@ -23,8 +23,9 @@ const char* case_that_needs(FlushSite site) {
     case kGeneration:
       return "scenario/generations";
     case kOverwrite:
-    case kErasedSum:
       return "scenario/overwrite";
+    case kErasedSum:
+      return "scenario/sum-overwrite";
     case kMappedData:
       return "maintenance/mapping";
     case kExtentMap:
@@ -35,7 +36,7 @@ const char* case_that_needs(FlushSite site) {
     case kSnapshot:
       return "maintenance/snapshot";
     case kMapSum:
-      return "maintenance/status";
+      return "maintenance/map-sums";
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:
@@ -50,6 +51,7 @@ const char* case_that_needs(FlushSite site) {
     case kSweptMap:
       return "scenario/successor-reclaims";
     case kNewSum:
+      return "maintenance/known-sums";
     case kStatus:
       return "maintenance/status";
     case kSuperblock:
@@ -72,8 +74,9 @@ const char* case_that_needs(FenceSite site) {
     case kMountState:
       return "scenario/rename-over-file";
     case kOverwrite:
-    case kErasedSum:
       return "scenario/overwrite";
+    case kErasedSum:
+      return "scenario/sum-overwrite";
     case kMappedData:
       return "maintenance/mapping";
     case kExtentMap:
@@ -85,7 +88,7 @@ const char* case_that_needs(FenceSite site) {
     case kSnapshot:
       return "maintenance/snapshot";
     case kMapSum:
-      return "maintenance/status";
+      return "maintenance/map-sums";
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:

@@ -166,6 +166,18 @@ Outcome<std::uint64_t> count_provisional_pages(Volume& engine, const Stat& stat)
   }
 }
 
+Outcome<bool> has_shared_tail(Volume& engine, const Stat& stat) {
+  if (stat.size_bytes % kPageBytes == 0) return false;
+  Call call =
+      PMFUSE_TRY(must("entering a coffer", engine.coffers().enter(engine.coffer_of(stat.ino))));
+  try {
+    const FileTree tree(call.fs.pool.offset_of(stat.ino));
+    return tree.page(call.fs.view(), stat.size_bytes / kPageBytes).tag() == kSharedTag;
+  } catch (...) {
+    return failed_call("reading a file's tree", call.fail().value());
+  }
+}
+
 Outcome<Reported> reported_in(Volume& engine, const Stat& stat) {
   const auto nanoseconds = [](Time time) {
     return time.seconds * 1'000'000'000 + time.nanoseconds;

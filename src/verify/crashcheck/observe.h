@@ -14,6 +14,8 @@ Result<Content> observe_content(Volume& engine, const Stat& file, std::uint64_t 
 // Its block count leaves out provisional pages, which a crash may take away at any time.
 Outcome<Reported> reported_in(Volume& engine, const Stat& stat);
 Outcome<std::uint64_t> count_provisional_pages(Volume& engine, const Stat& stat);
+// Whether the file ends inside a shared page, so that even growing by a hole takes a new page.
+Outcome<bool> has_shared_tail(Volume& engine, const Stat& stat);
 // The coffers that have a home in the extent table, with a name or not.
 std::vector<CofferId> coffers_on(const Medium& medium);
 

@@ -38,15 +38,16 @@ void plant_stale_coffer(Medium& medium, CofferId extent) {
 ScratchPool::ScratchPool(std::uint64_t pool_bytes, bool paged)
     : medium_(pool_bytes, kMarker, {.paged = paged}), blank_(medium_.save()) {}
 
-Outcome<> ScratchPool::reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch) {
-  const std::uint64_t wanted = mix(mix(seed, setup), at_last_epoch);
+Outcome<> ScratchPool::reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch,
+                             bool checksums) {
+  const std::uint64_t wanted = mix(mix(mix(seed, setup), at_last_epoch), checksums);
   if (ready_for_ == wanted) {
     medium_.rewind(ready_);
     return {};
   }
   ready_for_.reset();
   medium_.rewind(blank_);
-  PMFUSE_TRY(format_pool(medium_, {.seed = seed}));
+  PMFUSE_TRY(format_pool(medium_, {.seed = seed, .checksums = checksums}));
   const RewindableMedium::Checkpoint formatted = medium_.save();
   const auto space_of = [](Mount engine) { return must("statfs", engine->space()); };
   empty_pool_ = PMFUSE_TRY(mount(medium_, {.cpus = 1}).and_then(space_of));

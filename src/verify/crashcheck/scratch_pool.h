@@ -12,7 +12,8 @@ class ScratchPool {
 
   // Fills the pool with the marker, formats it, runs `setup` and unmounts; the result is durable.
   // The extents that are still free are made to look like the homes of coffers.
-  Outcome<> reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch = false);
+  Outcome<> reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch = false,
+                  bool checksums = true);
 
   RewindableMedium& medium() { return medium_; }
   const Tree& tree() const { return tree_; }

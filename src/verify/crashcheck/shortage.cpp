@@ -29,6 +29,14 @@ std::uint64_t bytes_needed_by(const Action& action) {
   return action.verb >= kAllocate && action.verb <= kFill ? action.numbers[1] : 0;
 }
 
+Outcome<bool> may_need_space(Volume& engine, const Action& action, Caller& caller) {
+  using enum Verb;
+  constexpr std::array kNeedNoSpace = {kUnlink, kRmdir, kDeleteCoffer, kPurgeCoffer};
+  if (action.verb != kTruncate) return std::ranges::count(kNeedNoSpace, action.verb) == 0;
+  const Stat file = PMFUSE_TRY(must("stat", caller.find(action.path)));
+  return action.numbers[0] > file.size_bytes && PMFUSE_TRY(has_shared_tail(engine, file));
+}
+
 bool has_free_extent(Volume& engine) {
   const std::uint64_t pool_bytes = engine.superblock().size_bytes;
   std::uint64_t taken = root_coffer_of(pool_bytes);
@@ -40,8 +48,7 @@ bool has_free_extent(Volume& engine) {
 
 Outcome<> expect_lack_of_space(Volume& engine, const Action& action, int error, Caller& caller) {
   using enum Verb;
-  constexpr std::array kNeedNoSpace = {kUnlink, kRmdir, kTruncate, kDeleteCoffer, kPurgeCoffer};
-  if (!is_lack_of_space(error) || std::ranges::count(kNeedNoSpace, action.verb) != 0)
+  if (!is_lack_of_space(error) || !PMFUSE_TRY(may_need_space(engine, action, caller)))
     return failed_call("the operation", error);
   if (action.verb == kCoffer && error == ENOSPC && !has_free_extent(engine)) return {};
 

@@ -177,7 +177,11 @@ class UsabilityCheck {
   // grows.
   Outcome<> extend(const Stat& file, const std::string& name) {
     const std::uint64_t size = std::min(file.size_bytes + kExtensionBytes, kFileBytesMax);
-    PMFUSE_TRY(must("extending a file", engine_.set_attributes(file.ino, {.size_bytes = size})));
+    const Result<Stat> extended = engine_.set_attributes(file.ino, {.size_bytes = size});
+    if (!extended && is_lack_of_space(extended.error()) &&
+        PMFUSE_TRY(has_shared_tail(engine_, file)))
+      return {};
+    PMFUSE_TRY(must("extending a file", extended));
     bool all_zero = true;
     PMFUSE_TRY(must(
         "reading",

@@ -1,6 +1,7 @@
 #include "volume/cleaner/cleaner.h"
 
 #include "volume/cleaner/relocate.h"
+#include "volume/cleaner/sharers.h"
 #include "volume/coffer_table.h"
 
 namespace pmfuse {
@@ -17,6 +18,9 @@ void settle(FileSystem& fs) {
 
 }  // namespace
 
+Cleaner::Cleaner(Coffer& coffer) : coffer_(coffer), sharers_(std::make_unique<Sharers>()) {}
+Cleaner::~Cleaner() = default;
+
 bool Cleaner::step(Call& call, CleanerRun& run) {
   FileSystem& fs = call.fs;
   const std::scoped_lock lock(lock_);
@@ -25,6 +29,7 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
   const bool may_move = run.may_move && (run.are_clients_halted || coffer_.client_count() == 0);
   if (!fs.health.is_writable() || coffer_.reclaim().is_pending()) return false;
   try {
+    if (may_move && sharers_->search(call)) return true;
     if (may_move && run.policy == VictimPolicy::kGreedy) {
       fs.await_destructions();
       if (fs.persister.has_pending_frees()) settle(fs);
@@ -33,6 +38,11 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
     if (!may_move) return false;
     const std::optional<std::uint32_t> victim = isolate_victim(run);
     if (!victim) return false;
+    if (!sharers_->is_known() && has_shared_pages(fs.pool, *victim)) {
+      fs.space->end_isolation();
+      sharers_->begin_search(call);
+      return true;
+    }
     empty_victim(call, run, *victim);
     fs.space->end_isolation();
     if (!release_free_extents(run)) {
@@ -73,6 +83,7 @@ bool Cleaner::release_free_extents(CleanerRun& run) {
   if (!fs.health.is_writable()) return false;
   const std::vector<std::uint32_t> extents = fs.space->give_up_free_extents();
   if (!coffer_.table.extents.release(extents)) throw Damage(kMediumFailed);
+  sharers_->forget_extents(extents);
   run.done.returned_extents += extents.size();
   returned_extents_ += extents.size();
   return !extents.empty();

@@ -19,6 +19,7 @@
 namespace pmfuse {
 
 class Coffer;
+class Sharers;
 
 // One thread's run of steps over one coffer.
 struct CleanerRun {
@@ -34,16 +35,20 @@ struct CleanerRun {
 // One coffer's.
 class Cleaner {
  public:
-  explicit Cleaner(Coffer& coffer) : coffer_(coffer) {}
+  explicit Cleaner(Coffer& coffer);
+  ~Cleaner();
 
-  // Gives back the extents that are wholly free, or if there are none, works on one victim. Returns
-  // false if there was nothing left to do.
+  // Gives back the extents that are wholly free, or if there are none, works on one victim, or on
+  // the search for the owners of its shared pages (sharers.h). Returns false if there was nothing
+  // left to do.
   bool step(Call& call, CleanerRun& run);
   // False if no cleaning could bring the coffer down to `extents`. Moves nothing. What reclaim has
   // yet to find counts as live.
   bool can_shrink_to(std::uint64_t extents);
   // Waits for the step that is under way, and holds back the next.
   std::unique_lock<Lock> pause() { return std::unique_lock(lock_); }
+
+  Sharers& sharers() const { return *sharers_; }
 
   // Since the mount.
   std::uint64_t moved_pages() const { return moved_pages_; }
@@ -56,6 +61,7 @@ class Cleaner {
 
   Coffer& coffer_;
   Lock lock_;
+  const std::unique_ptr<Sharers> sharers_;
   std::atomic<std::uint64_t> moved_pages_{0};
   std::atomic<std::uint64_t> returned_extents_{0};
 };

@@ -2,6 +2,8 @@
 
 #include "core/fs/inode_ops.h"
 #include "core/structures/xattrs.h"
+#include "volume/cleaner/shared_pages.h"
+#include "volume/cleaner/sharers.h"
 #include "volume/coffer.h"
 #include "volume/coffer_table.h"
 
@@ -46,6 +48,9 @@ class Mover {
   explicit Mover(Call& call) : call_(call), medium_(call.fs.pool.medium()) {}
 
   void move(CachedInode& inode, const PageRun& page_run) {
+    // A clone may have come since the map was read, and moving one side would end the sharing.
+    const Allocation pages{page_run.first_page, static_cast<std::uint32_t>(page_run.count)};
+    if (has_shared_pages(call_.fs.pool, pages)) return;
     const std::uint64_t goal = moved_pages_ + page_run.count;
     for (std::uint64_t index = page_run.low_index;
          !inode.is_directory() && index < FileTree::kIndexEnd && moved_pages_ < goal;
@@ -59,7 +64,6 @@ class Mover {
 
   std::uint64_t moved_pages() const { return moved_pages_; }
 
- private:
   // Moves those pages of the run that the file has from `index` on.
   void move_content(CachedInode& file, const PageRun& page_run, std::uint64_t index) {
     const MappedFile* const mapped = Coffer::of(call_).table.mapped_files.find(file.offset);
@@ -89,6 +93,7 @@ class Mover {
     moved_pages_ += count;
   }
 
+ private:
   // Through a buffer, so that a media error is known before anything points to the copy.
   void read(const CachedInode& file, const Run& run, std::byte* to) const {
     const Allocation pages = run.pages();
@@ -126,9 +131,7 @@ class Mover {
   std::uint64_t moved_pages_ = 0;
 };
 
-}  // namespace
-
-Relocation move_pages(Call& call, std::uint32_t extent) {
+Relocation move_owned_pages(Call& call, std::uint32_t extent) {
   Mover mover(call);
   const std::vector<PageRun> page_runs = read_page_runs(call.fs.pool, extent);
   for (const PageRun& page_run : page_runs) {
@@ -148,6 +151,23 @@ Relocation move_pages(Call& call, std::uint32_t extent) {
     }
   }
   return {mover.moved_pages(), !page_runs.empty(), false};
+}
+
+}  // namespace
+
+Relocation move_pages(Call& call, std::uint32_t extent) {
+  const Relocation owned = move_owned_pages(call, extent);
+  if (owned.met_busy_file || !has_shared_pages(call.fs.pool, extent)) return owned;
+  Relocation shared = move_shared_pages(call, extent);
+  shared.moved_pages += owned.moved_pages;
+  return shared;
+}
+
+std::uint64_t move_file_pages(Call& call, CachedInode& file, std::uint64_t index,
+                              const Allocation& pages) {
+  Mover mover(call);
+  mover.move_content(file, {file.offset, index, pages.count, pages.offset}, index);
+  return mover.moved_pages();
 }
 
 }  // namespace pmfuse

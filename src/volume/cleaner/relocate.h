@@ -5,7 +5,8 @@
 // crash leaves the old pages or the new. No attribute changes, not even a time.
 //
 // The map names each page's owner, but it shows the durable view. So it serves only as a hint, and
-// a page moves only if the owner's latest view points to it.
+// a page moves only if the owner's latest view points to it. Shared pages have no owner, and
+// take more work (shared_pages.h).
 //
 // It never waits long for an inode's lock, so its caller may hold inode locks of another coffer.
 #pragma once
@@ -23,5 +24,10 @@ struct Relocation {
 // Stops early at a busy file, or once there is no room or the isolation has ended. The old pages
 // are free when the records are durable. Throws Damage.
 Relocation move_pages(Call& call, std::uint32_t extent);
+
+// Moves those of the pages, at most ContentEditor::kStepPages, that a write-locked file has from
+// `index` on, and returns how many. Throws OutOfSpace and LostData.
+std::uint64_t move_file_pages(Call& call, CachedInode& file, std::uint64_t index,
+                              const Allocation& pages);
 
 }  // namespace pmfuse

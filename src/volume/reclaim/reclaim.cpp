@@ -3,12 +3,14 @@
 #include <thread>
 
 #include "base/log.h"
+#include "core/alloc/map_sums.h"
 #include "core/alloc/maps.h"
 #include "core/fs/inode_ops.h"
 #include "core/fs/transaction.h"
 #include "core/structures/visitor.h"
 #include "volume/coffer.h"
 #include "volume/mapping/mapping.h"
+#include "volume/reclaim/recount.h"
 
 namespace pmfuse {
 namespace {
@@ -42,6 +44,7 @@ class Walk final : TreeVisitor {
       if (!agrees_with_inode(cursor.counted))
         throw Damage{inode_.offset, "an inode's counts do not match its content"};
     }
+    if (has_shared_pages_) reclaim_.recount().note_sharer(inode_.offset);
     cursor.has_leftovers |= inode_.attributes().is_mapped();
     if (fs_.health.is_writable() && !fs_.pool.medium().fence(FenceSite::kReclaim))
       throw Damage(kMediumFailed);
@@ -64,14 +67,14 @@ class Walk final : TreeVisitor {
   }
 
   bool on_node(const TreePosition&, Offset inner, std::uint64_t /*count*/) override {
-    fs_.marks.mark({inner, 1, lines_for(sizeof(PmTreeNode))});
+    mark({inner, 1, lines_for(sizeof(PmTreeNode))});
     clear_stale_links(inner, PmTreeNode::kSlots);
     return true;
   }
 
   bool on_entry(const TreePosition&, Offset entry, const EntryImage& image) override {
     const Pointer target = view().get(target_link_of(entry));
-    fs_.marks.mark({entry, 1, lines_for(entry_bytes(image.name.size()))});
+    mark({entry, 1, lines_for(entry_bytes(image.name.size()))});
     clear_stale_links(entry, 2);
     if (cursor_ == nullptr) {
       mark_xattr_value(target.bits());
@@ -92,7 +95,8 @@ class Walk final : TreeVisitor {
       if (budget_ <= 0) return false;
       budget_ -= follows_hole ? 2 : 1;
     }
-    fs_.marks.mark({page.offset(), 1});
+    mark({page.offset(), 1}, /*has_map=*/(page.tag() & kWholeTag) == 0);
+    has_shared_pages_ = has_shared_pages_ || is_counted(page);
     ++cursor_->counted;
     cursor_->has_leftovers |= page.tag() == kProvisionalTag;
     cursor_->resume_at = at.first + 1;
@@ -100,10 +104,27 @@ class Walk final : TreeVisitor {
     return true;
   }
 
+  // A crash can leave a count without the pointer's tag, so only the map can tell.
+  bool is_counted(Pointer page) const {
+    if ((page.tag() & kWholeTag) != 0) return false;
+    const Offset at = map_word_at(page.offset());
+    if (page != next_in_run_) fs_.pool.check_readable(at / kPageBytes * kPageBytes, kPageBytes);
+    return kind_of(fs_.pool.medium().load(at)) == PageKind::kShared;
+  }
+
+  // A crash voids the maps' checksums, so this is what finds a word that wrongly says "free". The
+  // objects of a pending record are not in the map yet.
+  void mark(const Allocation& object, bool has_map = true) {
+    fs_.marks.mark(object);
+    if (has_map && inode_.attributes().link_count != 0 &&
+        fs_.persister.is_known_durable(inode_.last_record))
+      verify_marked(fs_.pool.medium(), object);
+  }
+
   void mark_xattr_value(Offset value) {
     const Pool& pool = fs_.pool;
-    fs_.marks.mark({value, 1, lines_for(value_object_bytes(pool.value_bytes(value)))});
-    pool.for_each_value_page(value, [this](Offset page) { fs_.marks.mark({page, 1}); });
+    mark({value, 1, lines_for(value_object_bytes(pool.value_bytes(value)))});
+    pool.for_each_value_page(value, [this](Offset page) { mark({page, 1}); });
   }
 
   // An old latest word that equals its durable one can do no harm, and is left.
@@ -113,9 +134,11 @@ class Walk final : TreeVisitor {
     for (Offset link = first_link; link < first_link + count * sizeof(PmLink);
          link += sizeof(PmLink)) {
       const Offset at = latest_word_at(link);
-      const std::uint64_t latest = medium.load(at);
+      std::uint64_t latest = medium.load(at);
       const bool is_harmless = epoch_of(latest) == kNoEpoch || epoch_of(latest) == view().epoch();
-      if (!is_harmless && seal(latest & kValueMask) != medium.load(link)) medium.store(at, 0);
+      // The persister or an overwrite may have stored a checksum here since the load.
+      if (!is_harmless && seal(latest & kValueMask) != medium.load(link))
+        std::ignore = medium.compare_and_store(at, latest, 0);
     }
     // Links that look harmless are flushed too: a killed daemon may have stored a harmless word
     // without a flush, and the medium then still holds the stale word.
@@ -128,12 +151,21 @@ class Walk final : TreeVisitor {
   Reclaim::Cursor* cursor_ = nullptr;  // Null during the visit of the xattrs.
   std::int64_t budget_ = 0;            // The names or runs left in this piece.
   Pointer next_in_run_;
+  bool has_shared_pages_ = false;
 };
 
 }  // namespace
 
-Reclaim::Reclaim(FileSystem& fs, const ExtentTable& extents) : fs_(fs), extents_(extents) {
+Reclaim::Reclaim(FileSystem& fs, const ExtentTable& extents)
+    : fs_(fs), extents_(extents), recount_(std::make_unique<Recount>(*this, fs)) {
   if (fs.opened.needs_reclaim) extents_to_sweep_ = extents.extents_of(fs.id);
+}
+
+Reclaim::~Reclaim() = default;
+
+void Reclaim::forget_progress() {
+  cursor_ = {};
+  recount_->reset();
 }
 
 bool Reclaim::step(Call& call) {
@@ -156,10 +188,12 @@ bool Reclaim::advance(Call& call) {
     sweep(call, extent);
     return true;
   }
+  if (recount_->step(call, reclaimed_bytes_)) return true;
   // Draining also flushes the links that operations changed before the walk could clear them.
   if (!fs_.persister.await_drain() || !fs_.health.is_writable()) return false;
   mark_reclaimed(fs_.pool);
   fs_.marks.end();
+  recount_->reset();
   if (const std::uint64_t bytes = std::exchange(reclaimed_bytes_, 0))
     log(LogLevel::kInfo, "reclaimed {} bytes that {} had left unreachable", bytes, cause());
   return is_pending();
@@ -179,17 +213,19 @@ bool Reclaim::walk_step(Call& call) {
   if (offset == 0) return false;
 
   if (const Pin inode = call.try_pin(offset)) {
-    bool is_walked = false;
-    if (lock_for_walk(call, *inode)) {
+    bool is_walked = cursor.summed != 0;
+    if (!is_walked && lock_for_walk(call, *inode)) {
       const ReadLock lock(call, *inode, std::adopt_lock);
       is_walked = Walk(*this, fs_, *inode).advance(cursor);
     }
-    if (!is_walked || (cursor.has_leftovers && !release_leftovers(call, *inode))) cursor_ = cursor;
+    if (!is_walked || (cursor.has_leftovers && !release_leftovers(call, *inode, cursor)))
+      cursor_ = cursor;
     return true;
   }
   // Destroying an inode marks all that it had, and only then clears its bit in the map. So the map
   // is read first.
   const bool is_allocated = is_allocated_inode(fs_.pool, offset);
+  if (is_allocated) recount_->note_sharer(offset);
   if (fs_.marks.was_destroyed(offset) || !fs_.health.is_writable()) return true;
   if (!is_allocated) throw Damage{offset, "a name points to no such inode"};
   // Another thread is about to destroy the inode.
@@ -200,11 +236,12 @@ bool Reclaim::walk_step(Call& call) {
   return true;
 }
 
-// False if the file is busy.
-bool Reclaim::release_leftovers(Call& call, CachedInode& file) {
+// False if the file is busy, or needs another step.
+bool Reclaim::release_leftovers(Call& call, CachedInode& file, Cursor& cursor) {
   if (!fs_.health.is_writable()) return true;
   if (!try_write_lock_briefly(call, file)) return false;
   const WriteLock lock(call, file, std::adopt_lock);
+  if (add_leftover_sums(call, file, cursor.summed)) return false;
   return Coffer::of(call).provisional.release_leftovers(call, file) &&
          end_leftover_mapping(call, file);
 }
@@ -229,6 +266,7 @@ void Reclaim::sweep(Call& call, std::uint32_t extent) {
   if (extents_.owner(extent) != fs_.id || fs_.marks.is_marked(map)) return;
   if (is_whole) return sweep_whole(call, extent);
   fs_.space->load_map(extent);
+  drop_map_sum(medium, map);  // It may be stale, and would count again once reclaim has ended.
   Transaction transaction(call);
   bool has_leaks = false;
   // An object is marked before it enters the map, so the map must be read first.
@@ -242,6 +280,7 @@ void Reclaim::sweep(Call& call, std::uint32_t extent) {
     const std::uint64_t word = medium.load(map_word_at(page));
     const PageKind kind = kind_of(word);
     if (kind == PageKind::kData) free_if_unmarked({page, 1});
+    if (kind == PageKind::kShared) recount_->add_suspect(page);
     for (std::uint64_t bits = has_slots(kind) ? word & all_slots(kind) : 0; bits != 0;
          bits &= bits - 1) {
       free_if_unmarked({page + std::countr_zero(bits) * slot_bytes(kind), 1, kind});

@@ -10,6 +10,10 @@ const std::vector<Scenario>& cleaning_scenarios() {
   static const std::string kEveryKind =
       "create /a; append /a 300; reserve /a 4096 8192; write /a 10 at 40G; symlink /s 300;"
       "setxattr /a user.large 600; mkdir /d; setxattr /d user.large 600";
+  // A page with three links, one with two, and one that has been left with a single link.
+  static const std::string kShared =
+      "create /a; append /a 8300; create /b; copy /a /b 0 0 12K; truncate /a 8K; create /c;"
+      "copy /a /c 0 0 4K";
   constexpr std::uint64_t kPoolBytes = with_extents(1);
   static const std::vector<Scenario> kScenarios = {
       {"compact", "compact /; read /a", kEveryKind, kPoolBytes},
@@ -51,6 +55,9 @@ const std::vector<Scenario>& cleaning_scenarios() {
        "coffer /k direct 0; create /k/a; allocate /k/a 0 2M; append /k/a 5000; punch /k/a 0 2M",
        with_extents(2)},
 
+      {"shared", "compact /; write /b 9 at 0; read /a", kShared, kPoolBytes},
+      {"shared-pending", "truncate /c 0; move /; write /a 9 at 4K; unlink /b; fsync /a", kShared,
+       kPoolBytes},
       {.name = "power-cut-in-recovery",
        .script = "compact /",
        .setup = kSparse,

@@ -56,6 +56,23 @@ class ScriptGenerator {
     add({Verb::kChattr, any_file(), rng_.pick(kFlags)});
   }
 
+  // A copy that shares pages, if the two files that it draws are fit for that.
+  bool add_clone() {
+    const auto any_page = [&] { return rng_.one_in(2) ? 0 : rng_.below(4) * kPageBytes; };
+    return add({Verb::kCopy,
+                any_file(),
+                any_file(),
+                {any_page(), any_page(), (1 + rng_.below(4)) * kPageBytes}});
+  }
+
+  // Changes the content of a file, if it draws one.
+  bool add_on_content(bool may_be_full) {
+    const Action action = draw(3 * kPageBytes, may_be_full);
+    const bool fits = action.verb == Verb::kTruncate || action.verb == Verb::kUnlink ||
+                      (action.verb >= Verb::kWrite && action.verb <= Verb::kClose);
+    return fits && add(action);
+  }
+
   // Grows /f to a few levels of index, and then empties it.
   void add_to_directory(bool growing) {
     const std::string path = fmt::format("/f/{}", growing ? ++names_ : 1 + rng_.below(names_));
@@ -236,6 +253,29 @@ Workload long_coffer_workload(std::uint64_t number, std::uint64_t seed, const Ef
           .cpus = 1 + static_cast<unsigned>(number % 4)};
 }
 
+Workload long_clone_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort) {
+  constexpr std::string_view kSetup = "create /a; append /a 9000; create /b; create /c";
+  ScriptGenerator generator(DryRun::after(kSetup), mix(mix(seed, "clones"), number));
+  Rng& rng = generator.rng();
+  const bool fills = number % 4 == 3;
+  for (std::size_t i = 0; i < kLongRunOperations / 3; ++i) {
+    for (const char* path : {"/a", "/b", "/c"}) generator.add({Verb::kCreate, path});
+    if (fills && i % 16 == 8 && generator.add({Verb::kCreate, "/d"}))
+      generator.add({Verb::kFill, "/d"});
+    const bool clones = rng.one_in(2);
+    while (!(clones ? generator.add_clone() : generator.add_on_content(fills))) {
+    }
+    if (rng.one_in(3)) generator.add_schedule();
+    if (rng.one_in(10)) generator.add_cleaning();
+  }
+  return {.script = std::move(generator).script(),
+          .mode = kModes[number % kModes.size()],
+          .effort = effort,
+          .setup = std::string(kSetup),
+          .pool_bytes = with_extents(1),
+          .cpus = 1 + static_cast<unsigned>(number % 2)};
+}
+
 Script follow_up(const Tree& recovered, std::uint64_t seed) {
   ScriptGenerator generator(DryRun(recovered), seed);
   Rng& rng = generator.rng();
@@ -244,7 +284,7 @@ Script follow_up(const Tree& recovered, std::uint64_t seed) {
       generator.add({Verb::kReclaimStep});
     if (rng.one_in(4)) {
       generator.add_on_coffer();
-    } else {
+    } else if (!rng.one_in(3) || !generator.add_clone()) {
       generator.add_any(10000, true);
     }
     if (rng.one_in(2)) generator.add_schedule();

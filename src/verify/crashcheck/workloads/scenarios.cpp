@@ -14,8 +14,8 @@ std::string for_each_number(std::string_view statement, int count) {
   return script;
 }
 
-const std::vector<Scenario>& scenarios() {
-  static const std::vector<Scenario> kScenarios = {
+std::vector<Scenario> basic_scenarios() {
+  return {
       // Names.
       {"rename-over-file", "create /tmp; append /tmp 700; rename /tmp /a"},
       {"move-directory", "create /d/e/n; rename /d/e /f/e; rename /f /d/f"},
@@ -142,6 +142,15 @@ const std::vector<Scenario>& scenarios() {
        .at_last_epoch = true,
        .recut_one_in = 16},
   };
+}
+
+const std::vector<Scenario>& scenarios() {
+  static const std::vector<Scenario> kScenarios = [] {
+    std::vector<Scenario> all;
+    for (const auto list : {basic_scenarios, clone_scenarios, checksum_scenarios})
+      std::ranges::move(list(), std::back_inserter(all));
+    return all;
+  }();
   return kScenarios;
 }
 
@@ -176,7 +185,8 @@ std::vector<Workload> workloads_of(const Scenario& scenario, const Effort& effor
                     .cpus = scenario.cpus,
                     .backlog_records = scenario.backlog_records,
                     .at_last_epoch = scenario.at_last_epoch,
-                    .must_go_to_plan = !scenario.runs_short};
+                    .must_go_to_plan = !scenario.runs_short,
+                    .checksums = scenario.checksums};
   if (scenario.recut_one_in != 0) workload.effort.recut_one_in = scenario.recut_one_in;
   if (scenario.kill_one_in != 0) workload.effort.kill_one_in = scenario.kill_one_in;
 

@@ -16,6 +16,8 @@ std::vector<Workload> in_direct_coffer(const Workload& workload) {
   std::vector<Workload> workloads(2, moved);
   workloads[0].mode = Mode::kAsync;
   workloads[1].mode = Mode::kPaged;
+  // Only without checksums is a paged pool overwritten in place.
+  workloads[1].checksums = workload.checksums.value_or(false);
   // A paged pool differs only in who flushes file data, so the paged workload gets less effort.
   Effort& effort = workloads[1].effort;
   effort = {{effort.images.few / 4, effort.images.samples / 4},

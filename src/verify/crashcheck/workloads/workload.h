@@ -50,7 +50,8 @@ struct Workload {
   bool at_last_epoch = false;  // The next mount wraps the epoch number.
   CommitMode commit = CommitMode::kOrdered;
   Callers callers = Callers::kDaemon;
-  bool must_go_to_plan = false;  // See MountSessionOptions.
+  bool must_go_to_plan = false;   // See MountSessionOptions.
+  std::optional<bool> checksums;  // If not given, the seed decides.
 };
 
 // A workload, moved with its setup into a direct coffer, on either kind of medium.
@@ -79,6 +80,7 @@ struct Scenario {
   // If not zero, these two fields replace the odds of the run's Effort.
   std::uint64_t recut_one_in = 0;
   std::uint64_t kill_one_in = 0;
+  std::optional<bool> checksums;
 };
 
 // In every mode, as written and again with the persister taking each operation on its own.
@@ -86,6 +88,10 @@ std::vector<Workload> workloads_of(const Scenario& scenario, const Effort& effor
 
 std::vector<std::string_view> scenario_names();
 std::vector<Workload> scenario_workloads(std::string_view name, const Effort& effort);
+
+// clones.cpp: more of those, for pages that files share and for checksums.
+std::vector<Scenario> clone_scenarios();
+std::vector<Scenario> checksum_scenarios();
 
 // coffers.cpp: the life of coffers, and extents that go from one to another.
 
@@ -100,6 +106,8 @@ const std::vector<Scenario>& cleaning_scenarios();
 Workload long_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort);
 // With coffers that come and go.
 Workload long_coffer_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort);
+// With a few files that keep cloning one another.
+Workload long_clone_workload(std::uint64_t number, std::uint64_t seed, const Effort& effort);
 // What is done after a recovery: a few operations beside reclaim, and an fsync.
 Script follow_up(const Tree& recovered, std::uint64_t seed);
 
