@@ -5,7 +5,7 @@
 # pool must pass fsck.pmfuse. Needs root. The suites are built once, in ~/.cache/pmfuse.
 #
 #   pjdfstest  POSIX semantics. A case may fail only if it also fails on ext4, on a loop device
-#   fsx        Random reads, writes, mappings, truncates, holes and copies, checked against a model.
+#   fsx        Random reads, writes, mappings, truncates, holes, copies and clones, against a model.
 #              It also has short runs under the preload library, and with direct mappings
 #
 #   --operations N  How many fsx does in each mode, in rounds of 10000 (default: 1000000)
@@ -121,24 +121,29 @@ fsx() {
   done >"$logs/fsx-$1.log" 2>&1
 }
 
+# fsx_in_mode MODE NAME, where NAME is that of a configuration.
 fsx_in_mode() {
-  local start=$SECONDS verdict=passed configuration
-  configuration=$(cat "$source_dir/tests/posix/fsx.toml")
-  fsx "$1" "$configuration" || verdict=FAILED
-  if [[ $verdict == FAILED && $1 == none ]] && grep -q ENODEV "$logs/fsx-$1.log"; then
+  local start=$SECONDS verdict=passed run=$1${2#fsx} configuration
+  configuration=$(cat "$source_dir/tests/posix/$2.toml")
+  fsx "$run" "$configuration" || verdict=FAILED
+  if [[ $verdict == FAILED && $1 == none ]] && grep -q ENODEV "$logs/fsx-$run.log"; then
     say "this kernel has no shared mappings with cache=none; skipping fsx's operations on them"
     verdict=passed
-    fsx "$1" "$(sed -E 's/^(mapread|mapwrite|invalidate) .*/\1 = 0/' <<<"$configuration")" ||
+    fsx "$run" "$(sed -E 's/^(mapread|mapwrite|invalidate) .*/\1 = 0/' <<<"$configuration")" ||
       verdict=FAILED
   fi
-  printf 'fsx        %-13s %s: %s operations, seed %s, %s s\n' "$1" "$verdict" "$operations" \
+  printf '%-10s %-13s %s: %s operations, seed %s, %s s\n' "$2" "$1" "$verdict" "$operations" \
     "$seed" $((SECONDS - start))
-  [[ $verdict == passed ]] || fail "see $logs/fsx-$1.log"
+  [[ $verdict == passed ]] || fail "see $logs/fsx-$run.log"
 }
 
 run_fsx() {
   local mode
-  for mode in "${modes[@]}"; do on_pmfuse fsx "$mode" fsx_in_mode "$mode"; done
+  for mode in "${modes[@]}"; do
+    on_pmfuse fsx "$mode" fsx_in_mode "$mode" fsx
+    # These operations are larger, so there are fewer.
+    operations=$(((operations + 9) / 10)) on_pmfuse fsx-clones "$mode" fsx_in_mode "$mode" fsx-clones
+  done
   for mode in preload mmap; do
     if PMFUSE_BUILD_DIR=$build_dir "$source_dir/tests/$mode/programs_test.sh" fsx \
       >"$logs/fsx-$mode.log" 2>&1; then

@@ -35,5 +35,7 @@ inline constexpr unsigned kEndLeaseIoctl = _IO(0xb9, 0x71);
 inline constexpr unsigned kForbidLeaseIoctl = _IO(0xb9, 0x72);
 // On an open file, with its descriptor as the argument: gives 1 if no process has another for it.
 inline constexpr unsigned kIsOnlyDescriptorIoctl = _IO(0xb9, 0x73);
+// On an open file, with an inode number as the argument: gives 1 if both are in one coffer.
+inline constexpr unsigned kIsSameCofferIoctl = _IO(0xb9, 0x75);
 
 }  // namespace pmfuse

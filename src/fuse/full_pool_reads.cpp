@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "fuse/callers.h"
 #include "fuse/request.h"
+#include "volume/shared_pages.h"
 
 namespace pmfuse {
 namespace {
@@ -49,25 +50,35 @@ bool may_be_storing(pid_t thread, const std::vector<WritableMapping>& mappings, 
   });
 }
 
+bool has_shared_pages(Volume& engine, Ino ino, FileRange range) {
+  const Result<std::vector<FileRange>> parts = find_shared_parts(engine, ino, range);
+  return !parts || !parts->empty();
+}
+
 }  // namespace
 
 void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags, int error,
-                           absl::FunctionRef<void()> serve) {
+                           Lack lack, absl::FunctionRef<void()> serve) {
   WritableFiles& files = request.server().writable_files;
   const pid_t reader = request.caller().pid;
   // When readahead fails, the kernel asks again for the one page that it needs.
   const bool is_readahead = range.end - range.begin > static_cast<std::uint64_t>(getpagesize());
-  if (error != EROFS && files.has_reservations()) {
+  const bool may_make_room = lack == kCopies && files.has_counted_shared_in_coffer_of(ino);
+  if (error != EROFS && (files.has_reservations() || may_make_room)) {
     if (is_readahead) return request.reply_error(error);
-    if (request.with_space(
-            [&] { return files.reserve(request.session(), ino, range, flags, reader); }))
-      return serve();
+    if (may_make_room) files.drop_shared_if_short(request.session());
+    const auto make_ready = [&]() -> Result<> {
+      PMFUSE_TRY(files.reserve(request.session(), ino, range, flags, reader));
+      return files.count_shared(ino, range);
+    };
+    if (request.with_space(make_ready)) return serve();
   }
 
   Unreserved pages{ino, range};
   if ((flags & O_ACCMODE) == O_RDWR) {
     const Mappings mappings = mappings_of(request, reader, ino, range);
-    if (!mappings || may_be_storing(reader, *mappings, is_readahead)) {
+    // Someone out of sight may be refused a hole, but not the file's data.
+    if (mappings ? may_be_storing(reader, *mappings, is_readahead) : lack == kHoles) {
       if (!is_readahead) note_refusal(ino, range, reader, error);
       return request.reply_error(error);
     }
@@ -123,8 +134,9 @@ void FullPoolReads::signal_writers(Request request, Ino ino, FileRange lost, int
   WritableFiles& files = request.server().writable_files;
   if (was_unreserved) {
     if (writers.empty()) writers = files.mappers(request.session(), ino, lost).processes;
-  } else if (!is_out_of_space(error)) {
-    // The file has become immutable, or its coffer has stopped. A mapper may never ask.
+  } else if (!is_out_of_space(error) || has_shared_pages(request.engine(), ino, lost)) {
+    // The file has become immutable, its coffer has stopped, or others have taken the space for a
+    // shared page's copy. A mapper may never ask.
     writers = files.mappers(request.session(), ino, lost).processes;
     std::erase_if(writers, is_syncing);
     std::ranges::copy(files.unmappers(ino), std::back_inserter(writers));

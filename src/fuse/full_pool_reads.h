@@ -1,7 +1,8 @@
-// A READ into the page cache of a writable file, when its holes cannot be reserved.
+// A READ into the page cache of a writable file, when its holes cannot be reserved or its
+// shared pages could not be copied.
 //
 // The READ may stand for a store through a mapping. It is then refused, and the program gets
-// SIGBUS. But reading holes must work on a full pool, so any other READ is served, and its pages
+// SIGBUS. But reading must work on a full pool, so any other READ is served, and its pages
 // are dropped again a moment later. If a store slips into that moment it is lost, and the daemon
 // itself sends the writer SIGBUS.
 #pragma once
@@ -23,8 +24,10 @@ class Request;
 
 class FullPoolReads {
  public:
+  enum Lack { kHoles, kCopies };  // What there is no space for.
+
   // Answers the request, with `serve` or an error. `flags` are those of the reader's open.
-  void answer(Request request, Ino ino, FileRange range, int flags, int error,
+  void answer(Request request, Ino ino, FileRange range, int flags, int error, Lack lack,
               absl::FunctionRef<void()> serve);
   // Call before failing a WRITE of dirty pages, whatever the error.
   void signal_writers(Request request, Ino ino, FileRange lost, int error);

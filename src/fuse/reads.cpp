@@ -32,12 +32,17 @@ void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_f
   Server& server = request.server();
   const auto serve = [&] { reply_with_content(request, ino, bytes, offset, file->flags); };
   Result<> ready;
+  FullPoolReads::Lack lack = FullPoolReads::kHoles;
   const FileRange range{static_cast<std::uint64_t>(offset), offset + bytes};
   if (uses_page_cache(*file)) {
     if (server.open_files.breaks_promise(ino, *file)) return request.reply_error(EIO);
     request.session().page_drops().note_read(ino, range.begin, range.end);
     ready = server.writable_files.reserve(request.session(), ino, range, file->flags,
                                           request.caller().pid);
+    if (ready) {
+      ready = server.writable_files.count_shared(ino, range);
+      lack = FullPoolReads::kCopies;
+    }
   }
   if (ready) {
     Session& session = request.session();
@@ -47,7 +52,7 @@ void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_f
     return;
   }
   if (!is_out_of_space(ready.error()) && ready.error() != EROFS) return request.reply(ready);
-  server.full_pool_reads.answer(request, ino, range, file->flags, ready.error(), serve);
+  server.full_pool_reads.answer(request, ino, range, file->flags, ready.error(), lack, serve);
 }
 
 // The hole at `offset`, up to the next data or the end. It is empty if there is data there.

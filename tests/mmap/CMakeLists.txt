@@ -1,6 +1,6 @@
 pmfuse_test(mmap
-  SOURCES api_test.cpp calls_test.cpp coherence_test.cpp fixture.cpp lifetime_test.cpp
-          space_test.cpp
+  SOURCES api_test.cpp calls_test.cpp clones_test.cpp coherence_test.cpp fixture.cpp
+          lifetime_test.cpp space_test.cpp
   USES libpmfuse mounted_pool)
 add_dependencies(mmap_test pmfuse-preload)
 

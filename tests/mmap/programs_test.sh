@@ -101,6 +101,9 @@ test_fsx() {
   local plain=$!
   mapped --dax -- fsx -f "$configuration" "${options[@]}" -S 7 small
   mapped --dax -- fsx -f "$scratch/large.toml" -N "$(pick 400 4000)" -P "$scratch" -S 9 large
+  # With no mapping left open, its copies share pages, which the next mapping has to unshare.
+  sed 's/^mapread .*/mapread = 0/' "${configuration%.toml}-clones.toml" >"$scratch/clones.toml"
+  mapped --dax -- fsx -f "$scratch/clones.toml" -N "$(pick 400 4000)" -P "$scratch" -S 11 clones
   pmfusectl run --dax -- fsx -f "$configuration" "${options[@]}" -S 10 watched &
   local watched=$!
   while kill -0 $watched 2>/dev/null; do

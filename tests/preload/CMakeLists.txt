@@ -1,8 +1,10 @@
 pmfuse_test(preload
-  SOURCES any_program_test.cpp anywhere_test.cpp calls_test.cpp conversions_test.cpp
+  SOURCES any_program_test.cpp anywhere_test.cpp calls_test.cpp clones_test.cpp conversions_test.cpp
           descriptors_test.cpp fixture.cpp locks_test.cpp flags_test.cpp process_test.cpp
           run_test.cpp shadows_test.cpp watchers_test.cpp stdio_test.cpp stress_test.cpp
   USES mounted_pool)
+# It uses the mount tests' helpers, whose names the other files have too.
+set_source_files_properties(clones_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(preload_test PRIVATE PMFUSE_PRELOAD="$<TARGET_FILE:pmfuse-preload>")
 add_dependencies(preload_test pmfuse-preload)
 

@@ -223,7 +223,8 @@ PRELOAD_TEST(WhatCpTriesStaysDirect) {
   const std::string content = std::string(300'000, 'a') + "z";
   const int from = new_file("from", content);
   const int to = new_file("to", "> ");
-  EXPECT_REFUSED(ioctl(to, FICLONE, from), EOPNOTSUPP);
+  EXPECT_EQ(ioctl(new_file("clone"), FICLONE, new_file("small", "text")), is_preloaded() ? 0 : -1);
+  EXPECT_EQ(content_of("clone"), is_preloaded() ? "text" : "");
   off_t offset = 1;
   while (copy_file_range(from, &offset, to, nullptr, 1 << 30, 0) > 0) continue;
   EXPECT_EQ(offset, std::ssize(content));

@@ -171,7 +171,7 @@ workload_fsx() {
   local all=$source_dir/tests/posix/fsx.toml
   sed -E 's/^(mapread|mapwrite|invalidate|sendfile|copy_file_range) .*/\1 = 0/' "$all" >direct.toml
   sed -E 's/^(mapread|invalidate) .*/\1 = 0/; s/^close_open .*/close_open = 20/' "$all" >mixed.toml
-  for configuration in direct.toml mixed.toml "$all"; do
+  for configuration in direct.toml mixed.toml "$all" "${all%.toml}-clones.toml"; do
     fsx -f "$configuration" -N "$(pick 1000 10000)" -S 7 -P "$scratch" "$(basename "$configuration" .toml)"
   done
 }

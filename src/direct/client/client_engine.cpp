@@ -54,7 +54,7 @@ int ClientEngine::report_lost_data(Call& call, const LostData& lost) {
   // The daemon should meet the page too, since it keeps the log and frees most pages.
   try {
     const Pin inode = call.try_pin(lost.inode, PinSource::kPin);
-    if (inode && inode->type == S_IFREG) return kUseTheMount;
+    if (inode && (inode->type == S_IFREG || inode->type == S_IFLNK)) return kUseTheMount;
   } catch (const Damage&) {
     return Host::report_lost_data(call, lost);
   } catch (const CallAborted&) {

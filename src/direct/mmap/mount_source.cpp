@@ -74,7 +74,7 @@ Outcome<Grant> ask_for_grant(int fd, MappingMessage& message, const PoolFile& po
     return problem(EOPNOTSUPP, "cannot lock " + pool.path());
   const absl::Cleanup withdraw = [&] { withdraw_proof(pool.fd(), challenge); };
   const auto ask = [&](FileRange rest) -> Outcome<std::vector<Range>> {
-    message.wish = {rest, grant.granule_bytes, wish.is_writable};
+    message.wish = {rest, grant.granule_bytes, wish.is_writable, wish.may_use_page_cache};
     PMFUSE_TRY(exchange(fd, message,
                         grant.pieces.empty() ? MappingMessage::kMap : MappingMessage::kPieces));
     const std::size_t count = std::min<std::size_t>(message.piece_count, message.pieces.size());
@@ -137,7 +137,9 @@ class Attempt {
     const auto source =
         std::make_shared<MountSource>(fd_, file_, (open_flags & O_ACCMODE) == O_RDWR);
     if (!source->has_anchor()) return problem(errno);
-    const MappingWish wish{.range = call.range(), .is_writable = call.is_writable()};
+    const MappingWish wish{.range = call.range(),
+                           .is_writable = call.is_writable(),
+                           .may_use_page_cache = (call.flags & MAP_SYNC) == 0};
     Grant grant = PMFUSE_TRY(ask_for_grant(fd_, *message_, pool, wish, source->may_write));
     // A process that shares this open may have failed meanwhile, and taken the flag off.
     if (message_->is_cached_open) set_direct(fd_);

@@ -2,8 +2,8 @@ add_library(pmfuse-preload MODULE
   absent_libraries.cpp shadows.cpp
   call_stats.cpp convert.cpp descriptor_table.cpp direct_coffer.cpp file_locks.cpp heap.cpp
   interpose.cpp mount_paths.cpp mount_table.cpp no_teardown.cpp own_fmt.cpp route.cpp signals.cpp
-  calls/attributes.cpp calls/children.cpp calls/content.cpp calls/controls.cpp calls/descriptors.cpp
-  calls/directories.cpp calls/kernel.cpp calls/mappings.cpp calls/names.cpp calls/open.cpp
+  calls/attributes.cpp calls/children.cpp calls/content.cpp calls/controls.cpp calls/copies.cpp
+  calls/descriptors.cpp calls/directories.cpp calls/kernel.cpp calls/mappings.cpp calls/names.cpp calls/open.cpp
   calls/paths.cpp calls/process.cpp calls/stdio.cpp calls/syscall.cpp calls/waits.cpp
   calls/xattrs.cpp)
 target_link_libraries(pmfuse-preload PRIVATE pmfuse_vfs pmfuse_attach pmfuse_mmap)

@@ -4,11 +4,13 @@
 
 #include <fmt/format.h>
 
+#include "core/fs/checksums.h"
 #include "verify/crashcheck/crash_injector.h"
 #include "verify/crashcheck/inspect.h"
 #include "verify/crashcheck/observe.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
+#include "volume/mapping/whole_extents.h"
 #include "volume/reclaim/reclaim_thread.h"
 
 namespace pmfuse::crashcheck {
@@ -18,12 +20,13 @@ constexpr std::uint64_t kMappingPoolBytes = 6 * kExtentBytes;
 constexpr FileRange kMappedRange{0, 12 * kPageBytes};
 
 // The file has a written page, a hole, a reserved page, and a last page with old bytes past the
-// size. The mapping reaches past its end.
+// size. The mapping reaches past its end. A clone's written pages are also those of /k/twin.
 std::string setup_of(MappingCase which) {
   return fmt::format(
       "{}; create /k/f; append /k/f 4096; allocate /k/f 8192 4096; write /k/f 3000 at 12288; "
-      "truncate /k/f 13000",
-      which.is_shared ? "coffer /k direct 0" : "mkdir /k");
+      "truncate /k/f 13000{}",
+      which.is_shared ? "coffer /k direct 0" : "mkdir /k",
+      which.is_clone ? "; create /k/twin; copy /k/f /k/twin 0 0 13000" : "");
 }
 
 // The file on a mounted volume, and what it must hold.
@@ -34,16 +37,22 @@ class Program {
     const MountOptions options{.backlog_records = 64, .cpus = 1, .atime = AtimeMode::kNever};
     program.volume_ = PMFUSE_TRY(mount(medium, options, which.is_shared));
     program.directory_ = PMFUSE_TRY(must("lookup", program.volume_->lookup(kRootIno, "k"))).ino;
+    if (which.is_clone) {
+      const Ino twin =
+          PMFUSE_TRY(must("lookup", program.volume_->lookup(program.directory_, "twin"))).ino;
+      program.twin_content = PMFUSE_TRY(program.read(twin));
+      program.volume_->forget(twin);
+    }
     const Result<Stat> file = program.volume_->lookup(program.directory_, "f");
     if (file == refuse(ENOENT)) return program;
     program.file_ = PMFUSE_TRY(must("lookup", file)).ino;
-    program.content = PMFUSE_TRY(program.read());
+    program.content = PMFUSE_TRY(program.read(program.file_));
     return program;
   }
 
   // Each of these is durable when it returns. Those that do not sync promise that by themselves.
-  Outcome<> map() {
-    const MappingWish wish{kMappedRange, which_.granule_bytes, /*is_writable=*/true};
+  Outcome<> map(bool is_writable = true) {
+    const MappingWish wish{kMappedRange, which_.granule_bytes, is_writable};
     PMFUSE_TRY(check_mapping(*volume_, file_, wish));
     return begin_mapping(*volume_, file_, wish);
   }
@@ -73,7 +82,8 @@ class Program {
   }
   Outcome<> unmap() {
     PMFUSE_TRY(must("unmapping", end_mappings(*volume_, file_)));
-    return sync();
+    PMFUSE_TRY(sync());
+    return expect_all_sums("after the last mapping");
   }
   // The whole extent goes with the file.
   Outcome<> remove_while_mapped() {
@@ -87,7 +97,13 @@ class Program {
 
   // After a crash: reclaim leaves nothing of the mapping, and growing shows only zeros.
   Outcome<> check_recovery() {
+    const auto has_flag = [](Call&, CachedInode& file) -> Result<bool> {
+      return file.attributes().is_mapped();
+    };
+    const bool was_mapped =
+        file_ != 0 && with_locked_file<LockMode::kRead>(*volume_, file_, has_flag) == true;
     ReclaimThread(*volume_).finish();
+    if (was_mapped) PMFUSE_TRY(expect_all_sums("after reclaim"));
     if (file_ != 0) {
       const Stat stat = PMFUSE_TRY(must("stat", volume_->get_attributes(file_)));
       if (stat.sectors * 512 > round_out({0, stat.size_bytes}, kPageBytes).end)
@@ -95,7 +111,8 @@ class Program {
       const AttributeChange growth{.size_bytes = kMappedRange.end};
       PMFUSE_TRY(must("truncate", volume_->set_attributes(file_, growth)));
       content->resize(kMappedRange.end);
-      if (PMFUSE_TRY(read()) != content) return violation("growing the file shows stale bytes");
+      if (PMFUSE_TRY(read(file_)) != content)
+        return violation("growing the file shows stale bytes");
       volume_->forget(file_);
       PMFUSE_TRY(must("unlink", volume_->unlink(directory_, "f")));
     }
@@ -107,6 +124,7 @@ class Program {
   }
 
   std::optional<std::string> content;  // Nothing if there is no such file.
+  std::string twin_content;            // As it was at the start.
 
  private:
   static constexpr std::uint64_t kStoredBytes = 8;
@@ -114,11 +132,21 @@ class Program {
 
   Program(Medium& medium, MappingCase which) : medium_(medium), which_(which) {}
 
-  Outcome<std::string> read() {
+  Outcome<std::string> read(Ino file) {
     std::string bytes(kMappedRange.end, '\0');
-    bytes.resize(PMFUSE_TRY(
-        must("read", volume_->read(file_, 0, std::as_writable_bytes(std::span(bytes))))));
+    bytes.resize(
+        PMFUSE_TRY(must("read", volume_->read(file, 0, std::as_writable_bytes(std::span(bytes))))));
     return bytes;
+  }
+
+  Outcome<> expect_all_sums(std::string_view when) {
+    const auto add = [](Call& call, CachedInode& file) -> Result<std::uint64_t> {
+      return add_missing_sums(call, file, kMappedRange);
+    };
+    const std::uint64_t missing =
+        PMFUSE_TRY(must("summing", with_locked_file<LockMode::kWrite>(*volume_, file_, add)));
+    if (missing == 0) return {};
+    return violation(fmt::format("{}, {} pages have no checksum", when, missing));
   }
 
   Outcome<Offset> store(std::uint64_t offset) {
@@ -161,6 +189,17 @@ constexpr Step kSteps[] = {
     {"removing a mapped file", [](Program& p) { return p.remove_while_mapped(); }},
 };
 
+// A read-only mapping keeps the checksums, so the second step has to erase them. A store that
+// reached the medium ahead of that would make the page unreadable.
+constexpr Step kCloneSteps[] = {
+    {"mapping a clone for reading", [](Program& p) { return p.map(/*is_writable=*/false); }},
+    {"mapping it for writing, and storing to a page that was shared",
+     [](Program& p) { return p.map().and_then([&] { return p.store_and_flush(1000); }); }, true},
+    {"ending a clone's last mapping", [](Program& p) { return p.unmap(); }},
+    {"mapping it again, and storing to its last page",
+     [](Program& p) { return p.map().and_then([&] { return p.store_and_flush(12500); }); }, true},
+};
+
 using FileState = std::optional<std::string>;
 
 bool is_mix_of(const FileState& seen, const FileState& before, const FileState& after) {
@@ -179,6 +218,7 @@ Outcome<> check_step(CrashInjector& injector, MappingCase which, std::span<const
   PMFUSE_TRY(program->sync());
   const Step& step = steps.back();
   const FileState before = program->content;
+  const std::string twin = program->twin_content;
   FileState after;
   const auto work = [&] {
     Outcome<> done = step.run(*program);
@@ -190,6 +230,7 @@ Outcome<> check_step(CrashInjector& injector, MappingCase which, std::span<const
     PMFUSE_TRY(expect_no_fsck_errors(medium, "in the image"));
     Program next = PMFUSE_TRY(Program::start(medium, which));
     const FileState& seen = next.content;
+    if (next.twin_content != twin) return violation("the other copy of a clone has changed");
     if (seen != after && returned) return violation("the step has returned, and is not durable");
     if (seen != after && seen != before && !(step.may_tear && is_mix_of(seen, before, after)))
       return violation("the file is neither as it was before the step nor as after it");
@@ -202,8 +243,10 @@ Outcome<> check_step(CrashInjector& injector, MappingCase which, std::span<const
 
 Outcome<> check_mappings(MappingCase which, const Options& options, RunCounters& counters) {
   CrashInjector injector(options, counters, kMappingPoolBytes);
-  for (std::size_t count = 1; count <= std::size(kSteps); ++count)
-    PMFUSE_TRY(check_step(injector, which, std::span(kSteps).first(count)));
+  const std::span<const Step> steps =
+      which.is_clone ? std::span<const Step>(kCloneSteps) : std::span<const Step>(kSteps);
+  for (std::size_t count = 1; count <= steps.size(); ++count)
+    PMFUSE_TRY(check_step(injector, which, steps.first(count)));
   return {};
 }
 

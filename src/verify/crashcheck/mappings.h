@@ -10,6 +10,7 @@ namespace pmfuse::crashcheck {
 struct MappingCase {
   std::uint64_t granule_bytes;  // An extent, as on devdax, or a page.
   bool is_shared;               // In a direct coffer, with its other allocator.
+  bool is_clone = false;        // The file shares its pages with another.
 };
 Outcome<> check_mappings(MappingCase which, const Options& options, RunCounters& counters);
 

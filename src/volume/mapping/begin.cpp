@@ -1,6 +1,8 @@
 // Getting a range of a file ready to be mapped.
 
 #include "base/sizes.h"
+#include "core/fs/checksums.h"
+#include "core/fs/clone.h"
 #include "core/fs/flags.h"
 #include "core/fs/inode_ops.h"
 #include "core/fs/mapped.h"
@@ -8,6 +10,7 @@
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
 #include "volume/mapping/whole_extents.h"
+#include "volume/shared_pages.h"
 
 namespace pmfuse {
 namespace {
@@ -20,7 +23,9 @@ struct Survey {
   std::uint64_t present = 0;
   std::uint64_t missing = 0;
   std::uint64_t missing_past_size = 0;  // Of those, leaving out the granule that has the last byte.
+  std::uint64_t shared = 0;             // In the whole file, since a mapped one has none.
   bool has_lost_pages = false;
+  bool is_in_snapshot = false;
 };
 
 Survey survey(const Call& call, const CachedInode& file, FileRange range,
@@ -39,6 +44,9 @@ Survey survey(const Call& call, const CachedInode& file, FileRange range,
   };
   FileTree(file.offset)
       .scan(call.fs.view(), range.begin / kPageBytes, range.end / kPageBytes, count);
+  for (const FileRange part : shared_parts(call, file, kWholeFile))
+    found.shared += (part.end - part.begin) / kPageBytes;
+  found.is_in_snapshot = is_in_snapshot(file.flags());
   return found;
 }
 
@@ -54,16 +62,14 @@ Outcome<T> explained(Result<T> result) {
   return std::move(result).map_error([](int error) { return cannot_map(error).value(); });
 }
 
-// A quota is to blame if it is tighter than the pool.
-int lack_of_space(Volume& volume, Ino ino) {
-  const ExtentTable::Balance balance = volume.coffers().extents.balance_of(volume.coffer_of(ino));
-  return balance.is_at_quota() || balance.obtainable < balance.free ? EDQUOT : ENOSPC;
+tl::unexpected<Problem> refuse_bad_pages() {
+  return problem(EOPNOTSUPP, "the range has bad pages");
 }
 
 // Refuses what is bound to fail before any space is taken, so that nobody else runs short.
 Outcome<> check_fits(Volume& volume, Ino ino, const Survey& found) {
-  if (found.has_lost_pages) return problem(EOPNOTSUPP, "the range has bad pages");
-  if (found.missing == 0) return {};
+  const std::uint64_t needed = found.missing + found.shared;
+  if (needed == 0) return {};
   const Space space = PMFUSE_TRY(explained(volume.space(ino)));
   if (found.present + found.missing > space.total_pages) {
     return problem(EOPNOTSUPP,
@@ -79,7 +85,7 @@ Outcome<> check_fits(Volume& volume, Ino ino, const Survey& found) {
   }
   // Other coffers may hold free pages that they can give up.
   std::uint64_t available = space.available_pages;
-  for (std::uint64_t cleanings = 0; found.missing > available; ++cleanings) {
+  for (std::uint64_t cleanings = 0; needed > available; ++cleanings) {
     const int error = lack_of_space(volume, ino);
     if (error == EDQUOT || cleanings > space.total_pages * kPageBytes / kExtentBytes ||
         !free_an_extent_of_another(volume, volume.coffer_of(ino))) {
@@ -91,10 +97,13 @@ Outcome<> check_fits(Volume& volume, Ino ino, const Survey& found) {
 }
 
 Result<> set_flag(Call& call, CachedInode& file, bool is_writable) {
-  if (!call.fs.health.is_writable()) return refuse(EROFS);
+  if (!call.fs.health.is_writable() || is_in_snapshot(file.flags())) return refuse(EROFS);
   if (is_writable && is_protected(file.flags())) return refuse(EPERM);
   CofferTable& table = Coffer::of(call).table;
   PMFUSE_TRY(end_leftover_mapping(call, file));
+  // Under the same hold of the lock as the flag, so that nobody shares a page in between.
+  if (!file.attributes().is_mapped() && call.fs.pool.coffer_has(Feature::kClones))
+    PMFUSE_TRY(unshare_range(call, file, kWholeFile));
   MappedFile& books = table.mapped_files.add(file.offset);
   if (file.attributes().is_mapped() && !is_writable) return {};
   PMFUSE_TRY(table.provisional_feature.turn_on());
@@ -109,6 +118,11 @@ Result<> set_flag(Call& call, CachedInode& file, bool is_writable) {
   if (is_writable) books.stamped_time = file.attributes().modify_time;
   // Until a pending shrink is durable, the bytes past the size must not change.
   return call.fs.persister.persist(file.last_record);
+}
+
+bool has_all_of(const RangeSet& set, FileRange range) {
+  const std::optional<FileRange> first = set.first_within(range);
+  return first && first->begin == range.begin && first->end == range.end;
 }
 
 // Makes every page of a run that is not written a written page of zeros.
@@ -156,6 +170,8 @@ class Preparation {
     return volume_.persist(ino_);
   }
 
+  bool has_met_bad_page() const { return has_met_bad_page_; }
+
  private:
   bool needs_whole_extents() const { return wish_.granule_bytes == kExtentBytes; }
 
@@ -181,14 +197,17 @@ class Preparation {
   // False if it needs the cleaner.
   Result<bool> try_prepare(Call& call, CachedInode& file, FileRange part) {
     MappedFile& books = *Coffer::of(call).table.mapped_files.find(file.offset);
-    const std::vector<FileRange> mapped = books.ranges.within(part);
-    if (mapped.size() != 1 || mapped[0].begin != part.begin || mapped[0].end != part.end) {
+    const bool is_new = !has_all_of(books.ranges, part);
+    const bool becomes_writable = wish_.is_writable && !has_all_of(books.writable, part);
+    if (is_new || becomes_writable) verify(call, file, part);
+    if (is_new) {
       const std::vector<Run> runs = runs_in(call, file, part);
       for (const Run& run : runs) {
         if (!run.first || run.first.tag() == kProvisionalTag)
           books.spare.add({run.begin_byte(), run.end_byte()});
       }
-      const bool moves = has_extents_ && part.end - part.begin == kExtentBytes && mapped.empty() &&
+      const bool moves = has_extents_ && part.end - part.begin == kExtentBytes &&
+                         !books.ranges.first_within(part) &&
                          !std::ranges::all_of(runs, &Run::is_in_whole_extent);
       if (moves) {
         if (!PMFUSE_TRY(move(call, file, part))) return false;
@@ -197,8 +216,22 @@ class Preparation {
       }
       books.ranges.add(part);
     }
-    if (wish_.is_writable) books.writable.add(part);
+    if (becomes_writable) {
+      erase_sums(call, file, part);
+      books.writable.add(part);
+    }
     return true;
+  }
+
+  // No load is checked later, and the checksum that a page gets in the end would hide its damage.
+  void verify(Call& call, CachedInode& file, FileRange part) {
+    lock_out_overwrites(call.fs, file);
+    try {
+      verify_content(call.fs, file, part);
+    } catch (const LostData&) {
+      has_met_bad_page_ = true;
+      throw;  // It is logged once the file is unlocked.
+    }
   }
 
   Result<bool> move(Call& call, CachedInode& file, FileRange chunk) {
@@ -247,6 +280,7 @@ class Preparation {
   const FileRange range_;
   bool has_extents_ = true;  // False once the pool has run out of free ones.
   bool has_feature_ = false;
+  bool has_met_bad_page_ = false;
   bool may_make_way_ = true;  // False once a client has been found stopped.
   struct {
     std::uint32_t begin, end;
@@ -266,7 +300,16 @@ Outcome<> check_mapping(Volume& volume, Ino file, const MappingWish& wish) {
     if (wish.is_writable && is_protected(locked.flags())) return refuse(EPERM);
     return survey(call, locked, range, wish.granule_bytes);
   };
-  const Survey found = PMFUSE_TRY(explained(with_locked_file<LockMode::kRead>(volume, file, look)));
+  Survey found = PMFUSE_TRY(explained(with_locked_file<LockMode::kRead>(volume, file, look)));
+  if (found.is_in_snapshot) return problem(EOPNOTSUPP, "the file belongs to a snapshot");
+  if (found.has_lost_pages) return refuse_bad_pages();
+  if (found.shared != 0) {
+    // The other copy may have just been deleted. Asking for the space waits for such frees.
+    PMFUSE_TRY(explained(volume.space(file)));
+    found = PMFUSE_TRY(explained(with_locked_file<LockMode::kRead>(volume, file, look)));
+  }
+  if (found.shared != 0 && !wish.is_writable && wish.may_use_page_cache)
+    return problem(EOPNOTSUPP, "the file shares pages, and reading them is not worth a copy");
   return check_fits(volume, file, found);
 }
 
@@ -276,7 +319,10 @@ Outcome<> begin_mapping(Volume& volume, Ino file, const MappingWish& wish,
     return set_flag(call, locked, wish.is_writable);
   };
   PMFUSE_TRY(explained(with_locked_file<LockMode::kWrite>(volume, file, flag)));
-  return explained(Preparation(volume, file, wish).run(gives_up));
+  Preparation preparation(volume, file, wish);
+  const Result<> prepared = preparation.run(gives_up);
+  if (preparation.has_met_bad_page()) return refuse_bad_pages();
+  return explained(prepared);
 }
 
 Result<std::vector<Range>> find_mapped_pieces(Volume& volume, Ino file, FileRange range,

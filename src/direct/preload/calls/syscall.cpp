@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <linux/aio_abi.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -17,6 +18,7 @@
 
 #include "direct/mmap/mount_source.h"
 #include "direct/preload/calls/calls.h"
+#include "direct/preload/calls/copies.h"
 #include "direct/preload/convert.h"
 #include "direct/preload/route.h"
 
@@ -83,6 +85,8 @@ Answer as_function(long number, const Words& words) {
       return ::renameat2(a, b, c, d, e);
     case SYS_copy_file_range:
       return ::copy_file_range(a, b, c, d, e, f);
+    case SYS_ioctl:
+      return is_clone_request(b) ? ::ioctl(a, b.value, c.value) : Answer();
     case SYS_mmap:
       return reinterpret_cast<long>(::mmap(a, b, c, d, e, f));
     case SYS_mremap:
