@@ -352,6 +352,23 @@ TEST_P(SnapshotTest, WhatIsOpenOutlivesTheDeletion) {
   EXPECT_EQ(usage(), before);
 }
 
+TEST_P(SnapshotTest, WorksWhereAFenceIsAnMsync) {
+  must(engine->unmount());
+  engine.reset();
+  medium.reset();
+  medium = MappedMedium::open(pool->path(), {.flush = FlushMode::kMsync}).value();
+  ASSERT_TRUE(medium->is_paged());
+  mount(kByHand);
+  const Ino file = file_with(source, "f", pattern(9000));
+  write(file, 100, "pending");
+  const std::string before = outline(source);
+  take();
+  write(file, 100, "changed");
+  kill_and_remount();
+  EXPECT_TRUE(outline_of_snapshot() == before);
+  EXPECT_EQ(remove(), 0);
+}
+
 TEST_P(SnapshotTest, ADeepTreeNeedsNoDeepStack) {
   Ino at = source;
   for (int depth = 0; depth < 3000; ++depth) at = mkdir(at, "d");

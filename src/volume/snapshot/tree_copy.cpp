@@ -12,6 +12,17 @@ namespace {
 constexpr std::uint64_t kInodesPerReport = 1024;
 // About as long as a chain gets in a directory that grows a name at a time.
 constexpr std::size_t kChainNamesMax = 8;
+// So many names are fetched into the cache at once, and are still there when they are used.
+constexpr std::size_t kPrefetchedNamesMax = 256;
+
+// The entries of a large directory lie all over the medium, and each would cost a cache miss.
+void prefetch_children(const View& view, Offset node) {
+  for (std::uint64_t slot = 0; slot < PmTreeNode::kSlots; ++slot) {
+    const Offset child = view.get(slot_link_of(node, slot)).offset();
+    if (child < view.pool().superblock().size_bytes)
+      __builtin_prefetch(view.pool().medium().bytes_at(child));
+  }
+}
 
 }  // namespace
 
@@ -51,9 +62,12 @@ void TreeCopy::copy_directory(const Directory& directory) {
 
 void TreeCopy::copy_children(const Directory& directory) {
   names_.clear();
-  NameIndex(root_link_of(directory.source)).scan(view_, 0, [&](const NameIndex::Entry& entry) {
+  const auto note = [&](const NameIndex::Entry& entry) {
     names_.push_back({entry.name, entry.target});
     return true;
+  };
+  NameIndex(root_link_of(directory.source)).scan(view_, 0, note, [&](Offset node) {
+    prefetch_children(view_, node);
   });
   // In the order of the medium, a large directory costs few cache misses.
   std::ranges::sort(names_, {}, [](const Name& name) { return name.target.bits(); });
@@ -116,6 +130,9 @@ void TreeCopy::build_index(Offset root_link, Offset link, std::span<const Name> 
         NameIndex(root_link).put(draft, {.name = name.text, .key = name.key, .link = link},
                                  name.target);
     });
+  }
+  if (names.size() <= kPrefetchedNamesMax) {
+    for (const Name& name : names) __builtin_prefetch(name.text.data());
   }
   Offset node = 0;
   change_.edit([&](Draft& draft) {
