@@ -93,6 +93,12 @@ TEST_F(SharedSample, KeepsDamagedDataUnreadableThroughARepairOfItsLink) {
   EXPECT_TRUE(put_file(*mount_sample(*medium_), kRootIno, "new", "the coffer is not stopped"));
 }
 
+TEST_F(SharedSample, KeepsDamagedDataUnreadableThoughTheAttributesAreLost) {
+  corrupter_.flip(corrupter_.page("/sole", 1), 7);
+  damage_case_named("TwinsOfAClone").apply(corrupter_);
+  EXPECT_THAT(bad_ranges(repair(*medium_).errors_left), ElementsAre("/sole 4096+4096"));
+}
+
 TEST_F(SharedSample, GetsItsSumsAndCountsBackExactly) {
   for (const char* name : {"SumBit", "SumLength", "SharedPointerBit", "ByteOfAShortSymlink",
                            "CountTooLow", "CountBit", "HeaderWithoutClones"}) {

@@ -222,7 +222,10 @@ void try_pool(SimulatedMedium& medium, bool write_first, bool reclaim_first, boo
   require(use(medium, /*read_only=*/false, false), "a repaired pool can be changed");
   if (is_full) return;
   left = check(medium).errors;
-  if (has_lost_data) std::erase_if(left, is_lost_data);
+  // A damaged target can be corrected once its page is no longer shared.
+  std::erase_if(left, [&](const Finding& error) {
+    return has_lost_data && (is_lost_data(error) || fault::kTargetByte.is(error));
+  });
   require_none(left, "a repaired pool stays clean");
 }
 

@@ -222,7 +222,9 @@ void CofferChecker::check_destroyed_directory(Offset inode, Route route) {
   const auto gate = children_.gates.find(inode);
   const bool is_gate =
       inode != root_ && gate != children_.gates.end() && accept_gate(inode, gate->second, route);
-  context_.log.report(is_gate ? fault::kGateInode : fault::kNoDirectory, inode, route);
+  const Fault& if_readable = is_gate ? fault::kGateInode : fault::kNoDirectory;
+  const bool is_lost = context_.pool.medium().is_lost(inode, kInodeBytes);
+  context_.log.report(is_lost ? fault::kUnreadable : if_readable, inode, route);
   context_.defects.destroyed_directories[inode] = is_gate ? gate->second : kNoCoffer;
   queue_directory(inode, route, 0, is_gate);
   directories_.back().is_destroyed = true;

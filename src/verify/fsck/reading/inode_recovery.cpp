@@ -185,6 +185,15 @@ void cover_content(const Pool& pool, Offset inode, PmAttributes& attributes, boo
   }
 }
 
+// For attributes that may have lost kChecked. The flag does no harm to a file that has no sums, but
+// without it a repair would erase them, and damaged data would be served.
+void keep_sums(const Pool& pool, PmAttributes& attributes) {
+  if (pool.superblock().has(Feature::kChecksums) &&
+      (S_ISREG(attributes.mode) || S_ISLNK(attributes.mode))) {
+    attributes.feature_flags |= PmAttributes::kChecked;
+  }
+}
+
 bool looks_like(const PmTwin& twin, std::uint16_t type) {
   return (twin.attributes.mode & S_IFMT) == type &&
          twin.attributes.xattr_bytes <= sizeof(PmInlineXattrs) && is_plausible(twin);
@@ -209,6 +218,7 @@ RecoveredInode recover_from_other_twin(const Pool& pool, Offset inode, const Twi
     }
     cover_content(pool, inode, attributes, is_usable);
   }
+  if (!is_usable || seen.is_checked()) keep_sums(pool, attributes);
   const bool has_same_size = attributes.size_bytes == twins[sound].twin.attributes.size_bytes &&
                              attributes.size_bytes == seen.size_bytes;
   if (has_same_size && gives_same_access(image.twin, damaged))
@@ -266,6 +276,7 @@ std::optional<RecoveredInode> guess_inode(const Pool& pool, Offset inode, std::u
                    .change_time = image.birth_time}};
   }
   if (type == S_IFREG) cover_content(pool, inode, image.twin.attributes, is_usable);
+  keep_sums(pool, image.twin.attributes);
   // A wild generation would use up the pool's, and a wrong one only makes file handles stale.
   if (image.generation >= (read_word(pool, generation_limit_at()) & kValueMask) ||
       image.generation >= kGenerationEnd) {
