@@ -1,5 +1,7 @@
 #include "volume/snapshot/live_walk.h"
 
+#include <sys/stat.h>
+
 namespace pmfuse {
 namespace {
 

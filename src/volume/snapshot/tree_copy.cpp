@@ -1,7 +1,5 @@
 #include "volume/snapshot/tree_copy.h"
 
-#include <ranges>
-
 #include "base/memory.h"
 #include "core/structures/xattrs.h"
 #include "format/checksum.h"
@@ -126,9 +124,11 @@ Offset TreeCopy::copy_file(Offset source, const InodeImage& image) {
 void TreeCopy::build_index(Offset root_link, Offset link, std::span<const Name> names, int depth) {
   if (names.size() <= kChainNamesMax) {
     return change_.edit([&](Draft& draft) {
-      for (const Name& name : std::views::reverse(names))
-        NameIndex(root_link).put(draft, {.name = name.text, .key = name.key, .link = link},
-                                 name.target);
+      for (; !names.empty(); names = names.first(names.size() - 1)) {
+        const Name& last = names.back();
+        NameIndex(root_link).put(draft, {.name = last.text, .key = last.key, .link = link},
+                                 last.target);
+      }
     });
   }
   if (names.size() <= kPrefetchedNamesMax) {
@@ -181,7 +181,7 @@ std::string TreeCopy::path_of(const Directory& directory) {
   for (const Directory* at = &directory; at->above != nullptr; at = at->above)
     names.push_back(at->name);
   std::string path;
-  for (const std::string_view name : std::views::reverse(names)) (path += '/') += name;
+  for (; !names.empty(); names.pop_back()) (path += '/') += names.back();
   return path;
 }
 
