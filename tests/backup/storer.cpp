@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <unistd.h>
 
@@ -54,6 +55,7 @@ void wait_for_nothing() {
 
 int main(int argc, char** argv) {
   if (argc < 3) errx(2, "give two ways");
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);  // For a daemon that is not root, under Yama.
   // As under a debugger, so that nobody else can trace it.
   if (argc > 3 && ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) err(1, "ptrace");
   std::thread(wait_for_nothing).detach();

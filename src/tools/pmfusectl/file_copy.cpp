@@ -63,8 +63,8 @@ Outcome<bool> copy_xattrs(const std::string& from, const std::string& to) {
   const ssize_t list_bytes = listxattr(from.c_str(), room.data(), room.size());
   PMFUSE_TRY(outcome_of(list_bytes));
   std::vector<std::string> names = split({room.data(), static_cast<std::size_t>(list_bytes)}, '\0');
-  std::ranges::stable_partition(
-      names, [](const std::string& name) { return name != "system.posix_acl_access"; });
+  std::stable_partition(names.begin(), names.end(),
+                        [](const std::string& name) { return name != "system.posix_acl_access"; });
   bool has_all = true;
   for (const std::string& name : names) {
     const ssize_t bytes = getxattr(from.c_str(), name.c_str(), room.data(), room.size());
