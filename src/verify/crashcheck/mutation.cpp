@@ -40,7 +40,7 @@ const char* case_that_needs(FlushSite site) {
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:
-      return "coffer/purge";
+      return "coffer/home-becomes-home";
     case kDeadClient:
       return "client/single/22";
     case kUnmarks:
@@ -92,7 +92,7 @@ const char* case_that_needs(FenceSite site) {
     case kNewCoffer:
       return "coffer/create";
     case kFreeExtent:
-      return "coffer/purge";
+      return "coffer/home-becomes-home";
     case kGeneration:
       return "scenario/generations";
     case kUnmarks:

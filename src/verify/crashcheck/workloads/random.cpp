@@ -56,13 +56,20 @@ class ScriptGenerator {
     add({Verb::kChattr, any_file(), rng_.pick(kFlags)});
   }
 
-  // A copy that shares pages, if the two files that it draws are fit for that.
+  // A copy that can share pages. False if it has not drawn two files that are fit for that.
   bool add_clone() {
+    constexpr int kDrawsMax = 16;
+    const Model& model = dry_run_.model();
     const auto any_page = [&] { return rng_.one_in(2) ? 0 : rng_.below(4) * kPageBytes; };
-    return add({Verb::kCopy,
-                any_file(),
-                any_file(),
-                {any_page(), any_page(), (1 + rng_.below(4)) * kPageBytes}});
+    for (int i = 0; i < kDrawsMax; ++i) {
+      const Action copy{Verb::kCopy,
+                        any_file(),
+                        any_file(),
+                        {any_page(), any_page(), (1 + rng_.below(4)) * kPageBytes}};
+      if (model.tree().files.at(*model.find(copy.path)).size_bytes > copy.numbers[0] && add(copy))
+        return true;
+    }
+    return false;
   }
 
   // Changes the content of a file, if it draws one.
@@ -70,7 +77,7 @@ class ScriptGenerator {
     const Action action = draw(3 * kPageBytes, may_be_full);
     const bool fits = action.verb == Verb::kTruncate || action.verb == Verb::kUnlink ||
                       (action.verb >= Verb::kWrite && action.verb <= Verb::kClose);
-    return fits && add(action);
+    return fits && action.verb != Verb::kCopy && add(action);
   }
 
   // Grows /f to a few levels of index, and then empties it.
@@ -262,9 +269,8 @@ Workload long_clone_workload(std::uint64_t number, std::uint64_t seed, const Eff
     for (const char* path : {"/a", "/b", "/c"}) generator.add({Verb::kCreate, path});
     if (fills && i % 16 == 8 && generator.add({Verb::kCreate, "/d"}))
       generator.add({Verb::kFill, "/d"});
-    const bool clones = rng.one_in(2);
-    while (!(clones ? generator.add_clone() : generator.add_on_content(fills))) {
-    }
+    for (bool is_added = rng.one_in(2) && generator.add_clone(); !is_added;)
+      is_added = generator.add_on_content(fills);
     if (rng.one_in(3)) generator.add_schedule();
     if (rng.one_in(10)) generator.add_cleaning();
   }

@@ -88,7 +88,9 @@ std::vector<Scenario> basic_scenarios() {
        "setxattr /b user.a 10; setxattr /b user.b 300; setxattr /b user.a 400;"
        "setxattr /b user.b 3; setxattr / trusted.c 600; removexattr /b user.a;"
        "removexattr /a user.small; removexattr /a user.spilled"},
-      {"large-xattr", "setxattr /a user.large 64K; setxattr /a user.large 5000; unlink /a"},
+      {.name = "large-xattr",
+       .script = "setxattr /a user.large 64K; setxattr /a user.large 5000; unlink /a",
+       .checksums = false},
       {"acls", "acl /a; chmod /a 640; default-acl /d; create /d/n; mkdir /d/m; mknod /d/m/null"},
       // A direct client cannot turn a feature on, so the setup does.
       {"flags",
@@ -136,7 +138,8 @@ std::vector<Scenario> basic_scenarios() {
       // The caches show free space and a link's first value, while the medium may hold neither.
       {.name = "successor-reclaims",
        .script = "create /n; unlink /n; truncate /a 0",
-       .kill_one_in = 2},
+       .kill_one_in = 2,
+       .checksums = false},  // With them an unmount flushes every map.
       {.name = "epoch-wrap",
        .script = "link /a /f/l; unlink /b",
        .at_last_epoch = true,
