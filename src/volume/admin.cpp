@@ -30,17 +30,17 @@ void shrink_while_serving(CofferTable& table, CofferId id, std::uint64_t quota) 
   }
 }
 
+// store_settings() comes next, and makes the same cache line durable.
 Result<> store_checksum_setting(Call& call, bool is_on) {
   const Pool& pool = call.fs.pool;
   if (pool.coffer_has(Feature::kChecksums) == is_on) return {};
   try {
     if (is_on) PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kChecksums));
     store_coffer_feature(pool, Feature::kChecksums, is_on);
+    return {};
   } catch (...) {
     return call.fail();
   }
-  pool.medium().flush(FlushSite::kStatus, features_at(pool.coffer()), 8);
-  return pool.medium().fence(FenceSite::kStatus) ? Result<>() : refuse(EIO);
 }
 
 Result<> store_while_frozen(CofferTable& table, CofferId id, std::uint64_t quota,

@@ -71,10 +71,10 @@ TEST_F(CofferCommands, PrintTablesOrJson) {
   EXPECT_THAT(made.output, HasSubstr("\"quota_bytes\": 8388608,"));
   EXPECT_THAT(
       mount.shell("pmfusectl coffer create --direct a\\ b/$'\\e'; pmfusectl coffer list").output,
-      testing::MatchesRegex(" +ID +MODE +STATE +ALLOCATED +QUOTA +CLIENTS +PATH\n"
-                            " +[0-9]+ +async +serving +[0-9]+ MiB +- +0 +/\n"
-                            " +[0-9]+ +async +serving +[0-9]+ MiB +8 MiB +0 +/a b\n"
-                            " +[0-9]+ +direct +serving +[0-9]+ MiB +- +0 +/a b/.x1b\n"));
+      testing::MatchesRegex(" +ID +MODE +STATE +ALLOCATED +QUOTA +CLIENTS +CHECKSUMS +PATH\n"
+                            " +[0-9]+ +async +serving +[0-9]+ MiB +- +0 +yes +/\n"
+                            " +[0-9]+ +async +serving +[0-9]+ MiB +8 MiB +0 +yes +/a b\n"
+                            " +[0-9]+ +direct +serving +[0-9]+ MiB +- +0 +yes +/a b/.x1b\n"));
   EXPECT_THAT(mount.shell("pmfusectl coffer set --json --quota none a\\ b").output,
               HasSubstr("\"quota_bytes\": null,"));
   EXPECT_THAT(mount.shell("pmfusectl coffer delete --json missing 2>/dev/null"),
@@ -122,7 +122,7 @@ TEST_F(CofferCommands, SayWhatIsWrong) {
   EXPECT_THAT(refusal("create --quota lots c"), FailsWith(2, "--quota"));
   EXPECT_THAT(refusal("create --mode fast c"), FailsWith(2, "give async or sync"));
   EXPECT_THAT(refusal("create --direct --mode async c"), FailsWith(2, "always sync"));
-  EXPECT_THAT(refusal("set d"), FailsWith(2, "give --quota, --mode or both"));
+  EXPECT_THAT(refusal("set d"), FailsWith(2, "give --quota, --mode or --checksums"));
   EXPECT_THAT(refusal("create --quota 4000T c"), FailsWith(1, "at most"));
   EXPECT_THAT(refusal("create plain"), FailsWith(1, "exists already"));
   EXPECT_THAT(refusal("create missing/c"), FailsWith(1, "No such file"));

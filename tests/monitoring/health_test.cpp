@@ -206,7 +206,7 @@ TEST_P(FrozenCoffer, KeepsNoReportWaitingThoughEveryWorkerWaitsForIt) {
     EXPECT_TRUE(eventually([&] { return testing::Value(run_shell(through), is_answer); }));
     EXPECT_THAT(run_shell("pmfusectl coffer list " + mount.path()).output,
                 AllOf(ContainsRegex(fmt::format("frozen [^\n]* /{}\n", GetParam())),
-                      ContainsRegex("8 MiB +0  /c\n"), HasSubstr(" /c/inner\n")));
+                      ContainsRegex("8 MiB +0  yes +/c\n"), HasSubstr(" /c/inner\n")));
     const std::string asked = GetParam().empty() ? mount.path() : place;
     const auto stats = nlohmann::json::parse(run_shell("pmfusectl stats --json " + asked).output);
     EXPECT_GT(stats["space"]["free_bytes"], 0);

@@ -168,13 +168,13 @@ bool InodeWalk::mark_seen(Offset offset) {
 // Waits until the maps show every inode from before the walk, and none that has leaked. False if
 // the coffer is read-only, and so will never get there; nothing is renamed there either.
 Result<bool> InodeWalk::await_exact_maps() {
-  for (bool has_helped = true;;) {
-    if (!has_helped) std::this_thread::sleep_for(kWalkPause);
+  for (bool must_wait = false;;) {
+    if (must_wait) std::this_thread::sleep_for(kWalkPause);
     Call call = PMFUSE_TRY(enter());
     Coffer& coffer = Coffer::of(call);
     if (!call.fs.health.is_writable()) return false;
     if (!coffer.reclaim().is_pending()) return call.fs.persister.drain().has_value();
-    has_helped = coffer.help_reclaim(call);
+    must_wait = !coffer.help_reclaim(call) && coffer.reclaim().is_pending();
   }
 }
 
