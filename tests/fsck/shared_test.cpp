@@ -1,8 +1,6 @@
 // Shared pages, snapshots and checksums, beyond what repair_test.cpp asks of every damage case.
 #include <sys/stat.h>
 
-#include <ranges>
-
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
@@ -168,7 +166,8 @@ TEST(CofferFeatures, AreThoseOfThePoolAtMost) {
 
 void delete_everything(Volume& engine) {
   const Snapshot tree = read_tree(engine);
-  for (const auto& [path, state] : std::views::reverse(tree)) {
+  const std::map<std::string, FileState, std::greater<>> deepest_first(tree.begin(), tree.end());
+  for (const auto& [path, state] : deepest_first) {
     const std::string directory = path.substr(0, path.rfind('/'));
     if (path == "/" || (!directory.empty() && tree.at(directory).is_in_snapshot)) continue;
     const Ino parent = find_path(engine, directory).value();
