@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/alloc/map_sums.h"
+#include "core/structures/file_tree.h"
 #include "engine/ageing_fixture.h"
 #include "volume/cleaner/cleaner_thread.h"
 #include "volume/coffer_table.h"

@@ -67,7 +67,9 @@ Outcome<> run_and_check(const OverlapOptions& options, Recording& recording,
   pretend_cpu(0);
   set_clock(0);
   ScratchPool pool(kPoolBytesMin, /*paged=*/false);
-  PMFUSE_TRY(pool.reset(options.seed, kOverlapSetup));
+  // The flushes and fences of checksums can stand in for one that has been dropped.
+  const bool checksums = options.dropped == Site() && options.seed % 3 != 0;
+  PMFUSE_TRY(pool.reset(options.seed, kOverlapSetup, /*at_last_epoch=*/false, checksums));
   const Tree end = PMFUSE_TRY([&] {
     Stage stage(pool.medium(), options, recording, counts);
     return perform(stage);
