@@ -236,7 +236,7 @@ TEST_P(BadPage, InManyFilesDoesNotFloodTheLog) {
   for (int i = 0; i < 300; ++i) spoil(page_of(fmt::format("/box/dir/{}", i), 0));
   for (const Ino file : files) EXPECT_EQ(read(file), "EIO");
   EXPECT_EQ(lines_.size(), 101U);
-  EXPECT_THAT(lines_.back(), testing::HasSubstr("pmfusectl coffer check"));
+  EXPECT_THAT(lines_.back(), testing::HasSubstr("pmfusectl scrub"));
 }
 
 TEST_P(BadPage, OfDataDoesNotKeepOtherDamageFromBeingRepaired) {
