@@ -50,7 +50,7 @@ struct Server {
 
   // For snapshots.
   StoreLog store_log{engine};
-  std::mutex snapshot_mutex;                      // Held while one is taken.
+  std::mutex snapshot_mutex;                      // Held to take or delete one.
   std::atomic<std::uint64_t> snapshot_inodes{0};  // How far that has got.
 
   // For direct clients.

@@ -14,6 +14,7 @@
 #include "engine/fixture.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
+#include "volume/reclaim/reclaim_thread.h"
 
 namespace pmfuse {
 namespace {
@@ -349,6 +350,41 @@ TEST_P(SnapshotTest, WhatIsOpenOutlivesTheDeletion) {
   EXPECT_EQ(error_of(engine->lookup(top, "d")), ENOENT);
   EXPECT_EQ(error_of(engine->lookup(directory, "..")), ENOENT);
   for (const Ino ino : {top, directory, file}) engine->forget(ino);
+  EXPECT_EQ(usage(), before);
+}
+
+TEST_P(SnapshotTest, TheCofferCanBeFrozenInTheMiddleOfADeletion) {
+  const Ino below = mkdir(source, "d");
+  for (int i = 0; i < 600; ++i) engine->forget(file_with(below, std::to_string(i), pattern(200)));
+  const auto before = usage();
+  take();
+  int freezes = 0;
+  const auto freeze = [&] {
+    must(engine->admin().hold_coffer(id, /*may_change=*/false, [&](const auto& /*coffer*/) {
+      ++freezes;
+      return false;
+    }));
+    return false;
+  };
+  EXPECT_TRUE(delete_snapshot(*engine, root, "snap", freeze));
+  EXPECT_GE(freezes, 3);
+  EXPECT_EQ(usage(), before);
+}
+
+TEST_P(SnapshotTest, AnAbandonedDeletionLeaksNothingThoughPartOfItIsOpen) {
+  const Ino below = mkdir(source, "d");
+  for (int i = 0; i < 600; ++i) engine->forget(file_with(below, std::to_string(i), pattern(200)));
+  const auto before = usage();
+  take();
+  const Ino top = open(root, "snap");
+  int calls = 0;
+  EXPECT_EQ(refusal(delete_snapshot(*engine, root, "snap", [&] { return ++calls == 2; })), EINTR);
+  ReclaimThread(*engine).finish();
+  engine->forget(top);
+  must(engine->unmount());
+  engine.reset();
+  mount(kByHand);
+  ReclaimThread(*engine).finish();
   EXPECT_EQ(usage(), before);
 }
 

@@ -12,17 +12,34 @@ namespace pmfuse {
 namespace {
 
 // Whoever is still in a deleted snapshot must not be shown its old listings and link counts.
-void expire_deleted_inodes(Request request, CofferId coffer) {
-  Volume& engine = request.engine();
+void expire_deleted_inodes(Volume& engine, Session& session, CofferId coffer) {
   for (const Ino ino : engine.admin().held_inodes(coffer)) {
     const Result<Stat> held = engine.hold(ino, PinSource::kPin);
     if (!held) continue;
     if (is_in_snapshot(held->flags) && held->link_count == 0) {
-      if (S_ISDIR(held->mode)) request.session().expire_listing(ino);
-      request.session().expire_attributes(ino);
+      if (S_ISDIR(held->mode)) session.expire_listing(ino);
+      session.expire_attributes(ino);
     }
     engine.forget(ino);
   }
+}
+
+Outcome<> delete_and_announce(Server& server, Session& session, Ino parent,
+                              const std::string& name) {
+  Volume& engine = server.engine;
+  // A snapshot would otherwise wait for this between two attempts, with programs paused.
+  std::unique_lock one_at_a_time(server.snapshot_mutex);
+  Outcome<> deleted = delete_snapshot(engine, parent, name, should_give_up_waiting);
+  one_at_a_time.unlock();
+  // It can fail after the name has gone. A refusal must not detach what is mounted under the name.
+  const Result<Stat> left = engine.lookup(parent, name);
+  if (left) engine.forget(left->ino);
+  if (deleted || !left) {
+    announce_name_change(session, parent, name);
+    session.workers().wait_for_forgets();
+    expire_deleted_inodes(engine, session, engine.coffer_of(parent));
+  }
+  return deleted;
 }
 
 Json summary_as_json(const SnapshotSummary& summary) {
@@ -77,22 +94,31 @@ Outcome<std::string> serve_list_snapshots(const ControlCall& call) {
   return text_of({{"snapshots", snapshots}});
 }
 
+// On a helper thread, so that the space comes back even if the caller is killed.
 Outcome<std::string> serve_delete_snapshot(const ControlCall& call) {
-  const Request request = call.request;
-  Session& session = request.session();
-  const std::string& name = call.arguments[0];
+  Server& server = call.request.server();
+  Session& session = call.request.session();
+  const Ino parent = call.directory;
   if (session.options().read_only) return coffer_problem(EROFS);
   session.workers().expect_to_block();
-  const Outcome<> deleted = delete_snapshot(request.engine(), call.directory, name);
-  // It can fail after the name has gone. A refusal must not detach what is mounted under the name.
-  const Result<Stat> left = request.engine().lookup(call.directory, name);
-  if (left) request.engine().forget(left->ino);
-  if (deleted || !left) {
-    announce_name_change(session, call.directory, name);
-    session.workers().wait_for_forgets();
-    expire_deleted_inodes(request, request.engine().coffer_of(call.directory));
+  if (const Result<Stat> held = server.engine.hold(parent, PinSource::kPin); !held)
+    return coffer_problem(held.error());
+  const auto deleted = std::make_shared<Outcome<>>();
+  const auto work =
+      server.helpers.start([&server, &session, parent, name = call.arguments[0], deleted] {
+        *deleted = delete_and_announce(server, session, parent, name);
+        server.engine.forget(parent);
+      });
+  if (!work.valid()) {
+    server.engine.forget(parent);
+    return problem(EAGAIN, "the daemon cannot start a thread; try again");
   }
-  PMFUSE_TRY(deleted);
+  while (!ends_within(work, std::chrono::milliseconds(5))) {
+    if (should_give_up_waiting())
+      return problem(EINTR, "it was interrupted; the daemon finishes the job");
+  }
+  work.get();
+  PMFUSE_TRY(*deleted);
   return "{}";
 }
 

@@ -49,7 +49,7 @@ void Recount::reset() {
 
 bool Recount::step(Call& call, std::uint64_t& freed_bytes) {
   if (suspects_.empty() || passes_ == kRecountPassesMax) {
-    has_given_up_ = !suspects_.empty();
+    if (!suspects_.empty()) give_up();
     return false;
   }
   switch (phase_) {

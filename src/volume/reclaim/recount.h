@@ -29,12 +29,15 @@ class Recount {
  public:
   Recount(Reclaim& reclaim, FileSystem& fs) : reclaim_(reclaim), fs_(fs) {}
 
-  // Any thread may call these three.
+  // Any thread may call these four.
   // The inode may have links to pages with a count, or is being destroyed and may have had some.
   void note_sharer(Offset inode);
   // See Host::note_sharing().
   void note_sharing(Offset inode, const Allocation& pages);
-  // True if some pages were never at rest. The coffer then needs reclaim at its next mount.
+  // For links that nothing reaches any more, and that the walk may yet take for alive.
+  void give_up() { has_given_up_ = true; }
+  // True after that, or if some pages were never at rest. The coffer then needs reclaim at its next
+  // mount.
   bool has_given_up() const { return has_given_up_; }
 
   // The rest need reclaim's mutex.

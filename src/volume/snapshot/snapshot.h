@@ -37,7 +37,10 @@ Outcome<SnapshotSummary> take_snapshot(Volume& volume, Ino directory, Ino parent
                                        std::string_view name, const SnapshotHooks& hooks = {});
 
 // The name goes at once and durably, and the space has come back on return, but for files in use.
-Outcome<> delete_snapshot(Volume& volume, Ino parent, std::string_view name);
+// `gives_up` is asked between calls. After that, or a failure, the rest waits for the next mount.
+Outcome<> delete_snapshot(
+    Volume& volume, Ino parent, std::string_view name,
+    const std::function<bool()>& gives_up = [] { return false; });
 
 struct SnapshotInfo {
   std::string path;  // From `top`, starting with a slash; empty for `top` itself.

@@ -170,7 +170,7 @@ Outcome<SnapshotSummary> take_snapshot(Volume& volume, Ino directory, Ino parent
   PMFUSE_TRY(check_request(volume, request));
   CofferTable& table = volume.coffers();
   const CofferId id = table.coffer_of(directory);
-  // A deletion is one long call. Waiting for it in the freeze would hold up everybody.
+  // The coffer must not be deleted or remounted between the steps.
   const std::scoped_lock one_at_a_time(table.creation_mutex);
   PMFUSE_TRY(prepare_snapshot(volume, id, directory).map_error(why_not_taken));
 
