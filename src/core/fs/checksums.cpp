@@ -76,8 +76,11 @@ class SumUpdate {
 
     std::uint64_t index = 0;
     for (const FileRange range : ranges) {
-      for (index = std::max(index, range.begin / kPageBytes); index < pages_for(range.end); ++index)
-        update(index);
+      for (index = std::max(index, range.begin / kPageBytes); index < pages_for(range.end);) {
+        const std::uint64_t carried = carry_shared_sums(index);
+        if (carried == 0) update(index);
+        index += std::max<std::uint64_t>(carried, 1);
+      }
     }
     // A mapped file keeps the pages that are cut off, and zeroes them.
     if (after_.is_mapped() && kept < old_size) {
@@ -89,6 +92,27 @@ class SumUpdate {
   }
 
  private:
+  // A quicker update() for the whole pages that a large clone shares, up to the end of their node.
+  // Returns how many it has done. A sum that must wait for the record has that persisted at once,
+  // which on PM is cheaper than checking the pages.
+  std::uint64_t carry_shared_sums(std::uint64_t index) {
+    const Medium& medium = call_.fs.pool.medium();
+    if (after_.size_bytes <= kExtentBytes || medium.is_paged()) return 0;
+    const Edit* const edit = edit_of({.inode = file_.offset, .index = index, .bytes = kPageBytes});
+    if (edit == nullptr || edit->kind != Edit::kShare) return 0;
+    const std::uint64_t count =
+        std::min(std::min(edit->end, after_.size_bytes) / kPageBytes - index,
+                 PmTreeNode::kSlots - index % PmTreeNode::kSlots);
+    const Offset from = edit->source_link + (index - edit->begin / kPageBytes) * sizeof(PmLink);
+    const Offset to = FileTree(file_.offset).link_to(draft_, index);
+    for (std::uint64_t i = 0; i < count; ++i) {
+      const PageSum sum = PageSum::in(medium.load(latest_word_at(from + i * sizeof(PmLink))));
+      if (sum.bytes != kPageBytes) return i;
+      hides_damage_ |= !draft_.set_sum(to + i * sizeof(PmLink), sum);
+    }
+    return count;
+  }
+
   void update(std::uint64_t index) {
     const Block block = new_blocks_.at(index);
     if (block.data == 0) return;
