@@ -180,7 +180,8 @@ class InstantSnapshot {
     if (!is_disturbed()) sum_before_ = sum_of_direct_pieces();
     if (is_page_cache_clean()) return {};
     const pid_t thread = server_.store_log.disturbances(coffer_).last_thread;
-    if (attempt_ != 0 && thread != 0) paused_.pause({process_of(thread)});
+    // The thread of an older disturbance may have ended, and its number gone to a stranger.
+    if (attempt_ != 0 && thread != 0 && is_disturbed()) paused_.pause({process_of(thread)});
     return spoil();
   }
 

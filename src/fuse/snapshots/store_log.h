@@ -55,6 +55,7 @@ class StoreLog {
   struct Writer {
     CofferId coffer;
     pid_t thread;
+    std::uint64_t tick;  // When it wrote, in clock ticks since boot.
   };
 
   Volume& engine_;
