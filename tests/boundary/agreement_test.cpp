@@ -59,11 +59,12 @@ TEST_P(FailedCalls, AShortWriteOrCopyLeavesWhatItReported) {
   for (const std::string how : {"write", "direct", "copy"}) {
     if (GetParam() == "writeback" && how != "copy") continue;
     MountedPool mount(cache(), 16 * kMiB, TestPool::kFile);
-    write_file(mount / "source", data);
+    write_file(mount / "source", "?" + data);
     {
       const Descriptor file =
           open_file(mount / "file", O_WRONLY | O_CREAT | (how == "direct" ? O_DIRECT : 0));
       const Descriptor source = open_file(mount / "source", O_RDONLY);
+      must(lseek(source.get(), 1, SEEK_SET));  // So that the copy cannot share pages.
       const auto attempt = [&] {
         return how == "copy"
                    ? copy_file_range(source.get(), nullptr, file.get(), nullptr, 9 * kMiB, 0)

@@ -122,11 +122,11 @@ TEST_P(Clones, AFileThatIsClonedWhileMappedIsNoWayRound) {
 
 TEST_P(Clones, AStoreWhoseSpaceOthersTakeIsReported) {
   for (const bool asks : {true, false}) {
-    const MountedPool mount = small_pool();
+    MountedPool mount = small_pool();
     const std::string path = make_clone(mount);
     fill_up(mount / "filler");
-    const Descriptor filler = open_file(mount / "filler", O_WRONLY);
     const int status = status_of([&] {
+      const Descriptor filler = open_file(mount / "filler", O_WRONLY);
       must(fallocate(filler.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 16 * kPage));
       const FileMapping file(path);
       file.store(0, "lost");
@@ -134,9 +134,12 @@ TEST_P(Clones, AStoreWhoseSpaceOthersTakeIsReported) {
       if (asks) require(msync(file.data(), kPage, MS_SYNC) != 0 && errno == ENOSPC, "msync");
     });
     EXPECT_EQ(status, asks ? 0 : kDiedOfSigbus);
-    EXPECT_TRUE(eventually([&] { return read_at(open_file(path, O_RDONLY), 0, 4) != "lost"; }));
+    // The kernel may give the writer's error to the next reader too.
+    EXPECT_TRUE(eventually([&] { return mount.shell("cmp a b").status == 0; }));
     EXPECT_EQ(statistic(mount.path(), "lost_bytes"), kPage);
     EXPECT_THAT(mount.log(), HasSubstr("lost data that the kernel had cached"));
+    mount.kill(SIGTERM);
+    EXPECT_THAT(mount.log(), Not(HasSubstr("everything is durable")));
   }
 }
 
