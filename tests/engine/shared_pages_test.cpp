@@ -208,6 +208,38 @@ TEST_F(RecountTest, AFileMayHaveMoreLinksThanThePoolHasPages) {
   expect_all_space_back();
 }
 
+// Each node points 32 times to the one below it, which makes a million links out of four nodes.
+TEST_F(RecountTest, ATreeWithSharedNodesIsFoundOutSoon) {
+  constexpr std::uint64_t kPoolBytes = 8 * kMiB;
+  start(kByHand, kPoolBytes, TestPool::kFile);
+  const Ino file = create(kRootIno, "a");
+  write(file, 0, pattern(kPageBytes));
+  must(engine->copy_range(file, 0, file, kPageBytes << 3 * PmTreeNode::kBits, kPageBytes));
+  must(engine->sync());
+  {
+    const Call call = must(engine->coffers().enter(engine->coffer_of(file)));
+    const Offset inode = call.fs.pool.offset_of(file);
+    for (Pointer node = call.fs.view().get(root_link_of(inode)); !is_page_tag(node.tag());) {
+      const Pointer first = call.fs.view().get(slot_link_of(node.offset(), 0));
+      for (std::uint64_t slot = 1; slot < PmTreeNode::kSlots; ++slot) {
+        medium->store(slot_link_of(node.offset(), slot), seal(first.bits()));
+        medium->store(latest_word_at(slot_link_of(node.offset(), slot)), 0);
+      }
+      node = first;
+    }
+    std::uint64_t runs = 0;
+    const auto count = [&](const pmfuse::Run&) { return ++runs != 0; };
+    EXPECT_THROW(FileTree(inode).scan(call.fs.view(), 0, FileTree::kIndexEnd, count), Damage);
+    EXPECT_LT(runs, 2 * kPoolBytes / kPageBytes);
+  }
+  engine->abandon();
+  mount(kByHand);
+  ReclaimThread(*engine).finish();
+  EXPECT_TRUE(engine->statistics().stopped);
+  engine->abandon();
+  engine.reset();
+}
+
 class SharedCleaningTest : public SharedPagesTest {
  protected:
   // Six extents that are a quarter full, in which each file has two clones.

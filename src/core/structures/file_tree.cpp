@@ -1,5 +1,7 @@
 #include "core/structures/file_tree.h"
 
+#include <set>
+
 #include "base/memory.h"
 
 namespace pmfuse {
@@ -51,7 +53,7 @@ class TreeScan {
         visit_(visit),
         visit_node_(visit_node),
         run_{begin, 0},
-        bytes_left_(view.pool().superblock().size_bytes) {}
+        pages_left_(view.pool().superblock().size_bytes / kPageBytes) {}
 
   bool run(Offset root_link) {
     const Subtree tree = whole_tree(view_, root_link);
@@ -64,20 +66,32 @@ class TreeScan {
     const Pointer pointer = view_.get(tree.link);
     if (!pointer) return extend_to(std::min(tree.end(), end_), Pointer());
     const Offset object = checked(view_, pointer, tree);
-    // These two checks bound the scan of a damaged tree whose nodes are shared.
     if (tree.height == 0) {
-      // Many links may point to one shared page, so that counts for no more than its link.
-      const std::uint64_t bytes = pointer.tag() == kSharedTag ? sizeof(PmLink) : kPageBytes;
-      if (bytes > bytes_left_) throw Damage{tree.link, "a file has more pages than the pool"};
-      bytes_left_ -= bytes;
+      if (pages_left_ != 0) --pages_left_;
       return extend_to(tree.end(), pointer);
     }
+    // These two checks bound the scan of a damaged tree whose nodes are shared. Only that, or a
+    // file cloned into itself, has more links than the pool has pages, so no other pays for the
+    // set.
+    if (pages_left_ == 0 && !seen_nodes_.insert(object).second)
+      throw Damage{tree.link, "a node is used twice"};
     if (begin_ <= tree.begin && tree.end() <= end_ && view_.is_empty_node(object))
       throw Damage{object, "empty tree node"};
     visit_node_(object);
     for (std::uint64_t slot = tree.slot_of(begin_); slot <= tree.slot_of(end_ - 1); ++slot) {
+      if (tree.height == 1 && try_next_page(slot_link_of(object, slot))) continue;
       if (!below(tree.child(object, slot))) return false;
     }
+    return true;
+  }
+
+  // Most pages follow the one before. That has been checked, and only the ends of an extent differ.
+  bool try_next_page(Offset link) {
+    const Pointer next = run_.first.in_run(run_.count);
+    const std::uint64_t place = next.offset() % kExtentBytes / kPageBytes;
+    if (place == 0 || place == kPagesPerExtent - 1 || view_.get(link) != next) return false;
+    if (pages_left_ != 0) --pages_left_;
+    ++run_.count;
     return true;
   }
 
@@ -100,7 +114,8 @@ class TreeScan {
   const FileTree::RunVisitor visit_;
   const FileTree::NodeVisitor visit_node_;
   Run run_;
-  std::uint64_t bytes_left_;
+  std::uint64_t pages_left_;
+  std::set<Offset> seen_nodes_;
 };
 
 // Clears the links to [begin, end) in a subtree. Returns true if nothing of the subtree is left, in

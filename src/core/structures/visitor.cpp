@@ -1,7 +1,8 @@
 // Damage can make nodes share their children, and a naive visit would then take exponential time.
-// With kSkip, the visitor remembers the nodes that it has seen. With kThrow it needs no memory:
-// every node must lead to an entry or a page, no entry can be met twice because keys must rise, and
-// a file cannot take more space than the pool has. A shared page counts only for its link.
+// With kSkip, the visitor remembers the nodes that it has seen. With kThrow it seldom needs to:
+// every node must lead to an entry or a page, and no entry can be met twice because keys must rise.
+// It starts to remember once a file has shown more pages than the pool has, which a sound one does
+// only if it has been cloned into itself.
 #include "core/structures/visitor.h"
 
 namespace pmfuse {
@@ -12,6 +13,7 @@ bool TreeVisitor::visit_index(Offset root_link, std::uint64_t from_key) {
   root_link_ = root_link;
   from_ = from_key;
   key_min_ = 0;
+  bytes_left_ = view_.pool().superblock().size_bytes;
   seen_nodes_.clear();
   return from_key >> kKeyBits != 0 || visit_index_link(root_link, {});
 }
@@ -24,7 +26,7 @@ bool TreeVisitor::visit_file_tree(Offset root_link, std::uint64_t from_page) {
 }
 
 bool TreeVisitor::is_repeated(Offset node) {
-  return !is_strict_ && !seen_nodes_.insert(node).second;
+  return (!is_strict_ || bytes_left_ == 0) && !seen_nodes_.insert(node).second;
 }
 
 template <class VisitLink>
@@ -86,10 +88,7 @@ bool TreeVisitor::visit_tree_link(Offset link, const TreePosition& at, unsigned 
       // The visitor does not read a data page, so a page on a bad block is no damage to the tree.
       if (!view_.pool().can_hold_page(pointer, at.first))
         throw Damage{pointer.offset(), "pointer out of bounds"};
-      const std::uint64_t bytes = pointer.tag() == kSharedTag ? sizeof(PmLink) : kPageBytes;
-      if (is_strict_ && bytes > bytes_left_)
-        throw Damage{link, "a file has more pages than the pool"};
-      bytes_left_ -= std::min(bytes, bytes_left_);
+      bytes_left_ -= std::min(kPageBytes, bytes_left_);
       return on_page(at, pointer);
     }
     const Offset node = view_.pool().checked(pointer.offset(), sizeof(PmTreeNode));

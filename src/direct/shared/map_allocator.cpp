@@ -107,7 +107,11 @@ Allocation MapSpace::sweep(CallSlot& call, const Request& request) {
       break;
     }
   }
-  if (taken.count != 0) add_hints(block_, extent, SharedBlock::kChanged);
+  if (taken.count == 0) return taken;
+  // The map shows the inode before it is written, and the cleaner's search may be reading the map.
+  if (request.kind == PageKind::kInodes && member_.is_daemon())
+    member_.entry(taken.offset).set_gone();
+  add_hints(block_, extent, SharedBlock::kChanged);
   return taken;
 }
 

@@ -1,11 +1,27 @@
 #include "direct/shared/multi_process.h"
 
+#include <thread>
+
 #include "base/bits.h"
+#include "base/wait_hook.h"
 #include "core/alloc/maps.h"
 #include "core/fs/inode_ops.h"
 #include "core/structures/xattrs.h"
 
 namespace pmfuse {
+namespace {
+
+// Afterwards, each inode that the daemon had taken from the extent's map is complete, or its entry
+// says that it is gone. A sweep takes no lock, so this is brief.
+void await_daemons_sweeps(const Membership& member, std::uint32_t extent) {
+  for (const CallSlot& call : member.block.header().call_slots) {
+    while (call.swept_extent == extent && call.is_held_by(0)) {
+      if (!waited_in_hook()) std::this_thread::yield();
+    }
+  }
+}
+
+}  // namespace
 
 SharedAccess::SharedAccess(FileSystem& file_system, Membership joined, bool separate_heads)
     : fs(file_system), member(std::move(joined)), space(member, fs, separate_heads) {
@@ -138,6 +154,8 @@ bool MultiProcess::load(Offset offset, PinSource source, CachedInode& inode) {
   if (!(member.is_daemon() ? is_allocated_inode : is_marked_inode)(member.pool, offset))
     return false;
   member.pool.check_readable(offset, kInodeBytes);
+  if (source == PinSource::kNumber && member.is_daemon())
+    await_daemons_sweeps(member, extent_of(offset));
   InodeEntry& entry = member.entry(offset);
   if (!member.is_daemon()) member.block.note_touch(member.client, offset);
   if (!entry.pin(member.client, source)) return false;

@@ -115,6 +115,7 @@ void Sharers::read_piece(Call& call, Cursor cursor) {
     // Whoever holds the lock may be waiting for this very thread, to find space.
     if (!try_write_lock_briefly(call, *file)) return busy_.push_back(cursor);
     const WriteLock lock(call, *file, std::adopt_lock);
+    const std::uint64_t pages_before = cursor.pages;
     int budget = kSearchRunsMax;
     FileTree(cursor.inode)
         .scan(call.fs.view(), cursor.index, FileTree::kIndexEnd, [&](const Run& run) {
@@ -124,9 +125,13 @@ void Sharers::read_piece(Call& call, Cursor cursor) {
           cursor.pages += run.first ? run.count : 0;
           return --budget > 0;
         });
-    // A damaged tree whose nodes are shared could yield pieces for ever.
-    if (cursor.pages > pool.superblock().size_bytes / sizeof(PmLink))
-      throw Damage{cursor.inode, "a file has more links than the pool can hold"};
+    // A damaged tree whose nodes are shared could yield pieces for ever. One whole scan finds that.
+    const std::uint64_t pool_pages = pool.superblock().size_bytes / kPageBytes;
+    if (pages_before <= pool_pages && cursor.pages > pool_pages) {
+      FileTree(cursor.inode).scan(call.fs.view(), 0, FileTree::kIndexEnd, [](const Run&) {
+        return true;
+      });
+    }
     if (cursor.index != FileTree::kIndexEnd) to_read_.push_back(cursor);
   }
   const LockGuard lock(lock_);

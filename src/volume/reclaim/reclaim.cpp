@@ -266,7 +266,8 @@ void Reclaim::sweep(Call& call, std::uint32_t extent) {
   if (extents_.owner(extent) != fs_.id || fs_.marks.is_marked(map)) return;
   if (is_whole) return sweep_whole(call, extent);
   fs_.space->load_map(extent);
-  drop_map_sum(medium, map);  // It may be stale, and would count again once reclaim has ended.
+  verify_map(fs_.pool, extent);  // A shared coffer loads no maps.
+  drop_map_sum(medium, map);     // It may be stale, and would count again once reclaim has ended.
   Transaction transaction(call);
   bool has_leaks = false;
   // An object is marked before it enters the map, so the map must be read first.
