@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "engine/blocks_fixture.h"
+#include "volume/mapping/mapping.h"
 
 namespace pmfuse {
 namespace {
@@ -102,6 +103,23 @@ TEST_F(ChecksumTest, OverwritingNeedsNoSpace) {
   write(file, 1000, pattern(50'000, 2));
   EXPECT_EQ(read(file, 1000, 50'000), pattern(50'000, 2));
   EXPECT_EQ(unchecked_bytes(file), 0);
+}
+
+TEST_F(ChecksumTest, DamageOutsideAMappingGetsNoFreshSum) {
+  const Ino file = file_with("f", pattern(3 * kPageBytes));
+  ASSERT_TRUE(begin_mapping(*engine, file, {{0, kPageBytes}, kPageBytes, /*is_writable=*/true}));
+  flip(file, kPageBytes);
+  flip(file, 2 * kPageBytes);
+  // With no new times to set, a write needs no record.
+  const std::array<std::byte, 1> byte{};
+  for (const bool keep_times : {false, true})
+    EXPECT_EQ(error_of(engine->write(file, kPageBytes + 100, byte, keep_times)), EIO);
+  truncate(file, 2 * kPageBytes + 100);
+  must(end_mappings(*engine, file));
+  EXPECT_EQ(read_error(file, 0, 1), 0);
+  EXPECT_EQ(read_error(file, kPageBytes, 1), EIO);
+  EXPECT_EQ(read_error(file, 2 * kPageBytes, 1), EIO);
+  remove("f", file);
 }
 
 TEST_F(ChecksumTest, ReadersAndWritersOfOnePageRaiseNoFalseAlarm) {

@@ -92,23 +92,22 @@ class SumUpdate {
   }
 
  private:
-  // A quicker update() for the whole pages that a large clone shares, up to the end of their node.
-  // Returns how many it has done. A sum that must wait for the record has that persisted at once,
-  // which on PM is cheaper than checking the pages.
+  // A quicker update() for the whole pages that a clone puts in a new node, up to the node's end.
+  // Returns how many it has done.
   std::uint64_t carry_shared_sums(std::uint64_t index) {
-    const Medium& medium = call_.fs.pool.medium();
-    if (after_.size_bytes <= kExtentBytes || medium.is_paged()) return 0;
     const Edit* const edit = edit_of({.inode = file_.offset, .index = index, .bytes = kPageBytes});
     if (edit == nullptr || edit->kind != Edit::kShare) return 0;
+    const Offset to = FileTree(file_.offset).link_to(draft_, index);
+    if (!draft_.is_in_new_slot(to)) return 0;
+    Medium& medium = call_.fs.pool.medium();
     const std::uint64_t count =
         std::min(std::min(edit->end, after_.size_bytes) / kPageBytes - index,
                  PmTreeNode::kSlots - index % PmTreeNode::kSlots);
     const Offset from = edit->source_link + (index - edit->begin / kPageBytes) * sizeof(PmLink);
-    const Offset to = FileTree(file_.offset).link_to(draft_, index);
     for (std::uint64_t i = 0; i < count; ++i) {
       const PageSum sum = PageSum::in(medium.load(latest_word_at(from + i * sizeof(PmLink))));
       if (sum.bytes != kPageBytes) return i;
-      hides_damage_ |= !draft_.set_sum(to + i * sizeof(PmLink), sum);
+      medium.store(latest_word_at(to + i * sizeof(PmLink)), sum.word());
     }
     return count;
   }
@@ -134,11 +133,12 @@ class SumUpdate {
       pool.medium().store(latest_word_at(block.link), 0);
       draft_.depend_on({block.link, sizeof(PmLink)});
     }
-    if (after_.is_mapped() && changes_old_bytes) return;
+    // A mapped file's page is summed afresh in the end, so its damage must not go unnoticed here.
+    if (after_.is_mapped() && changes_old_bytes && is_intact(pool.medium(), old)) return;
+    const bool keeps_sum = after_.is_mapped() && !changes_old_bytes;
     // An overwrite checks what it leaves, and a plain append leaves the old sum in place meanwhile.
     const bool is_vouched_for = changes_old_bytes ? edit != nullptr : !has_moved(old, block);
-    set(block,
-        after_.is_mapped() ? old.sum(pool.medium()) : sum_after(pool, old, edit, block.bytes),
+    set(block, keeps_sum ? old.sum(pool.medium()) : sum_after(pool, old, edit, block.bytes),
         is_vouched_for ? nullptr : &old);
   }
 
@@ -199,7 +199,10 @@ bool overwrite_with_sums(Call& call, const CachedInode& file, FilePosition offse
   absl::InlinedVector<std::uint64_t, 8> sums;
   for_each_block(call.fs.view(), file, {write.begin, write.end}, [&](const Block& block) {
     links.push_back(block.link);
-    if (gets_sums) sums.push_back(sum_after(call.fs.pool, block, &write, block.bytes).word());
+    // A page that has a sum is checked even if it gets no new one.
+    if (!gets_sums && block.sum(medium).bytes == 0) return;
+    const PageSum sum = sum_after(call.fs.pool, block, &write, block.bytes);
+    if (gets_sums) sums.push_back(sum.word());
   });
 
   erase_durably(medium, links);

@@ -125,7 +125,7 @@ Result<> clear_flag(Call& call, CachedInode& file, const MappedFile& books) {
   return change_pages(call, file, [&](Transaction& transaction) {
     // The last store may have come at any time. But a time that someone has set on purpose stays.
     const std::uint64_t time = file.attributes().modify_time;
-    if (books.writable.bytes() != 0 && time >= books.stamped_time && time <= transaction.now())
+    if (books.stamped_time != 0 && time >= books.stamped_time && time <= transaction.now())
       transaction.edit_modified(file);
     transaction.edit(file).attributes.feature_flags &= ~PmAttributes::kMapped;
   });
@@ -164,8 +164,10 @@ Result<> tidy(Volume& volume, Ino ino) {
   std::uint64_t start_time = 0;
   bool may_have_been_written = false;
   PMFUSE_TRY(in_steps(volume, ino, [&](Call& call, CachedInode& file) -> Result<bool> {
-    const MappedFile* const books = books_of(call, file);
+    MappedFile* const books = books_of(call, file);
     if (books == nullptr) return false;
+    // If this is cut short and a new mapping comes first, that must erase the new checksums.
+    books->writable = {};
     if (summed == 0) start_time = call.fs.now();
     if (add_sums_of_next_chunk(call, file, summed)) return true;
     may_have_been_written = summed != 0 && file.attributes().change_time >= start_time;
