@@ -25,7 +25,8 @@ class CofferAdmin {
                                  const Creator& creator, const CofferSettings& settings);
   // EBUSY while anyone has a reference in the coffer or is attached, ECHILD if it holds another
   // coffer, and unless forced, ENOTEMPTY. EPERM if chattr protects its name or any of its files.
-  // They are visited only for that, and only in a pool that has used chattr.
+  // They are visited only for that, and only in a pool that has used chattr. A snapshot counts
+  // as protected too.
   Result<> delete_coffer(Ino directory, std::string_view name, bool force);
   // EDQUOT if the coffer has more than the new quota; EINVAL for a change to or from kDirect.
   Result<> set_coffer(CofferId id, const CofferSettings& settings);

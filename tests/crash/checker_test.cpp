@@ -17,7 +17,7 @@ Report must_check(const Options& options) {
 }
 
 TEST(CrashContract, HoldsInAHundredThousandImages) {
-  const Report report = must_check({.images = kQuickImages, .jobs = cpu_count()});
+  const Report report = must_check({.images = kQuickImages, .jobs = cpu_count(), .pair_one_in = 4});
   ASSERT_FALSE(report.violation) << report.violation->description << "\n"
                                  << report.violation->replay;
   EXPECT_GE(report.counts.distinct_images, kQuickImages);

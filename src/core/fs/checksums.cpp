@@ -88,26 +88,33 @@ class SumUpdate {
                      [&](const Block& block) { erase(block); });
     }
     erase_durably(call_.fs.pool.medium(), erased_);
-    return hides_damage_;
+    return may_hide_damage_;
   }
 
  private:
-  // A quicker update() for the whole pages that a clone puts in a new node, up to the node's end.
-  // Returns how many it has done.
+  // A quicker update() for the whole pages that a large clone shares, up to the end of their node.
+  // Returns how many it has done. A sum that must wait for the record has that persisted at once,
+  // which on PM is cheaper than checking the pages.
   std::uint64_t carry_shared_sums(std::uint64_t index) {
+    Medium& medium = call_.fs.pool.medium();
+    if (after_.size_bytes <= kExtentBytes || medium.is_paged()) return 0;
     const Edit* const edit = edit_of({.inode = file_.offset, .index = index, .bytes = kPageBytes});
     if (edit == nullptr || edit->kind != Edit::kShare) return 0;
-    const Offset to = FileTree(file_.offset).link_to(draft_, index);
-    if (!draft_.is_in_new_slot(to)) return 0;
-    Medium& medium = call_.fs.pool.medium();
     const std::uint64_t count =
         std::min(std::min(edit->end, after_.size_bytes) / kPageBytes - index,
                  PmTreeNode::kSlots - index % PmTreeNode::kSlots);
     const Offset from = edit->source_link + (index - edit->begin / kPageBytes) * sizeof(PmLink);
+    const Offset to = FileTree(file_.offset).link_to(draft_, index);
+    const bool is_new_node = draft_.is_in_new_slot(to);
+    may_hide_damage_ |= !is_new_node;
     for (std::uint64_t i = 0; i < count; ++i) {
       const PageSum sum = PageSum::in(medium.load(latest_word_at(from + i * sizeof(PmLink))));
       if (sum.bytes != kPageBytes) return i;
-      medium.store(latest_word_at(to + i * sizeof(PmLink)), sum.word());
+      if (is_new_node) {
+        medium.store(latest_word_at(to + i * sizeof(PmLink)), sum.word());
+      } else {
+        draft_.set_sum(to + i * sizeof(PmLink), sum);
+      }
     }
     return count;
   }
@@ -163,7 +170,7 @@ class SumUpdate {
   // `origin` has the bytes that the sum is carried over from.
   void set(const Block& block, PageSum sum, const Block* origin) {
     if (sum.bytes != 0 && !draft_.set_sum(block.link, sum) && origin != nullptr)
-      hides_damage_ |= !is_intact(call_.fs.pool.medium(), *origin);
+      may_hide_damage_ |= !is_intact(call_.fs.pool.medium(), *origin);
   }
 
   Call& call_;
@@ -174,14 +181,22 @@ class SumUpdate {
   Blocks old_blocks_;
   Blocks new_blocks_;
   SumLinks erased_;
-  bool hides_damage_ = false;
+  bool may_hide_damage_ = false;
 };
 
 }  // namespace
 
 void verify_content(const FileSystem& fs, const CachedInode& file, FileRange range) {
   if (!file.attributes().is_checked()) return;
-  for_each_block(fs.view(), file, range, [&](const Block& block) { verify_block(fs.pool, block); });
+  // A CRC reads a page in several streams, which the CPU does not foresee. So each block is fetched
+  // while the one before it is summed.
+  Block previous{};
+  for_each_block(fs.view(), file, range, [&](const Block& block) {
+    for (std::uint64_t at = 0; at < block.bytes; at += kLineBytes)
+      __builtin_prefetch(fs.pool.medium().bytes_at(block.data + at));
+    verify_block(fs.pool, std::exchange(previous, block));
+  });
+  verify_block(fs.pool, previous);
 }
 
 bool update_sums(Call& call, Draft& draft, const CachedInode& file, const PmAttributes& after) {

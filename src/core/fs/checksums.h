@@ -28,8 +28,8 @@ void verify_content(const FileSystem& fs, const CachedInode& file, FileRange ran
 inline void lock_out_overwrites(FileSystem& fs, CachedInode& file) { fs.ranges.revoke(file); }
 
 // For a transaction that is about to publish, with the attributes that the file will have. Erases
-// the sums that are in its way, and gives the draft the new ones. True if one of those is of a
-// damaged page, which would be read unchecked until the record is durable.
+// the sums that are in its way, and gives the draft the new ones. True if one of those may be of
+// a damaged page, which would be read unchecked until the record is durable.
 [[nodiscard]] bool update_sums(Call& call, Draft& draft, const CachedInode& file,
                                const PmAttributes& after);
 

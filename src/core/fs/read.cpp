@@ -18,14 +18,13 @@ FilePosition end_of_read(const CachedInode& inode, FilePosition offset, std::uin
   return offset + (offset >= size ? 0 : std::min(bytes, size - offset));
 }
 
-// Runs `read` once the bytes have been found to match their checksums, with the inode locked.
+// Runs `read` with the inode locked, and if it meets a bad checksum, again with nobody else there.
 template <class Read>
-std::invoke_result_t<Read> read_verified(Call& call, CachedInode& inode, FilePosition offset,
-                                         std::uint64_t bytes, bool keep_times, const Read& read) {
+std::invoke_result_t<Read> with_content(Call& call, CachedInode& inode, bool keep_times,
+                                        const Read& read) {
   const auto attempt = [&]() -> std::invoke_result_t<Read> {
     if (inode.type == S_IFREG && !call.coordination.may_read_content(inode))
       return refuse(kCachedElsewhere);
-    verify_content(call.fs, inode, {offset, end_of_read(inode, offset, bytes)});
     return read();
   };
   try {
@@ -43,6 +42,7 @@ std::invoke_result_t<Read> read_verified(Call& call, CachedInode& inode, FilePos
 // Where the bytes lie, for a caller that copies them itself.
 absl::InlinedVector<iovec, 8> pieces_of(const FileSystem& fs, const CachedInode& file,
                                         FilePosition offset, std::uint64_t bytes) {
+  verify_content(fs, file, {offset, end_of_read(file, offset, bytes)});
   absl::InlinedVector<iovec, 8> pieces;
   const auto add = [&](Range piece) {
     if (piece.offset != 0) {
@@ -65,18 +65,26 @@ absl::InlinedVector<iovec, 8> pieces_of(const FileSystem& fs, const CachedInode&
 
 std::size_t copy_out(const FileSystem& fs, const CachedInode& inode, FilePosition offset,
                      std::span<std::byte> buffer) {
-  std::size_t done = 0;
-  for_each_piece(fs.view(), inode.offset, inode.attributes(), offset,
-                 end_of_read(inode, offset, buffer.size()), [&](Range piece) {
-                   if (piece.offset == 0) {
-                     std::memset(buffer.data() + done, 0, piece.bytes);
-                   } else {
-                     fs.pool.medium().read(buffer.data() + done, piece.offset, piece.bytes);
-                     fs.pool.check_content(inode.offset, piece.offset, piece.bytes);
-                   }
-                   done += piece.bytes;
-                 });
-  return done;
+  const std::uint64_t end = end_of_read(inode, offset, buffer.size());
+  std::byte* to = buffer.data();
+  const auto copy = [&](Range piece) {
+    if (piece.offset == 0) {
+      std::memset(to, 0, piece.bytes);
+    } else {
+      fs.pool.medium().read(to, piece.offset, piece.bytes);
+      fs.pool.check_content(inode.offset, piece.offset, piece.bytes);
+    }
+    to += piece.bytes;
+  };
+  // Each part is checked while the copy has left it in the CPU's cache.
+  const std::uint64_t part_bytes = inode.attributes().is_checked() ? 64UL << 10 : kFileBytesMax;
+  for (std::uint64_t begin = offset; begin < end;) {
+    const FileRange part{begin, std::min(end, (begin / part_bytes + 1) * part_bytes)};
+    for_each_piece(fs.view(), inode.offset, inode.attributes(), part.begin, part.end, copy);
+    verify_content(fs, inode, part);
+    begin = part.end;
+  }
+  return end - offset;
 }
 
 }  // namespace
@@ -86,7 +94,7 @@ Result<std::size_t> Engine::read(Ino ino, FilePosition offset, std::span<std::by
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kRead));
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
-    return read_verified(call, *file, offset, buffer.size(), keep_times || buffer.empty(), [&] {
+    return with_content(call, *file, keep_times || buffer.empty(), [&] {
       return Result<std::size_t>(copy_out(call.fs, *file, offset, buffer));
     });
   } catch (...) {
@@ -100,7 +108,7 @@ Result<> Engine::read_in_place(Ino ino, FilePosition offset, std::size_t bytes,
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kRead));
   try {
     const Pin file = PMFUSE_TRY(call.pin_file(ino));
-    return read_verified(call, *file, offset, bytes, keep_times, [&] {
+    return with_content(call, *file, keep_times, [&] {
       use(pieces_of(call.fs, *file, offset, bytes));
       return Result<>();
     });
@@ -114,7 +122,7 @@ Result<std::string> Engine::read_link(Ino ino) {
   try {
     const Pin link = PMFUSE_TRY(call.pin(ino));
     if (link->type != S_IFLNK) return refuse(EINVAL);
-    return read_verified(call, *link, 0, kSymlinkBytesMax, /*keep_times=*/false, [&] {
+    return with_content(call, *link, /*keep_times=*/false, [&] {
       std::string target(link->attributes().size_bytes, '\0');
       copy_out(call.fs, *link, 0, std::as_writable_bytes(std::span(target)));
       return Result<std::string>(std::move(target));

@@ -87,6 +87,8 @@ class Draft : public View {
   void set(Offset link, Pointer first, std::uint64_t count = 1);
   // False if readers will not see the sum until the record is durable.
   bool set_sum(Offset link, PageSum sum);
+  // Nothing reaches such a link yet, so it is stored at once.
+  bool is_in_new_slot(Offset link) const;
   void note(const Edit& edit) { edits_.push_back(edit); }
   std::span<const Edit> edits() const { return edits_; }
   // For what has been stored outside the draft, and must be durable before this change is.
@@ -119,8 +121,6 @@ class Draft : public View {
   void publish();
 
  private:
-  bool is_in_new_slot(Offset link) const;
-
   Allocator& allocator_;
   Delta& delta_;
   Copies fills_;

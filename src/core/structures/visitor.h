@@ -66,7 +66,7 @@ class TreeVisitor {
   std::uint64_t key_min_ = 0;
   std::uint64_t bytes_left_ = 0;
   std::array<std::uint8_t, kIndexDepthMax> slots_{};
-  std::set<Offset> seen_nodes_;  // Used only with kSkip.
+  std::set<Offset> seen_nodes_;  // With kThrow, only once there are more links than pages.
 };
 
 }  // namespace pmfuse

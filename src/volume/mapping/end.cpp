@@ -163,7 +163,7 @@ Result<> tidy(Volume& volume, Ino ino) {
   std::uint64_t summed = 0;
   std::uint64_t start_time = 0;
   bool may_have_been_written = false;
-  PMFUSE_TRY(in_steps(volume, ino, [&](Call& call, CachedInode& file) -> Result<bool> {
+  const auto step = [&](Call& call, CachedInode& file) -> Result<bool> {
     MappedFile* const books = books_of(call, file);
     if (books == nullptr) return false;
     // If this is cut short and a new mapping comes first, that must erase the new checksums.
@@ -174,7 +174,8 @@ Result<> tidy(Volume& volume, Ino ino) {
     PMFUSE_TRY(clear_flag(call, file, *books));
     Coffer::of(call).table.mapped_files.remove(file.offset);
     return false;
-  }));
+  };
+  PMFUSE_TRY(in_steps(volume, ino, step));
   if (!may_have_been_written) return {};
   // A write between two of those steps still found the flag, and so left no checksums.
   summed = 0;
