@@ -16,8 +16,10 @@ Report must_check(const Options& options) {
   return report.value_or(Report{});
 }
 
+// The commit modes alternate among the schedules, so an odd share takes both.
 TEST(CrashContract, HoldsInAHundredThousandImages) {
-  const Report report = must_check({.images = kQuickImages, .jobs = cpu_count(), .pair_one_in = 4});
+  const Report report =
+      must_check({.images = kQuickImages, .jobs = cpu_count(), .schedule_one_in = 5});
   ASSERT_FALSE(report.violation) << report.violation->description << "\n"
                                  << report.violation->replay;
   EXPECT_GE(report.counts.distinct_images, kQuickImages);

@@ -88,7 +88,7 @@ Persister::Persister(Medium& medium, Health& health, Coordination& coordination,
       shares_rounds_(options.shares_rounds),
       is_newest_first_(options.is_newest_first),
       backlog_(std::max(options.queues, options.threads), options.backlog_records,
-               !options.on_rest) {
+               /*is_resident=*/options.threads != 0 && !options.on_rest) {
   const unsigned count = std::min(options.threads, backlog_.queue_count());
   for (unsigned i = 0; i < count; ++i) {
     const auto rest = [this, i, count, on_rest = options.on_rest] {

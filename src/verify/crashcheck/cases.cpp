@@ -107,8 +107,7 @@ std::vector<std::string> whole_plan(const Options& options) {
   for (const std::string_view family : kSequenceFamilies) {
     const unsigned length = sequence_length(family);
     for (std::uint64_t i = 0; i < sequence_count(length); ++i) {
-      const std::array<std::uint64_t, 3> one_in = {1, options.pair_one_in, plan.triple_one_in};
-      if (Rng(mix(options.seed, i)).one_in(one_in[length - 1]))
+      if (length < 3 || Rng(mix(options.seed, i)).one_in(plan.triple_one_in))
         names.push_back(fmt::format("{}/{}", family, i));
     }
   }

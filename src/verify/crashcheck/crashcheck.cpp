@@ -8,6 +8,7 @@
 #include "verify/crashcheck/cases.h"
 #include "verify/crashcheck/explorer.h"
 #include "verify/crashcheck/maintenance.h"
+#include "verify/crashcheck/rng.h"
 
 namespace pmfuse::crashcheck {
 namespace {
@@ -70,8 +71,13 @@ class Run {
   Outcome<> run_case(Explorer& explorer, const std::string& name) {
     if (const auto [family, member] = split_case(name); family == "maintenance")
       return check_maintenance(member, options_, counters_);
-    for (const Workload& workload : workloads_of(name, options_))
-      PMFUSE_TRY(explorer.explore(workload));
+    const std::vector<Workload> workloads = workloads_of(name, options_);
+    const std::uint64_t stride =
+        std::min<std::uint64_t>(options_.schedule_one_in, workloads.size());
+    for (std::size_t i = stride > 1 ? Rng(mix(options_.seed, name)).below(stride) : 0;
+         i < workloads.size(); i += stride) {
+      PMFUSE_TRY(explorer.explore(workloads[i]));
+    }
     return {};
   }
 

@@ -35,7 +35,8 @@ struct Options {
   // After the planned cases, long runs go on until there have been this many distinct images.
   std::uint64_t images = 0;
   unsigned jobs = 1;
-  std::uint64_t pair_one_in = 1;  // The pairs are most of the plan, so a quick run samples them.
+  // For a quick run: each case tries only one in this many of its schedules, and at least one.
+  std::uint64_t schedule_one_in = 1;
   // Cases such as "pair/75", or families such as "pair". Empty means all.
   std::vector<std::string> only;
   // The text of a script. If not empty, the script is run in place of any case.
