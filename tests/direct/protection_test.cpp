@@ -99,6 +99,7 @@ TEST_F(Protection, AStrayWriteFaultsAndHarmsNothing) {
       const std::unique_ptr<Attachment> other = Attachment::attach(mount / "other").value();
       std::optional<Attachment::Call> inside;
       if (stray == Stray::kInAnotherCoffersCall) inside.emplace(*other);
+      std::signal(SIGSEGV, SIG_DFL);  // A sanitizer would report the fault, and exit.
       *target = 0;
       return 0;
     });
