@@ -99,7 +99,7 @@ TEST_F(Preload, TheDaemonNamesWhatAClientFindsDamaged) {
   EXPECT_THAT(directly("readlink -v link"), FailsWith(1, "Input/output error"));
   EXPECT_THAT(mount.log(), HasSubstr("bytes 4096-8191 of \"/file\""));
   EXPECT_THAT(mount.log(), HasSubstr("of \"/link\""));
-  EXPECT_THAT(directly(dd + "if=/dev/zero of=file bs=2048 seek=2"),
+  EXPECT_THAT(directly(dd + "if=/dev/zero of=file oflag=seek_bytes seek=6000"),
               FailsWith(1, "Input/output error"));
   EXPECT_THAT(directly(dd + "if=/dev/zero of=file seek=1"), Succeeds());
   EXPECT_THAT(directly("cat file >/dev/null"), Succeeds());

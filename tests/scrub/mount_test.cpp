@@ -163,7 +163,8 @@ TEST_F(Scrubs, ChecksumsComeAndGoUnderAWriter) {
     const Finished turned = mount.shell(fmt::format(
         R"(seq 200000 >busy; ln -s old-target link; stat -c %z old >times
         {} bash -ec 'until [[ -e done ]]; do
-          dd if=/dev/urandom of=busy bs=5000 count=100 conv=notrunc status=none; cat busy >/dev/null
+          dd if=/dev/urandom of=busy bs=8k count=60 oflag=seek_bytes seek=100 conv=notrunc status=none
+          cat busy >/dev/null
         done' &
         for setting in on off on; do pmfusectl coffer set --checksums $setting .; pmfusectl scrub .; done
         touch done; wait $!; stat -c %z old | cmp - times)",
