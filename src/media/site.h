@@ -13,6 +13,8 @@ enum class FlushSite : std::uint8_t {
   kOverwrite,     // File data written in place.
   kMappedData,    // File data that a program has stored through a mapping.
   kErasedSum,     // The checksums of file data that is about to change in place.
+  kFirstShare,    // The coffer's features, before it shares a page.
+  kUndoneShare,   // The counts that a dropped draft had raised.
   // A round of the persister, in order.
   kExtentMap,    // The empty map of a newly claimed extent.
   kExtentOwner,  // Its word in the extent table.
@@ -50,6 +52,8 @@ enum class FenceSite : std::uint8_t {
   kOverwrite,
   kMappedData,
   kErasedSum,
+  kFirstShare,
+  kUndoneShare,
   kExtentMap,
   kExtentOwner,
   kGeneration,

@@ -30,17 +30,33 @@ std::uint64_t checked_count(Offset at, std::uint64_t word) {
   return count;
 }
 
-// True if the page is now free. Nobody else has the last pointer, so that needs no atomic step.
+// False if the page has only one pointer, and then nothing has changed.
 bool lower_count(Medium& medium, Offset at) {
-  for (std::uint64_t word = medium.load(at); checked_count(at, word) > 1;) {
-    if (medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) return false;
+  for (std::uint64_t word = medium.load(at); share_count_of(word) > 1;) {
+    if (medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) return true;
   }
+  return false;
+}
+
+// Whoever has a page's only pointer is alone in changing its word, so these two then need no atomic
+// step.
+
+// True if the page is now free.
+bool drop_pointer(Medium& medium, Offset at) {
+  if (lower_count(medium, at)) return false;
+  checked_count(at, medium.load(at));
   medium.store(at, 0);
   return true;
 }
 
-bool raise_count(Medium& medium, Offset at) {
-  for (std::uint64_t word = medium.load(at); share_count_of(word) < kShareCountMax;) {
+// False if the count is at its limit.
+bool add_pointer(Medium& medium, Offset at) {
+  std::uint64_t word = medium.load(at);
+  if (share_count_of(word) == 1) {
+    medium.store(at, shared_word(2));
+    return true;
+  }
+  while (share_count_of(word) < kShareCountMax) {
     if (medium.compare_and_store(at, word, shared_word(share_count_of(word) + 1))) return true;
   }
   return false;
@@ -56,20 +72,15 @@ std::uint32_t mark_shared(const Pool& pool, const Allocation& pages) {
   for (std::uint64_t i = 0; i < pages.count; ++i)
     checked_count(at + 8 * i, medium.load(at + 8 * i));
   std::uint32_t raised = 0;
-  while (raised < pages.count && raise_count(medium, at + 8ULL * raised)) ++raised;
+  while (raised < pages.count && add_pointer(medium, at + 8ULL * raised)) ++raised;
   return raised;
 }
 
 void unmark_shared(Medium& medium, const Allocation& pages) {
-  for (Offset at = map_offset_of(pages); at < map_offset_of(pages) + map_bytes_of(pages); at += 8) {
-    std::uint64_t word = medium.load(at);
-    while (share_count_of(word) > 1 &&
-           !medium.compare_and_store(at, word, shared_word(share_count_of(word) - 1))) {
-    }
-  }
+  for (std::uint64_t i = 0; i < pages.count; ++i) lower_count(medium, map_offset_of(pages) + 8 * i);
   // The higher counts may have landed. A failed medium fails every later round.
-  medium.flush(FlushSite::kRelease, map_offset_of(pages), map_bytes_of(pages));
-  std::ignore = medium.fence(FenceSite::kRetire);
+  medium.flush(FlushSite::kUndoneShare, map_offset_of(pages), map_bytes_of(pages));
+  std::ignore = medium.fence(FenceSite::kUndoneShare);
 }
 
 void mark_free(Medium& medium, const Allocation& allocation,
@@ -78,7 +89,7 @@ void mark_free(Medium& medium, const Allocation& allocation,
   const Offset at = map_offset_of(allocation);
   if (allocation.kind == PageKind::kData) {
     for (std::uint32_t first = 0, end = 0; first < allocation.count; first = ++end) {
-      while (end < allocation.count && lower_count(medium, at + 8ULL * end)) ++end;
+      while (end < allocation.count && drop_pointer(medium, at + 8ULL * end)) ++end;
       if (end != first) on_free({allocation.offset + first * kPageBytes, end - first});
     }
     return;

@@ -26,7 +26,10 @@ Run first_run(const View& view, const CachedInode& file, std::uint64_t begin, st
 bool is_any(const Run& /*run*/) { return true; }
 bool is_reserved(const Run& run) { return (run.first.tag() & ~kWholeTag) == kUnwrittenTag; }
 
-// As much of the first run as one record can share. A hole goes as far as the next written page.
+bool is_written(const Run& run) { return run.is_written(); }
+bool has_pages(const Run& run) { return static_cast<bool>(run.first); }
+
+// As much of the source's first run as one record can share. It is a hole if that reads as zeros.
 Run next_step(const View& view, const CachedInode& from, std::uint64_t from_index,
               const CachedInode& to, std::uint64_t to_index, std::uint64_t count) {
   // Steps end with a node of `to`, since the links of a new node are the cheapest to set.
@@ -38,14 +41,11 @@ Run next_step(const View& view, const CachedInode& from, std::uint64_t from_inde
     run.count = first_run(view, to, to_index, to_index + run.count, is_reserved).index - to_index;
     return run;
   }
-  const auto is_written = [](const Run& one) { return one.is_written(); };
-  count = first_run(view, from, from_index, from_index + (run.count == near ? count : run.count),
-                    [](const Run& one) { return static_cast<bool>(one.first); })
-              .index -
-          from_index;
-  count = std::max(count, run.count);
-  const Run old = first_run(view, to, to_index, to_index + count, is_written);
-  return {from_index, std::min(old.index + old.count - to_index, count)};
+  // A hole needs no links, so it may be of any length. But its record frees only one run of `to`.
+  if (!run.first)
+    run.count = first_run(view, from, from_index, from_index + count, has_pages).index - from_index;
+  const Run freed = first_run(view, to, to_index, to_index + run.count, is_written);
+  return {from_index, freed.index + freed.count - to_index};
 }
 
 // The part of a copy that can be shared. A partial page qualifies only as the last of both files,
@@ -73,6 +73,7 @@ Result<std::uint64_t> share_prefix(Call& call, Ino from_ino, FilePosition from_o
   CachedInode& from = locks.add(PMFUSE_TRY(call.pin_file(from_ino)));
   CachedInode& to = locks.add(PMFUSE_TRY(call.pin_file(to_ino)));
   PMFUSE_TRY(check_mutable(to.flags()));
+  if (!call.fs.host.may_share() || !call.coordination.may_read_content(from)) return 0;
   bytes = shareable_bytes(call.fs.view(), from, from_offset, to, to_offset, bytes);
   std::uint64_t done = 0;
   while (done < bytes) {
@@ -105,15 +106,17 @@ Result<std::uint64_t> share_prefix(Engine& engine, Ino from, FilePosition from_o
 }  // namespace
 
 Result<> enable_sharing(Call& call) {
-  // Nobody may act on the feature before it is durable.
-  static std::mutex one_at_a_time;
-  const std::scoped_lock lock(one_at_a_time);
   const Pool& pool = call.fs.pool;
-  if (pool.coffer_has(Feature::kClones)) return {};
-  PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kClones));
-  store_coffer_feature(pool, Feature::kClones, /*is_on=*/true);
-  pool.medium().flush(FlushSite::kStatus, features_at(pool.coffer()), 8);
-  if (!pool.medium().fence(FenceSite::kStatus)) throw Damage(kMediumFailed);
+  if (!pool.coffer_has(Feature::kClones)) {
+    call.fs.is_sharing_enabled = false;  // A repair may have reset the word.
+    PMFUSE_TRY(call.fs.host.enable_feature(call, Feature::kClones));
+    store_coffer_feature(pool, Feature::kClones, /*is_on=*/true);
+  }
+  if (call.fs.is_sharing_enabled) return {};
+  // No tag or count may land before the feature, even if someone else has just stored that.
+  pool.medium().flush(FlushSite::kFirstShare, features_at(pool.coffer()), 8);
+  if (!pool.medium().fence(FenceSite::kFirstShare)) throw Damage(kMediumFailed);
+  call.fs.is_sharing_enabled = true;
   return {};
 }
 

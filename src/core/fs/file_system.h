@@ -42,6 +42,8 @@ class Host {
     return {};
   }
 
+  // False if a call that has just begun must copy pages, though it could share them.
+  virtual bool may_share() const { return true; }
   // Comes before the counts of pages are raised, for the file that has them and for the one that
   // gets them, with the index of the first page in each. Both stay write-locked until that is done.
   virtual void note_sharing(Offset /*inode*/, std::uint64_t /*index*/,
@@ -119,6 +121,7 @@ class FileSystem {
   Persister persister;
   RangeLocks ranges;
   InodeCache inodes;
+  std::atomic<bool> is_sharing_enabled{false};  // Durably: see enable_sharing().
 
   // Held by each rename of a directory. It keeps the shape of the tree still while a rename looks
   // for a cycle, and puts those renames in one order, which is the order they persist in. It is

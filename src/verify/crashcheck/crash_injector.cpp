@@ -7,8 +7,8 @@
 
 namespace pmfuse::crashcheck {
 
-Outcome<> CrashInjector::reset(std::string_view setup) {
-  PMFUSE_TRY(pool_.reset(options_.seed, setup));
+Outcome<> CrashInjector::reset(std::string_view setup, bool checksums) {
+  PMFUSE_TRY(pool_.reset(options_.seed, setup, /*at_last_epoch=*/false, checksums));
   medium_.drop(options_.dropped);
   medium_.act_as(1);
   pretend_cpu(0);

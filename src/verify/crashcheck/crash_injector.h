@@ -13,7 +13,7 @@ class CrashInjector {
   CrashInjector(const Options& options, RunCounters& counters, std::uint64_t pool_bytes)
       : options_(options), counters_(counters), pool_(pool_bytes, false), medium_(pool_.medium()) {}
 
-  Outcome<> reset(std::string_view setup);
+  Outcome<> reset(std::string_view setup, bool checksums = true);
   // Traces `work`, and checks the images of a power cut during the work and after its return.
   Outcome<> crash_during(std::string_view what, absl::FunctionRef<Outcome<>()> work,
                          absl::FunctionRef<Outcome<>(bool returned)> check);

@@ -94,6 +94,28 @@ class Maintenance {
     });
   }
 
+  // A clone that runs out of space lowers the counts that it has raised. No record does that, yet
+  // the clean mark promises exact counts. With checksums the unmount would flush the map anyway.
+  Outcome<> check_undone_share() {
+    PMFUSE_TRY(injector_.reset("create /a; append /a 4K; create /b; copy /a /b 0 0 4K",
+                               /*checksums=*/false));
+    const auto work = [&]() -> Outcome<> {
+      Mount engine = PMFUSE_TRY(mount_small());
+      medium_.act_as(2);
+      {
+        Call call =
+            PMFUSE_TRY(must("entering", engine->coffers().enter(engine->coffer_of(kRootIno))));
+        const Pointer page = FileTree(injector_.inode_of("/a")).page(call.fs.view(), 0);
+        Transaction(call).draft().share({page.offset(), 1});
+      }
+      medium_.act_as(1);
+      return unmount(std::move(engine));
+    };
+    return injector_.crash_during("dropping a clone and unmounting", work, [&](bool /*returned*/) {
+      return expect_no_fsck_errors(medium_, "in the image");
+    });
+  }
+
  private:
   bool are_superblocks_alike() const {
     const Offset backup = backup_superblock_at(medium_.size_bytes());
@@ -151,7 +173,7 @@ class Maintenance {
 std::vector<std::string_view> maintenance_names() {
   return {"format",         "status",        "feature",   "known-sums",      "repair",
           "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
-          "mapping-clone",  "map-sums",      "checksums", "snapshot"};
+          "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
@@ -170,6 +192,7 @@ Outcome<> check_maintenance(std::string_view name, const Options& options, RunCo
   }
   Maintenance maintenance(options, counters);
   if (name == "known-sums") return maintenance.check_known_sums();
+  if (name == "undone-share") return maintenance.check_undone_share();
   if (name == "feature") return maintenance.check_feature();
   return name == "format" ? maintenance.check_format() : maintenance.check_status();
 }

@@ -26,6 +26,10 @@ const char* case_that_needs(FlushSite site) {
       return "scenario/overwrite";
     case kErasedSum:
       return "scenario/sum-overwrite";
+    case kFirstShare:
+      return "scenario/clone";
+    case kUndoneShare:
+      return "maintenance/undone-share";
     case kMappedData:
       return "maintenance/mapping";
     case kExtentMap:
@@ -77,6 +81,10 @@ const char* case_that_needs(FenceSite site) {
       return "scenario/overwrite";
     case kErasedSum:
       return "scenario/sum-overwrite";
+    case kFirstShare:
+      return "scenario/clone";
+    case kUndoneShare:
+      return "maintenance/undone-share";
     case kMappedData:
       return "maintenance/mapping";
     case kExtentMap:

@@ -114,15 +114,6 @@ Result<> prepare_snapshot(Volume& volume, CofferId id, Ino directory) {
   return table.check_no_client_is_stopped(id);
 }
 
-// The coffer's header says that it has shared pages before any count does.
-Result<> enable_snapshots(Call& call) {
-  Medium& medium = call.fs.pool.medium();
-  PMFUSE_TRY(enable_sharing(call));
-  medium.flush(FlushSite::kSnapshot, features_at(call.fs.id), 8);
-  if (!medium.fence(FenceSite::kSnapshot)) throw Damage(kMediumFailed);
-  return {};
-}
-
 Result<SnapshotSummary> build_and_name(Transaction& transaction, const SnapshotRequest& request) {
   Call& call = transaction.call;
   const Pin source = PMFUSE_TRY(call.pin_directory(request.directory));
@@ -133,7 +124,7 @@ Result<SnapshotSummary> build_and_name(Transaction& transaction, const SnapshotR
   const NameIndex::Position position =
       PMFUSE_TRY(position_for_new_name(call.fs.view(), *parent, request.name));
   if (parent->attributes().link_count == kLinkCountMax) return refuse(EMLINK);
-  PMFUSE_TRY(enable_snapshots(call));
+  PMFUSE_TRY(enable_sharing(call));
 
   // The entry takes its space first, so nothing can refuse a tree that has been built.
   TreeCopy tree(call, source->offset, parent->offset, request.hooks);

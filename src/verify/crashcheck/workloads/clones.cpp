@@ -1,6 +1,6 @@
 // Scenarios for pages that files share (core/fs/clone.h) and for checksums (core/fs/checksums.h).
 //
-// A direct client shares no page itself, so it meets shared pages where the setup has made them.
+// A direct client cannot turn sharing on, so it shares pages only where the setup has shared some.
 #include "verify/crashcheck/workloads/workload.h"
 
 namespace pmfuse::crashcheck {

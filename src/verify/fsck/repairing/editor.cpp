@@ -111,33 +111,23 @@ void Editor::reassign(SpaceClaim data) {
   claims_.add(data);
 }
 
-// A map's checksum goes before the map changes. The next clean unmount stores a new one.
-void Editor::erase_stale_map_sums() {
-  bool has_erased = false;
-  for (const std::uint32_t extent : claims_.extents()) {
-    const ClaimedMaps::Map& map = *claims_.map_of(extent);
-    const std::uint64_t first = pool_.medium().load(extent * kExtentBytes);
-    if (without_map_sum(first) != map[0] || !has_wrong_map_sum(first, map.data(), extent)) continue;
-    store(extent * kExtentBytes, map[0]);
-    has_erased = true;
-  }
-  if (has_erased) fence();
-}
-
 // A later check trusts a map only if the map has its header, and trusts both if the table names the
 // owner. So the map's words become durable first, then its header, and then the owner word.
+// A stale checksum goes with the header: until the repair ends the coffer is marked, as damaged or
+// as unclean.
 void Editor::write_maps() {
   const auto for_each_map = [&](const auto& visit) {
     for (const std::uint32_t extent : claims_.extents())
       visit(extent * kExtentBytes, *claims_.map_of(extent));
     fence();
   };
-  erase_stale_map_sums();
   for_each_map([&](Offset begin, const ClaimedMaps::Map& map) {
     for (std::uint64_t i = 1; i < map.size(); ++i) update(begin + i * 8, map[i]);
   });
   for_each_map([&](Offset begin, const ClaimedMaps::Map& map) {
-    if (without_map_sum(pool_.medium().load(begin)) != map[0]) store(begin, map[0]);
+    const std::uint64_t first = pool_.medium().load(begin);
+    if (without_map_sum(first) != map[0] || has_wrong_map_sum(first, map.data(), extent_of(begin)))
+      store(begin, map[0]);
   });
   for (const std::uint32_t extent : claims_.whole_extents())
     update(owner_word_at(extent), seal(coffer_ + kWholeExtent));

@@ -57,7 +57,6 @@ class Editor {
 
  private:
   void update(Offset offset, std::uint64_t word);
-  void erase_stale_map_sums();
   bool grow();
 
   PoolAllocator& allocator_;
