@@ -242,6 +242,7 @@ Attachment::Call::operator bool() const {
 }
 
 Engine& Attachment::engine() { return *parts_->engine; }
+bool Attachment::may_share() const { return parts_->engine->may_share(); }
 Ino Attachment::root() const { return parts_->root_status.st_ino; }
 const std::string& Attachment::root_path() const { return parts_->root_path; }
 dev_t Attachment::device() const { return parts_->root_status.st_dev; }

@@ -79,6 +79,7 @@ class Attachment final : public client::KernelView {
   unsigned long mount_flags() override;
   bool meets_mount_point(std::string_view path) override;
   void count_writers(int change) override;
+  bool may_share() const;  // If not, the engine's copy_range() only copies.
   // Rises whenever a mount has changed, after which root_path() may no longer lead here.
   std::uint64_t mount_change_count();
 

@@ -19,6 +19,11 @@ class ClientEngine final : public Engine, private Host {
   Result<> read_directory(Ino directory, std::uint64_t position,
                           absl::FunctionRef<bool(const DirectoryEntry&)> emit,
                           bool keep_times = false) override;
+  // The daemon turns sharing on, and reclaim must hear of each clone. Before marking counts, it
+  // waits for the calls that have not seen it begin.
+  bool may_share() const override {
+    return fs_.pool.coffer_has(Feature::kClones) && !fs_.marks.is_active();
+  }
   // After a remount, before the next call.
   void set_atime(AtimeMode atime) {
     if (options_.atime != atime) options_.atime = atime;
@@ -37,6 +42,11 @@ class ClientEngine final : public Engine, private Host {
   Result<> note_mapped_space(const CachedInode& /*file*/, FileRange /*range*/,
                              bool /*is_wanted*/) override {
     return refuse(kUseTheMount);
+  }
+  void note_sharing(Offset /*inode*/, std::uint64_t /*index*/,
+                    const Allocation& /*pages*/) override {
+    std::atomic<bool>& has_shared = member().block.header().has_client_shared;
+    if (!has_shared) has_shared = true;
   }
   int report_lost_data(Call& call, const LostData& lost) override;
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "volume/cleaner/sharers.h"
 #include "volume/coffer_table.h"
 
 namespace pmfuse {
@@ -214,11 +215,16 @@ Result<std::unique_ptr<ClientHalt>> ShareableCoffer::halt_clients(bool for_repai
   if (!sharing_) return nullptr;
   std::unique_ptr<ClientHalt> halt = std::make_unique<Halt>(sharing_, table.options);
   if (!await_running_calls()) return refuse(EBUSY);
+  note_clients_clones();
   if (!for_repair) return halt;
   sharing_->note_pinned_generations();
   // The coffer that follows will not know which maps have changed.
   if (!shared_->space.persist_maps()) return refuse(EIO);
   return halt;
+}
+
+void ShareableCoffer::note_clients_clones() {
+  if (member().block.header().has_client_shared.exchange(false)) cleaner.sharers().forget();
 }
 
 // Ends the clients' calls, and makes the maps exact. False if they may show a leak.

@@ -86,6 +86,8 @@ class ShareableCoffer final : public Coffer, public DaemonService {
   ErrorCounts client_errors() const override;
   bool await_running_calls() override;
   Result<std::unique_ptr<ClientHalt>> halt_clients(bool for_repair) override;
+  // For when a client has stopped making calls, since the cleaner may then run.
+  void note_clients_clones();
 
   std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
                                                  std::uint64_t wanted) override;

@@ -147,6 +147,7 @@ bool Client::let_go(std::uint32_t slots) {
 }
 
 void Client::recover_in(ShareableCoffer& coffer) {
+  coffer.note_clients_clones();
   const Membership& member = coffer.member();
   const std::uint32_t slots = member.slots_of(number_);
   // The client's locks keep everyone from what it was changing until that is whole, and durable.

@@ -87,6 +87,20 @@ DirectResult run_on_file(const std::atomic<Description*>& slot, LockMode lock_mo
   return refuse(kStartHasGone);
 }
 
+DirectResult run_on_files(int from_fd, int to_fd, FilesCall call) {
+  const ReentryGuard guard;
+  Description* const from = slot_of(from_fd);
+  Description* const to = slot_of(to_fd);
+  if (!is_direct(from) || !is_direct(to) || from == to) return refuse(kStartHasGone);
+  const auto [first, second] = std::minmax(from, to, std::less());
+  const std::unique_lock first_lock(first->lock);
+  const std::unique_lock second_lock(second->lock);
+  if (slot_of(from_fd) != from || slot_of(to_fd) != to) return refuse(kStartHasGone);
+  if (from->coffer != to->coffer) return refuse(client::kLeavesTheTree);
+  return enter(*to->coffer, /*is_by_name=*/false,
+               [&] { return call(*to->coffer, *from->file, *to->file); });
+}
+
 DirectResult run_on_targets(const Target& from, const Target& to,
                             absl::FunctionRef<DirectResult(Vfs&, At, At)> call) {
   const ReentryGuard guard;
@@ -151,6 +165,10 @@ Answer on_direct_file(int fd, CallKind kind, LockMode lock_mode, FileCall call) 
   const ConversionCause cause =
       result.error() == kUseTheMount ? ConversionCause::kHeldByKernel : ConversionCause::kControl;
   return convert(fd, cause) ? Answer() : Answer(-1);
+}
+
+Answer on_files(int from, int to, CallKind kind, FilesCall call) {
+  return to_answer(run_on_files(from, to, call), kind);
 }
 
 Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call) {

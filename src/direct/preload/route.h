@@ -55,7 +55,12 @@ inline Answer on_file(int fd, CallKind kind, LockMode lock_mode, FileCall call) 
   return is_served(fd) ? on_direct_file(fd, kind, lock_mode, call) : Answer();
 }
 
-// The same for the shadow of a regular file, if `fd` has one.
+// For two descriptors with different descriptions in one coffer. If the Answer is empty, converting
+// them is left to the caller.
+using FilesCall = absl::FunctionRef<DirectResult(DirectCoffer&, OpenFile& from, OpenFile& to)>;
+Answer on_files(int from, int to, CallKind kind, FilesCall call);
+
+// Like on_file(), for the shadow of a regular file, if `fd` has one.
 Answer on_shadow(int fd, CallKind kind, LockMode lock_mode, FileCall call);
 
 // For fchmod and its like, which take the inode as a path but refuse an O_PATH descriptor.

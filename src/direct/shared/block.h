@@ -78,6 +78,7 @@ struct SharedHeader {
   std::atomic<bool> is_stopped;  // See Health. For clients, a read-only mount counts as stopped.
   std::atomic<bool> is_marking;
   std::atomic<bool> has_leaked_extent;  // A client could not reach the daemon to give one back.
+  std::atomic<bool> has_client_shared;  // Pages, of which the cleaner knows nothing.
   // A bit for each class of which some extent's hints may speak.
   alignas(kLineBytes) std::atomic<std::uint32_t> hinted_classes;
   std::array<CallSlot, kIntentSlotCount> call_slots;

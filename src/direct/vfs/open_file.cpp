@@ -139,6 +139,18 @@ Result<std::size_t> OpenFile::write(std::span<const std::byte> data) {
   return written.bytes;
 }
 
+Result<std::size_t> OpenFile::copy_from(const OpenFile& source, off_t source_offset, off_t offset,
+                                        std::size_t bytes) const {
+  const std::uint64_t size = PMFUSE_TRY(source.stat()).size_bytes;
+  bytes = std::min({bytes, kTransferBytesMax, size - std::min<std::uint64_t>(size, source_offset)});
+  if (bytes == 0) return 0;
+  PMFUSE_TRY(claim(bytes));
+  PMFUSE_TRY(drop_set_id_bits(engine(), ino()));
+  bytes = PMFUSE_TRY(engine().copy_range(source.ino(), source_offset, ino(), offset, bytes));
+  if ((flags() & O_DSYNC) != 0) PMFUSE_TRY(engine().fsync(ino()));
+  return bytes;
+}
+
 Result<off_t> OpenFile::seek(off_t offset, int whence) {
   if ((flags() & O_PATH) != 0) return refuse(EBADF);
   off_t base = 0;

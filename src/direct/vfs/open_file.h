@@ -57,6 +57,10 @@ class OpenFile {
   Result<std::size_t> read_at(std::span<std::byte> buffer, off_t offset) const;
   // As on Linux, O_APPEND wins over `offset`.
   Result<std::size_t> write_at(std::span<const std::byte> data, off_t offset) const;
+  // As copy_file_range, from another regular file of the coffer. The caller has checked the modes.
+  // It may give kCachedElsewhere after copying part, which does no harm when it is done again.
+  Result<std::size_t> copy_from(const OpenFile& source, off_t source_offset, off_t offset,
+                                std::size_t bytes) const;
   Result<> truncate(off_t size) const;
   Result<> allocate(int mode, off_t offset, off_t bytes) const;
   Result<> sync() const;

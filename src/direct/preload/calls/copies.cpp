@@ -6,17 +6,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 
 #include "control/client_names.h"
 #include "direct/preload/convert.h"
+#include "direct/preload/direct_coffer.h"
 #include "direct/preload/route.h"
 
 namespace pmfuse::preload {
 namespace {
 
-// The most that is copied, though it could be shared.
-constexpr off_t kSmallCopyBytes = 64 << 10;
+constexpr std::size_t kBufferBytes = 64 << 10;
 constexpr auto kBlockBytes = static_cast<off_t>(kPageBytes);
 
 struct FilePair {
@@ -64,8 +65,9 @@ off_t position_of(int fd, const off_t* offset) {
 }
 
 // copy_file_range may copy less than it is asked to, so one buffer is enough.
-long copy_some(int from, off_t* from_offset, int to, off_t* to_offset, std::size_t bytes) {
-  bytes = std::min<std::size_t>(bytes, kSmallCopyBytes);
+long copy_across_coffers(int from, off_t* from_offset, int to, off_t* to_offset,
+                         std::size_t bytes) {
+  bytes = std::min(bytes, kBufferBytes);
   const std::unique_ptr<void, decltype(&std::free)> buffer(std::malloc(bytes), &std::free);
   if (buffer == nullptr) return -1;
   const off_t start = position_of(from, from_offset);
@@ -83,35 +85,38 @@ long copy_some(int from, off_t* from_offset, int to, off_t* to_offset, std::size
   return put;
 }
 
-bool has_run_out_of_space() { return errno == ENOSPC || errno == EDQUOT; }
+Answer copy_in_coffer(int from, off_t* from_offset, int to, off_t* to_offset, std::size_t bytes,
+                      off_t source_size) {
+  return on_files(
+      from, to, CallKind::kWrite,
+      [&](DirectCoffer& coffer, OpenFile& source, OpenFile& destination) -> DirectResult {
+        const off_t begin = from_offset != nullptr ? *from_offset : source.offset();
+        const off_t at = to_offset != nullptr ? *to_offset : destination.offset();
+        // The kernel knows which error a bad range deserves.
+        if (begin < 0 || at < 0 || bytes > SSIZE_MAX) return refuse(kNotServed);
+        const bool is_worth_sharing = bytes >= kPageBytes && source_size - begin > kBlockBytes &&
+                                      begin % kBlockBytes == at % kBlockBytes;
+        if (is_worth_sharing && !coffer.attachment().may_share()) return refuse(kNotServed);
+        const auto copied =
+            static_cast<off_t>(PMFUSE_TRY(destination.copy_from(source, begin, at, bytes)));
+        from_offset != nullptr ? void(*from_offset += copied) : source.set_offset(begin + copied);
+        to_offset != nullptr ? void(*to_offset += copied) : destination.set_offset(at + copied);
+        return copied;
+      });
+}
 
 Answer direct_copy(int from, off_t* from_offset, int to, off_t* to_offset, std::size_t bytes,
                    unsigned flags) {
   const FilePair pair = flags == 0 && bytes != 0 ? pair_of(from, to) : FilePair();
   if (pair.kind == FilePair::kAcrossMounts) return fail(EXDEV);
-  if (pair.kind != FilePair::kOther) {
-    const bool may_share =
-        pair.kind == FilePair::kInOneCoffer && bytes >= kPageBytes &&
-        position_of(from, from_offset) % kBlockBytes == position_of(to, to_offset) % kBlockBytes;
-    if (!may_share || pair.source.st_size <= kSmallCopyBytes) {
-      const long copied = copy_some(from, from_offset, to, to_offset, bytes);
-      if (copied >= 0 || !may_share || !has_run_out_of_space()) return copied;
-    }
+  if (pair.kind == FilePair::kAcrossCoffers)
+    return copy_across_coffers(from, from_offset, to, to_offset, bytes);
+  if (pair.kind == FilePair::kInOneCoffer) {
+    if (const Answer copied =
+            copy_in_coffer(from, from_offset, to, to_offset, bytes, pair.source.st_size))
+      return copied;
   }
   return convert_both(from, to) ? Answer() : Answer(-1);
-}
-
-// FICLONE of a small file with no hole into an empty one, which is what cp asks for. False if it
-// is not that, or has failed, and the daemon must do it.
-bool try_small_clone(int from, int to, const FilePair& pair) {
-  const off_t size = pair.source.st_size;
-  if (size > kSmallCopyBytes || pair.destination.st_size != 0 ||
-      (size > kBlockBytes && pair.source.st_blocks * 512 < size)) {
-    return false;
-  }
-  off_t from_offset = 0;
-  off_t to_offset = 0;
-  return size == 0 || copy_some(from, &from_offset, to, &to_offset, size) == size;
 }
 
 // How many bytes to clone, by the rules of ioctl_ficlonerange(2).
@@ -134,26 +139,35 @@ Result<off_t> check_clone(const file_clone_range& range, const struct stat& sour
   return bytes;
 }
 
-// For two of the kernel's descriptors, which have passed its checks: they are regular files on one
-// mount, and open in the right ways.
-Result<> clone_through_mount(int to, const file_clone_range& range) {
-  const auto from = static_cast<int>(range.src_fd);
-  struct stat source {};
-  struct stat destination {};
-  // A FUSE mount's device is an unnamed one.
-  if (::fstat(from, &source) != 0 || major(source.st_dev) != 0) return refuse(EOPNOTSUPP);
-  const int is_same_coffer = ::ioctl(to, kIsSameCofferIoctl, source.st_ino);
-  if (is_same_coffer != 1) return refuse(is_same_coffer == 0 ? EXDEV : EOPNOTSUPP);
-  if (::fstat(to, &destination) != 0) return refuse(errno);
-  off_t left = PMFUSE_TRY(check_clone(range, source, destination));
+// For two regular files of one coffer, which are open in the right ways.
+Result<> clone_range(int to, const file_clone_range& range, const FilePair& pair) {
+  off_t left = PMFUSE_TRY(check_clone(range, pair.source, pair.destination));
   auto from_offset = static_cast<off_t>(range.src_offset);
   auto to_offset = static_cast<off_t>(range.dest_offset);
   while (left != 0) {
-    const ssize_t copied = ::copy_file_range(from, &from_offset, to, &to_offset, left, 0);
+    const ssize_t copied =
+        ::copy_file_range(static_cast<int>(range.src_fd), &from_offset, to, &to_offset, left, 0);
     if (copied <= 0) return refuse(copied < 0 ? errno : EINVAL);  // The source has shrunk.
     left -= copied;
   }
   return {};
+}
+
+// For two of the kernel's descriptors, which have passed its checks: they are regular files on one
+// mount, and open in the right ways.
+Result<> clone_through_mount(int to, const file_clone_range& range) {
+  FilePair pair;
+  // A FUSE mount's device is an unnamed one.
+  if (::fstat(static_cast<int>(range.src_fd), &pair.source) != 0 || major(pair.source.st_dev) != 0)
+    return refuse(EOPNOTSUPP);
+  const int is_same_coffer = ::ioctl(to, kIsSameCofferIoctl, pair.source.st_ino);
+  if (is_same_coffer != 1) return refuse(is_same_coffer == 0 ? EXDEV : EOPNOTSUPP);
+  if (::fstat(to, &pair.destination) != 0) return refuse(errno);
+  return clone_range(to, range, pair);
+}
+
+int to_status(const Result<>& result) {
+  return result ? 0 : static_cast<int>(*fail(result.error()));
 }
 
 }  // namespace
@@ -169,13 +183,11 @@ int clone_file(int to, unsigned request, unsigned long argument,
   const FilePair pair = pair_of(from, to);
   if (pair.kind == FilePair::kAcrossMounts || pair.kind == FilePair::kAcrossCoffers)
     return static_cast<int>(*fail(EXDEV));
-  if (pair.kind == FilePair::kInOneCoffer && request == FICLONE && try_small_clone(from, to, pair))
-    return 0;
+  if (pair.kind == FilePair::kInOneCoffer) return to_status(clone_range(to, range, pair));
   if (!convert_both(from, to)) return -1;
   const int answer = kernel(to, request, argument);
   if (answer == 0 || errno != EOPNOTSUPP) return answer;
-  const Result<> cloned = clone_through_mount(to, range);
-  return cloned ? 0 : static_cast<int>(*fail(cloned.error()));
+  return to_status(clone_through_mount(to, range));
 }
 
 PMFUSE_SERVE(ssize_t, copy_file_range,

@@ -1,8 +1,7 @@
 // copy_file_range, FICLONE and FICLONERANGE.
 //
-// Only the daemon shares pages, and of these calls only the first reaches it. So a clone is checked
-// as XFS would check it, and then made by copy_file_range. Between direct files a little data is
-// copied on the spot, which is far quicker than converting both descriptors.
+// A clone is checked as XFS would check it, and then made by copy_file_range, which is the only one
+// of these calls that reaches the daemon. Between direct files the library copies or shares itself.
 #pragma once
 
 #include <linux/fs.h>
