@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/fs/checksums.h"
+#include "core/structures/file_tree.h"
 #include "format/superblock.h"
 #include "verify/crashcheck/checksum_cases.h"
 #include "verify/crashcheck/crash_injector.h"
