@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "direct/direct_pool.h"
+#include "mount/helpers.h"
 
 namespace pmfuse {
 namespace {
@@ -52,7 +53,7 @@ class Racer {
   Result<> act(Engine& engine, Ino directory) {
     static const std::string data(40000, 'd');
     const auto ignoring_value = [](const auto& result) { return result.map([](const auto&) {}); };
-    switch (random_() % (held_ == 0 ? 7 : 13)) {
+    switch (random_() % (held_ == 0 ? 7 : 14)) {
       case 0:
       case 1:
         return hold(engine, engine.create(directory, name(), S_IFREG | 0644));
@@ -82,6 +83,14 @@ class Racer {
         return ignoring_value(engine.set_attributes(held_, {.size_bytes = random_() % 50000}));
       case 11:
         return engine.set_xattr(held_, "user.x", data.substr(0, random_() % 6000));
+      case 12: {
+        const Ino source = PMFUSE_TRY(random_() % 2 == 0 ? engine.lookup(client_.root(), "seed")
+                                                         : engine.lookup(directory, name()))
+                               .ino;
+        const Result<std::size_t> cloned = engine.copy_range(source, 0, held_, 0, 50000);
+        engine.forget(source);
+        return ignoring_value(cloned);
+      }
       default:
         return ignoring_value(engine.write(
             held_, random_() % 50000, std::as_bytes(std::span(data).first(random_() % 40000))));
@@ -148,6 +157,10 @@ TEST_F(KillingClients, BlocksNobodyLosesNoCallAndLeaksNothing) {
   DirectPool mount;
   const auto space_at_first = free_space(mount.coffer());
   ASSERT_EQ(mount.shell("cd direct; mkdir p q; touch counter0 counter1").status, 0);
+  // The first clone is the daemon's, and from then on clients make their own.
+  const std::string seed = noise(1, 30000);
+  write_file(mount / "direct/seed", seed);
+  ASSERT_EQ(mount.shell("cp direct/seed direct/clone").status, 0);
   Child survivor([&] { return work(mount, 0, 0); });
   std::mt19937 random(1);
   for (unsigned kill = 1; kill <= kills; ++kill) {
@@ -165,6 +178,7 @@ TEST_F(KillingClients, BlocksNobodyLosesNoCallAndLeaksNothing) {
   board.should_stop = true;
   ASSERT_EQ(survivor.wait().status, 0) << survivor.output();
 
+  EXPECT_TRUE(read_file(mount / "direct/seed") == seed);
   const Finished checked = mount.shell("pmfusectl coffer check direct");
   EXPECT_EQ(checked.status, 0) << checked;
   ASSERT_EQ(mount.shell("rm -r direct/*").status, 0);

@@ -1,8 +1,13 @@
 // FICLONE and FICLONERANGE, which only the library can serve, and damaged pages under it.
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+
+#include <filesystem>
+
+#include <fmt/format.h>
 
 #include "mount/helpers.h"
 #include "preload/fixture.h"
@@ -45,6 +50,69 @@ PRELOAD_TEST(ClonesShareAndLeaveOffsetsAlone) {
   EXPECT_EQ(lseek(from, 0, SEEK_CUR), std::ssize(content));
   EXPECT_EQ(lseek(to, 0, SEEK_CUR), 3);
   for (const char* name : {"to", "raw", "copied", "cp"}) EXPECT_TRUE(read_file(name) == content);
+}
+
+// A conversion would leave the directory with the kernel, and slow down the rest of a cp -a.
+PRELOAD_TEST(OnlyACoffersFirstCloneNeedsTheDaemon) {
+  if (!is_preloaded()) return;
+  const std::string content = noise(4, 300 * kBlock + 10);
+  const auto clone = [&](const std::string& name) {
+    const int from = new_file(name, content);
+    const int to = new_file(name + ".clone");
+    const std::uint64_t before = free_blocks();
+    EXPECT_EQ(ioctl(to, FICLONE, from), 0);
+    EXPECT_LT(before - free_blocks(), 30);
+    put(to, "changed");
+    EXPECT_TRUE(read_file(name) == content);
+    EXPECT_TRUE(read_file(name + ".clone") == "changed" + content.substr(7));
+  };
+  must(mkdir("first", 0755));
+  must(mkdir("second", 0755));
+  EXPECT_COUNT(preload::ConversionCause::kSplice, 2, clone("first/a"));
+  EXPECT_COUNT(preload::ConversionCause::kSplice, 0, clone("second/a"));
+}
+
+PRELOAD_TEST(ACloneHasTheStoresThatTheKernelHasCached) {
+  if (!is_preloaded()) return;
+  must(mkdir("first", 0755));
+  ASSERT_EQ(ioctl(new_file("first/b"), FICLONE, new_file("first/a", noise(5, 2 * kBlock))), 0);
+  std::string content = noise(6, 2 * kBlock);
+  const int from = new_file("from", content);
+  const int to = new_file("to");
+  const std::string path = in_coffer("from");
+  const long mapped =
+      raw_syscall(SYS_openat, AT_FDCWD, reinterpret_cast<long>(path.c_str()), O_RDWR);
+  auto* const bytes = static_cast<char*>(
+      mmap(nullptr, kBlock, PROT_READ | PROT_WRITE, MAP_SHARED, static_cast<int>(mapped), 0));
+  ASSERT_NE(bytes, MAP_FAILED);
+  content[0] = ++bytes[0];
+  EXPECT_EQ(ioctl(to, FICLONE, from), 0);
+  ++bytes[0];
+  must(msync(bytes, kBlock, MS_SYNC));
+  EXPECT_TRUE(read_file("to") == content);
+}
+
+// The cleaner lists who shares which pages, and no client adds to that list.
+TEST_F(Preload, TheCleanerMovesWhatAClientHasCloned) {
+  MountedPool mount("cleaner=off");
+  const auto compact_clones_of = [&](const std::string& name, const std::string& cp) {
+    std::filesystem::create_directory(mount / name);
+    for (int i = 0; i < 192; ++i)
+      write_file(mount / fmt::format("{}/{}", name, i), noise(i, 16 * kBlock));
+    EXPECT_THAT(mount.shell(fmt::format("rm {0}/*[1-36-9]; {1} -a {0} {0}.clone", name, cp)),
+                Succeeds());
+    const std::uintmax_t available = std::filesystem::space(mount.path()).available;
+    Finished compacted;
+    // It refuses until the daemon has seen the client leave.
+    EXPECT_TRUE(eventually(
+        [&] { return (compacted = mount.shell("pmfusectl compact --json .")).status == 0; }));
+    EXPECT_THAT(compacted.output, testing::ContainsRegex("\"busy_extents\": ?0"));
+    EXPECT_THAT(compacted.output, testing::ContainsRegex("\"moved_bytes\": ?[1-9]"));
+    EXPECT_GE(std::filesystem::space(mount.path()).available + 16 * kBlock, available);
+    EXPECT_THAT(mount.shell(fmt::format("diff -r {0} {0}.clone", name)), Succeeds());
+  };
+  compact_clones_of("first", "cp");
+  compact_clones_of("second", "pmfusectl run --eager -- cp");
 }
 
 PRELOAD_TEST(ClonesAreCheckedAsOnXfs) {
