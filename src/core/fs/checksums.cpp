@@ -188,12 +188,13 @@ class SumUpdate {
 
 void verify_content(const FileSystem& fs, const CachedInode& file, FileRange range) {
   if (!file.attributes().is_checked()) return;
-  // A CRC reads a page in several streams, which the CPU does not foresee. So each block is fetched
-  // while the one before it is summed.
+  // The CPU fetches ahead only within a page, and once it has seen a few lines read. So the start
+  // of each block is asked for while the one before it is summed.
+  constexpr std::uint64_t kStartBytes = 8 * kLineBytes;
   Block previous{};
   for_each_block(fs.view(), file, range, [&](const Block& block) {
-    for (std::uint64_t at = 0; at < block.bytes; at += kLineBytes)
-      __builtin_prefetch(fs.pool.medium().bytes_at(block.data + at));
+    for (std::uint64_t at = 0; at < std::min(block.bytes, kStartBytes); at += kLineBytes)
+      __builtin_prefetch(fs.pool.medium().bytes_at(block.data + at), /*rw=*/0, /*locality=*/2);
     verify_block(fs.pool, std::exchange(previous, block));
   });
   verify_block(fs.pool, previous);

@@ -76,12 +76,12 @@ std::size_t copy_out(const FileSystem& fs, const CachedInode& inode, FilePositio
     }
     to += piece.bytes;
   };
-  // Each part is checked while the copy has left it in the CPU's cache.
-  const std::uint64_t part_bytes = inode.attributes().is_checked() ? 64UL << 10 : kFileBytesMax;
+  // Each part is copied while its check has left it in the CPU's cache.
+  const std::uint64_t part_bytes = inode.attributes().is_checked() ? 32UL << 10 : kFileBytesMax;
   for (std::uint64_t begin = offset; begin < end;) {
     const FileRange part{begin, std::min(end, (begin / part_bytes + 1) * part_bytes)};
-    for_each_piece(fs.view(), inode.offset, inode.attributes(), part.begin, part.end, copy);
     verify_content(fs, inode, part);
+    for_each_piece(fs.view(), inode.offset, inode.attributes(), part.begin, part.end, copy);
     begin = part.end;
   }
   return end - offset;
