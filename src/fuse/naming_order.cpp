@@ -5,9 +5,12 @@
 namespace pmfuse {
 
 void NamingOrder::note_fsync(Ino ino) {
-  const std::scoped_lock lock(mutex_);
-  synced_files_.insert(ino);
-  has_synced_files_ = true;
+  {
+    const std::scoped_lock lock(mutex_);
+    synced_files_.insert(ino);
+    has_synced_files_ = true;
+  }
+  persist_last_before(ino);
 }
 
 void NamingOrder::forget(Ino ino) {

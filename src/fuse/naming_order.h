@@ -2,8 +2,9 @@
 //
 // git writes an object, fsyncs it and links it into place, and later does the same to the branch
 // that points to it. It syncs neither directory, because ext4's journal keeps the two names in
-// order. The engine orders only records that share an inode. So before one such file gets its name,
-// the last one in its coffer is persisted. It usually has been already.
+// order. Between that second fsync and its rename it also logs the object's name. The engine orders
+// only records that share an inode. So before a file is fsynced, and again before it gets its name,
+// the last such file in its coffer is persisted. It usually has been already.
 #pragma once
 
 #include <atomic>

@@ -84,6 +84,15 @@ class Applications(CrashTest):
         self.env |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
         self.assert_holds(GIT_COMMITS, GIT_CHECK, setup=GIT_SETUP)
 
+    def test_what_follows_an_fsync_may_refer_to_a_file_named_before_it(self):
+        """As git's reflog does. With this interval only an fsync makes anything durable."""
+        program = """echo x >a/new; sync a/new; ln a/new a/object
+                     echo y >b/lock; sync b/lock; echo object >>log"""
+        check = "! grep -q object log || test -e a/object"
+        self.assert_holds(
+            program, check, "-o", "persist_interval=3600s", setup="mkdir a b; touch log"
+        )
+
     def test_lmdb(self):
         last = 3 * EFFORT
         judged = self.folder / "judged"
