@@ -122,6 +122,29 @@ TEST_F(ChecksumTest, DamageOutsideAMappingGetsNoFreshSum) {
   remove("f", file);
 }
 
+TEST_F(ChecksumTest, AMappingErasesTheSumsOfAnEndThatWasCutShort) {
+  // The end reads the clock once before it adds the sums, and again to clear the flag.
+  static int readings_until_failure = 0;
+  MountOptions options = kByHand;
+  options.clock = [] {
+    if (readings_until_failure != 0 && --readings_until_failure == 0) throw std::bad_alloc();
+    return Time{1, 0};
+  };
+  remount(options);
+  const Ino file = file_with("f", pattern(kPageBytes));
+  const MappingWish wish{{0, kPageBytes}, kPageBytes, /*is_writable=*/true};
+  ASSERT_TRUE(begin_mapping(*engine, file, wish));
+  readings_until_failure = 2;
+  ASSERT_EQ(error_of(end_mappings(*engine, file)), EAGAIN);
+  ASSERT_EQ(unchecked_bytes(file), 0);
+
+  ASSERT_TRUE(begin_mapping(*engine, file, wish));
+  flip(file, 0);  // As the program's store would.
+  must(end_mappings(*engine, file));
+  EXPECT_EQ(read_error(file, 0, 1), 0);
+  EXPECT_EQ(unchecked_bytes(file), 0);
+}
+
 TEST_F(ChecksumTest, ReadersAndWritersOfOnePageRaiseNoFalseAlarm) {
   remount();
   const Ino file = file_with("f", pattern(8192));

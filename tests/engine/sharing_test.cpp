@@ -2,6 +2,8 @@
 // them; tests/direct has real clients, and kills them.
 #include <thread>
 
+#include "base/wait_hook.h"
+#include "core/structures/file_tree.h"
 #include "direct/client/client_engine.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "direct/daemon/shared_inodes.h"
@@ -87,6 +89,49 @@ TEST_F(SharingTest, AnUnlinkedFileLastsUntilItsLastHolderGoes) {
   second.leave();
   ReclaimThread(*engine).finish();
   EXPECT_EQ(used_inodes(), 1U);
+}
+
+// The cleaner's search pins what the maps show, and they show an inode before it is written.
+TEST_F(SharingTest, AnInodeThatIsHalfMadeCannotBePinned) {
+  TestClient client;
+  join(client);
+  const Call maker = must(engine->coffers().enter(id));
+  Call searcher = must(engine->coffers().enter(id));
+  const Allocation inode = maker.coordination.allocator.take_slot(PageKind::kInodes);
+  EXPECT_FALSE(searcher.try_pin(inode.offset));
+
+  // As if the maker had marked the inode in the map, and not yet said that it is not there.
+  static CallSlot* sweeper = nullptr;
+  for (CallSlot& slot : coffer().member().block.header().call_slots) {
+    if (slot.is_held_by(0)) sweeper = &slot;
+  }
+  sweeper->swept_extent = extent_of(inode.offset);
+  wait_hook = [] { sweeper->swept_extent = 0; };
+  EXPECT_FALSE(searcher.try_pin(inode.offset));
+  wait_hook = nullptr;
+  EXPECT_EQ(sweeper->swept_extent.exchange(0), 0U) << "the searcher has not waited";
+  maker.coordination.allocator.free({&inode, 1});
+}
+
+TEST_F(SharingTest, ReclaimChecksAMapBeforeItDropsTheChecksum) {
+  write(create(root, "file"), 0, pattern(3 * kMiB));
+  remount();
+  root = must(engine->lookup(kRootIno, "direct")).ino;
+  TestClient client;
+  join(client);
+  const Ino file = must(engine->lookup(root, "file")).ino;
+  const Pool& own = coffer().member().pool;
+  const Offset page =
+      FileTree(own.offset_of(file)).page(View(own, kNoEpoch), 3 * kMiB / kPageBytes - 1).offset();
+  ASSERT_NE(medium->load(extent_of(page) * kExtentBytes) & kMapSumMask, 0U);
+  // Nothing but the checksum tells this word from a sound one.
+  medium->store(map_word_at(page), map_word(PageKind::kData, data_detail(own.offset_of(file), 0)));
+  coffer().reclaim().note_leaks();  // As when a client dies in a call.
+  ReclaimThread(*engine).finish();
+  EXPECT_TRUE(engine->statistics().stopped);
+  client.leave();
+  engine->abandon();
+  engine.reset();
 }
 
 TEST_F(SharingTest, AClientChangesNothingThatTheKernelHolds) {
