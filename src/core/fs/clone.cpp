@@ -37,6 +37,12 @@ Run next_step(const View& view, const CachedInode& from, std::uint64_t from_inde
       std::min(count, ContentEditor::kStepPages - to_index % PmTreeNode::kSlots);
   Run run = first_run(view, from, from_index, from_index + near, is_any);
   if (run.is_written()) {
+    // The page before reserved space may be only part written, and the rest of it is reserved too.
+    const std::uint64_t next = from_index + run.count;
+    if (next < pages_for(from.attributes().size_bytes) &&
+        is_reserved({next, 1, FileTree(from.offset).page(view, next)})) {
+      --run.count;
+    }
     // Space that fallocate has reserved is used, or a later write there could find the pool full.
     run.count = first_run(view, to, to_index, to_index + run.count, is_reserved).index - to_index;
     return run;
@@ -212,15 +218,20 @@ Result<std::size_t> Engine::copy_range(Ino from, FilePosition from_offset, Ino t
 
   const bool pages_line_up = from_offset % kPageBytes == to_offset % kPageBytes;
   std::vector<std::byte> buffer;
+  std::uint64_t pages_to_copy = 1;  // Often only one page cannot be shared.
   const auto step = [&](std::uint64_t done) -> Result<std::size_t> {
     const std::uint64_t head = -(from_offset + done) % kPageBytes;
     if (pages_line_up && head == 0) {
       const std::uint64_t shared = PMFUSE_TRY(
           share_prefix(*this, from, from_offset + done, to, to_offset + done, bytes - done));
-      if (shared != 0) return shared;
+      if (shared != 0) {
+        pages_to_copy = 1;
+        return shared;
+      }
     }
     // Through a buffer, so that only one file is locked at a time.
-    buffer.resize(std::min(bytes - done, pages_line_up && head != 0 ? head : kCopyBufferBytes));
+    const std::uint64_t lined_up = head != 0 ? head : pages_to_copy++ * kPageBytes;
+    buffer.resize(std::min({bytes - done, pages_line_up ? lined_up : bytes, kCopyBufferBytes}));
     const std::size_t count = PMFUSE_TRY(read(from, from_offset + done, buffer));
     return write(to, to_offset + done, std::span(buffer).first(count));
   };
