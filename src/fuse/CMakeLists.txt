@@ -18,11 +18,11 @@ target_link_libraries(pmfuse_commands PUBLIC
   nlohmann_json::nlohmann_json)
 
 pmfuse_layer(fuse
-  SOURCES attributes.cpp callers.cpp coffer_moves.cpp copy_budget.cpp daemon.cpp direct_mappings.cpp leases.cpp
+  SOURCES attributes.cpp callers.cpp coffer_moves.cpp copy_space.cpp daemon.cpp direct_mappings.cpp leases.cpp
           missing_names.cpp open_files.cpp watchers.cpp
           full_pool_reads.cpp listing.cpp names.cpp opens.cpp options.cpp
           naming_order.cpp reads.cpp recorder.cpp reopen_grants.cpp request.cpp set_id.cpp
           snapshots/instant.cpp snapshots/paused_programs.cpp snapshots/store_log.cpp
           snapshots/storers.cpp
-          credentials.cpp flags.cpp services.cpp writable_files.cpp writes.cpp
+          credentials.cpp flags.cpp services.cpp sharing_windows.cpp writable_files.cpp writes.cpp
   USES pmfuse_commands pmfuse_direct pmfuse_provision)

@@ -199,11 +199,13 @@ void get_space(Request request, Ino ino) {
   request.server().writable_files.give_back_if_quick_in(request.session(), engine.coffer_of(ino));
   const Result<Space> space = engine.space(ino);
   if (!space) return request.reply_error(space.error());
+  // Whoever needs these gets them back.
+  const std::uint64_t standby = request.server().copy_space.standby_pages_in(engine.coffer_of(ino));
   const struct statvfs answer = {.f_bsize = kPageBytes,
                                  .f_frsize = kPageBytes,
                                  .f_blocks = space->total_pages,
-                                 .f_bfree = space->free_pages,
-                                 .f_bavail = space->available_pages,
+                                 .f_bfree = space->free_pages + standby,
+                                 .f_bavail = space->available_pages + standby,
                                  .f_files = space->used_inodes + space->free_inodes,
                                  .f_ffree = space->free_inodes,
                                  .f_namemax = kNameBytesMax};

@@ -50,11 +50,6 @@ bool may_be_storing(pid_t thread, const std::vector<WritableMapping>& mappings, 
   });
 }
 
-bool has_shared_pages(Volume& engine, Ino ino, FileRange range) {
-  const Result<std::vector<FileRange>> parts = find_shared_parts(engine, ino, range);
-  return !parts || !parts->empty();
-}
-
 }  // namespace
 
 void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags, int error,
@@ -63,13 +58,13 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
   const pid_t reader = request.caller().pid;
   // When readahead fails, the kernel asks again for the one page that it needs.
   const bool is_readahead = range.end - range.begin > static_cast<std::uint64_t>(getpagesize());
-  const bool may_make_room = lack == kCopies && files.has_counted_shared_in_coffer_of(ino);
-  if (error != EROFS && (files.has_reservations() || may_make_room)) {
+  CopySpace& copy_space = request.server().copy_space;
+  if (error != EROFS && (files.has_reservations() || !copy_space.is_empty())) {
     if (is_readahead) return request.reply_error(error);
-    if (may_make_room) files.drop_shared_if_short(request.session());
     const auto make_ready = [&]() -> Result<> {
+      request.server().sharing_windows.note_cached(ino, range);
       PMFUSE_TRY(files.reserve(request.session(), ino, range, flags, reader));
-      return files.count_shared(ino, range);
+      return copy_space.set_aside(request.session(), ino, range);
     };
     if (request.with_space(make_ready)) return serve();
   }
@@ -135,8 +130,8 @@ void FullPoolReads::signal_writers(Request request, Ino ino, FileRange lost, int
   if (was_unreserved) {
     if (writers.empty()) writers = files.mappers(request.session(), ino, lost).processes;
   } else if (!is_out_of_space(error) || has_shared_pages(request.engine(), ino, lost)) {
-    // The file has become immutable, its coffer has stopped, or others have taken the space for a
-    // shared page's copy. A mapper may never ask.
+    // The file has become immutable, its coffer has stopped, or a writeback cache has taken a
+    // whole shared page from write(2), which sends no READ. A mapper may never ask.
     writers = files.mappers(request.session(), ino, lost).processes;
     std::erase_if(writers, is_syncing);
     std::ranges::copy(files.unmappers(ino), std::back_inserter(writers));

@@ -1,5 +1,5 @@
-// A READ into the page cache of a writable file, when its holes cannot be reserved or its
-// shared pages could not be copied.
+// A READ into the page cache of a writable file, when there is no space to set aside for its
+// holes or its shared pages.
 //
 // The READ may stand for a store through a mapping. It is then refused, and the program gets
 // SIGBUS. But reading must work on a full pool, so any other READ is served, and its pages

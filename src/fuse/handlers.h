@@ -11,11 +11,13 @@
 #include "control/long_answers.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "fuse/coffer_moves.h"
+#include "fuse/copy_space.h"
 #include "fuse/direct_mappings.h"
 #include "fuse/full_pool_reads.h"
 #include "fuse/leases.h"
 #include "fuse/naming_order.h"
 #include "fuse/reopen_grants.h"
+#include "fuse/sharing_windows.h"
 #include "fuse/snapshots/store_log.h"
 #include "fuse/writable_files.h"
 #include "volume/coffer_table.h"
@@ -46,6 +48,8 @@ struct Server {
   // For the kernel's page cache.
   HelperThreads helpers;
   WritableFiles writable_files{engine, helpers};
+  CopySpace copy_space{engine, writable_files, helpers};
+  SharingWindows sharing_windows{engine, writable_files};
   FullPoolReads full_pool_reads;
 
   // For snapshots.

@@ -25,7 +25,8 @@ void count_close(Request request, Ino ino, const fuse_file_info& file) {
 // Also for an open whose reply did not get there, as no RELEASE will come.
 void end_open(Request request, Ino ino, const fuse_file_info& file) {
   request.server().store_log.note_release(file.fh);
-  request.server().writable_files.close(request.session(), ino, file.flags);
+  request.server().writable_files.close(request.session(), ino, file.flags,
+                                        [&] { request.server().copy_space.note_last_close(ino); });
   count_close(request, ino, file);
 }
 
@@ -39,7 +40,8 @@ Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& fil
   server.open_files.open(ino, file, request.caller().pid);
   server.leases.end_and_tell_size(session, ino);
   const Result<> opened =
-      server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty);
+      server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty,
+                                 [&] { return server.sharing_windows.may_share(ino); });
   if (!opened) count_close(request, ino, file);
   return opened;
 }

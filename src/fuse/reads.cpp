@@ -37,10 +37,11 @@ void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_f
   if (uses_page_cache(*file)) {
     if (server.open_files.breaks_promise(ino, *file)) return request.reply_error(EIO);
     request.session().page_drops().note_read(ino, range.begin, range.end);
+    server.sharing_windows.note_cached(ino, range);
     ready = server.writable_files.reserve(request.session(), ino, range, file->flags,
                                           request.caller().pid);
     if (ready) {
-      ready = server.writable_files.count_shared(ino, range);
+      ready = server.copy_space.set_aside(request.session(), ino, range);
       lack = FullPoolReads::kCopies;
     }
   }

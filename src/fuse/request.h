@@ -32,8 +32,8 @@ class Request {
   bool is_from_root() const { return caller().uid() == 0; }
 
   // Runs an engine call that needs space. A removed file keeps its space until its FORGET, which
-  // may be behind this request, and holes that were only read may be reserved. So ENOSPC or EDQUOT
-  // is believed only the second time.
+  // may be behind this request, and pages that were only read may have space set aside. So ENOSPC
+  // or EDQUOT is believed only the second time.
   template <class Call>
   auto with_space(const Call& call) const {
     auto result = call();
@@ -46,6 +46,7 @@ class Request {
     server().mappings.settle_all();
     session_.workers().wait_for_forgets();
     server().writable_files.give_back_all(session_);
+    server().copy_space.give_back_all(session_);
     return true;
   }
 

@@ -9,7 +9,6 @@
 
 #include "base/log.h"
 #include "fuse/callers.h"
-#include "volume/shared_pages.h"
 
 namespace pmfuse {
 namespace {
@@ -17,7 +16,6 @@ namespace {
 // The kernel writes back one page at a time as it drops them, so this much takes tens of
 // milliseconds. It is also the most that stays reserved for a file that nobody has mapped.
 constexpr std::uint64_t kQuickBytesMax = 8 << 20;
-constexpr std::uint64_t kDropBytesMax = 1 << 20;
 constexpr auto kProgressWaitMax = std::chrono::seconds(1);
 constexpr std::size_t kUsersMax = 64;
 
@@ -76,8 +74,8 @@ struct WritableFiles::File {
   };
   std::list<Drop> checked_drops;  // What the kernel is dropping at this moment.
   std::uint64_t next_limit = kQuickBytesMax;
-  bool has_only_reserved_holes = false;  // In the kernel's cache.
-  bool has_reserved = false;             // Or has tried to, since the first open.
+  bool cached_pages_have_space = false;
+  bool has_reserved = false;  // Or has tried to, since the first open.
   bool pins_mount = false;
   bool had_writeback = false;
 };
@@ -149,7 +147,8 @@ bool WritableFiles::is_safe_to_drop(Session& session, Ino ino) {
                    std::ranges::none_of(file->copy_users(), has_direct_descriptor));
 }
 
-Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener, bool is_empty) {
+Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener, bool is_empty,
+                             absl::FunctionRef<bool()> may_share) {
   if (!can_dirty_pages(session, flags)) return {};
   FilePointer file = std::make_shared<File>(ino);
   {
@@ -161,21 +160,17 @@ Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener,
   std::unique_lock lock(file->mutex);
   file->note_user(opener);
   if (!std::exchange(file->pins_mount, true)) session.pin().add_file();
-  if (!file->has_only_reserved_holes && !is_empty) {
+  if (!file->cached_pages_have_space && !is_empty) {
     lock.unlock();
     // A READ that began earlier and reserved nothing has its pages locked, so this waits for it.
-    if (engine_.has_holes(ino).value_or(true)) {
-      session.drop_pages(ino);
-    } else {
-      note_sharing(session, ino, kWholeFile);
-    }
+    if (engine_.has_holes(ino).value_or(true) || may_share()) session.drop_pages(ino);
     lock.lock();
   }
-  file->has_only_reserved_holes = true;
+  file->cached_pages_have_space = true;
   return {};
 }
 
-void WritableFiles::close(Session& session, Ino ino, int flags) {
+void WritableFiles::close(Session& session, Ino ino, int flags, absl::FunctionRef<void()> on_last) {
   if (!can_dirty_pages(session, flags)) return;
   FilePointer file;
   {
@@ -188,8 +183,8 @@ void WritableFiles::close(Session& session, Ino ino, int flags) {
     const std::scoped_lock outlast(file->give_back_mutex);
     const std::scoped_lock lock(file->mutex);
     if (file->opens != 0) return;  // It has been opened again.
-    file->has_only_reserved_holes = false;
-    copies_.remove(ino, kWholeFile);
+    file->cached_pages_have_space = false;
+    on_last();
     if (std::exchange(file->has_reserved, false)) {
       std::ignore = engine_.release_holes(ino, kWholeFile);  // Unmounting tries again.
       forget_reserved(*file, kWholeFile);
@@ -209,7 +204,7 @@ Result<> WritableFiles::reserve(Session& session, Ino ino, FileRange range, int 
   if (!file) return {};
   std::unique_lock lock(file->mutex);
   if (file->opens == 0) {
-    file->has_only_reserved_holes = false;
+    file->cached_pages_have_space = false;
     return {};
   }
   if (is_stopping_) return refuse(ENOTCONN);
@@ -235,68 +230,12 @@ Result<> WritableFiles::reserve(Session& session, Ino ino, FileRange range, int 
   return done;
 }
 
-Result<> WritableFiles::count_shared(Ino ino, FileRange range) {
-  const FilePointer file = find(ino);
-  if (!file) return {};
-  const std::scoped_lock lock(file->mutex);
-  if (file->opens == 0) return {};
-  return copies_.add(ino, PMFUSE_TRY(find_shared_parts(engine_, ino, range)));
-}
-
-// Nothing says which pages are cached, so all of them count. A search of the file is needed only if
-// those do not fit.
-void WritableFiles::note_sharing(Session& session, Ino ino, FileRange range) {
+void WritableFiles::while_open(Ino ino, absl::FunctionRef<void()> work) {
   const FilePointer file = find(ino);
   if (!file) return;
-  std::unique_lock lock(file->mutex);
-  if (file->opens == 0) return;
-  const FileRange pages[] = {bound_shared_parts(engine_, ino, range).value_or(FileRange{0, 0})};
-  if (pages[0].begin == pages[0].end || copies_.add(ino, pages)) return;
-  lock.unlock();
-  drop_shared(session, *file, pages);
-}
-
-void WritableFiles::note_sharing_in(Session& session, CofferId coffer) {
-  for (const FilePointer& file : all()) {
-    if (engine_.coffer_of(file->ino) == coffer) note_sharing(session, file->ino, kWholeFile);
-  }
-}
-
-// The next store to one of those pages then needs a READ. Pages that must not be dropped leave the
-// count all the same, or they would keep all others out.
-void WritableFiles::drop_shared(Session& session, File& file, std::span<const FileRange> ranges) {
-  std::vector<FileRange> parts;
-  for (const FileRange range : ranges) {
-    const std::scoped_lock lock(file.mutex);  // The last close takes it, so the inode lives.
-    if (file.opens == 0) return;
-    copies_.remove(file.ino, range);
-    if (const auto found = find_shared_parts(engine_, file.ino, range))
-      std::ranges::copy(*found, std::back_inserter(parts));
-  }
-  if (parts.empty() || !may_drop_for_space(session, file)) return;
-  for (const FileRange part : parts) {
-    for (std::uint64_t at = part.begin; at < part.end; at += kDropBytesMax, ++drops_)
-      drop_checked(session, file, {at, std::min<std::uint64_t>(part.end, at + kDropBytesMax)});
-  }
-}
-
-std::shared_future<void> WritableFiles::start_dropping_shared(Session& session) {
-  const std::scoped_lock lock(shared_drop_mutex_);
-  if (shared_drop_.valid() && !ends_within(shared_drop_, {})) return shared_drop_;
-  return shared_drop_ = helpers_.start([this, &session] {
-    // All are chosen first, since each drop makes room.
-    std::vector<FilePointer> files = all();
-    std::erase_if(files, [&](const FilePointer& file) {
-      const std::scoped_lock keep_open(file->mutex);
-      return copies_.parts_of(file->ino).empty() || copies_.has_room_for(file->ino, kDropBytesMax);
-    });
-    for (const FilePointer& file : files) drop_shared(session, *file, copies_.parts_of(file->ino));
-  });
-}
-
-void WritableFiles::drop_shared_if_short(Session& session) {
-  session.workers().expect_to_block();
-  wait_while_dropping(start_dropping_shared(session));
+  const std::scoped_lock lock(file->mutex);
+  if (file->opens != 0) return work();
+  file->cached_pages_have_space = false;  // In case it is opened again before its close ends.
 }
 
 // Reading through a large sparse file must not fill the pool. Storing through one needs the space.
@@ -311,9 +250,7 @@ void WritableFiles::note_writeback(Session& session, Ino ino, FileRange range, s
     const std::scoped_lock lock(file->mutex);
     if (file->pins_mount && !std::exchange(file->had_writeback, true))
       session.pin().note_first_writeback();
-    const FileRange kept{range.begin, pages_for(range.begin + stored) * kPageBytes};
-    forget_reserved(*file, kept);
-    copies_.remove(ino, kept);
+    forget_reserved(*file, {range.begin, pages_for(range.begin + stored) * kPageBytes});
   }
   if (error == 0) return;
   lost_bytes_ += range.end - range.begin - stored;
@@ -362,6 +299,7 @@ void WritableFiles::drop_checked(Session& session, File& file, FileRange range) 
   const auto noted = file.checked_drops.insert(file.checked_drops.end(), {range});
   lock.unlock();
   session.write_back(file.ino, range.begin, range.end);
+  ++drops_;
   lock.lock();
   const std::uint64_t writes = noted->writes;
   file.checked_drops.erase(noted);
@@ -410,6 +348,20 @@ bool WritableFiles::may_drop_for_space(Session& session, File& file) {
   return !direct_readers(session, file).may_exist();
 }
 
+bool WritableFiles::prepare_drop(Session& session, Ino ino, std::set<pid_t>& harmless) {
+  const FilePointer file = find(ino);
+  if (!file) return true;
+  const auto is_harmless = [&](pid_t user) {
+    if (!harmless.contains(user) && (is_hidden(user) || has_direct_descriptor(user))) return false;
+    harmless.insert(user);
+    return true;
+  };
+  if (!std::ranges::all_of(file->copy_users(), is_harmless) && !may_drop_for_space(session, *file))
+    return false;
+  if (file->have_users_ended()) session.write_back_in_place(ino);
+  return true;
+}
+
 void WritableFiles::give_back(Session& session, File& file, absl::FunctionRef<bool()> may_drop) {
   const std::scoped_lock one_at_a_time(file.give_back_mutex);
   std::unique_lock lock(file.mutex);
@@ -425,7 +377,7 @@ void WritableFiles::give_back(Session& session, File& file, absl::FunctionRef<bo
   if (!may_drop()) return;
   if (file.have_users_ended()) session.write_back_in_place(file.ino);
   for (const FileRange range : ranges) {
-    for (std::uint64_t at = range.begin; at < range.end; at += kDropBytesMax, ++drops_) {
+    for (std::uint64_t at = range.begin; at < range.end; at += kDropBytesMax) {
       // A page that has been read or written back since is wanted, and may be pinned.
       const FileRange step{at, std::min<std::uint64_t>(range.end, at + kDropBytesMax)};
       for (const FileRange part : file.still_dropping(step)) drop_checked(session, file, part);
@@ -458,7 +410,8 @@ void WritableFiles::give_back_if_quick_in(Session& session, CofferId coffer) {
 }
 
 // The caller's request may have one of the pages locked. That stops the progress, and so the wait.
-void WritableFiles::wait_while_dropping(const std::shared_future<void>& work) {
+void WritableFiles::run_drops(std::function<void()> drops) {
+  const std::shared_future<void> work = helpers_.start(std::move(drops));
   if (!work.valid()) return;
   for (std::uint64_t seen = drops_; !ends_within(work, kProgressWaitMax);) {
     if (std::exchange(seen, drops_) == seen) return;
@@ -466,13 +419,11 @@ void WritableFiles::wait_while_dropping(const std::shared_future<void>& work) {
 }
 
 void WritableFiles::give_back_all(Session& session) {
-  // That frees nothing, so nobody waits for it. But later stores must find that the space has gone.
-  if (!copies_.is_empty()) start_dropping_shared(session);
   if (!has_reservations()) return;
-  wait_while_dropping(helpers_.start([this, &session] {
+  run_drops([this, &session] {
     for (const FilePointer& file : all())
       give_back(session, *file, [&] { return may_drop_for_space(session, *file); });
-  }));
+  });
 }
 
 // Once a page is dropped, a store to it needs a READ, which is now refused.

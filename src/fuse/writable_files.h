@@ -14,10 +14,7 @@
 // runs out: the kernel drops them, writing the dirty ones back, and those that are still unwritten
 // become holes again. Asking for a block count does the same, unless the file is mapped.
 //
-// A shared page (core/fs/clone.h) needs space too, for its copy. Those that are cached are counted
-// (copy_budget.h), and dropped when the coffer could no longer copy them all. A READ of one that
-// still does not fit is like that of a hole on a full pool. If others take the space of a page that
-// is dirty already, its WRITE fails and the writer is told.
+// A shared page needs space too, for its copy: see copy_space.h.
 //
 // O_DIRECT may be reading into a mapped page. The read pins the page and makes it dirty, and if the
 // kernel dropped it the data would be lost. So pages are not dropped under a process that could be
@@ -26,10 +23,10 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "base/helper_threads.h"
-#include "fuse/copy_budget.h"
 #include "fuse/session/session.h"
 #include "volume/range_set.h"
 #include "volume/volume.h"
@@ -38,11 +35,19 @@ namespace pmfuse {
 
 class WritableFiles {
  public:
+  // A longer drop is cut into steps of this size, which show that it makes progress.
+  static constexpr std::uint64_t kDropBytesMax = 1 << 20;
+
   WritableFiles(Volume& engine, HelperThreads& helpers) : engine_(engine), helpers_(helpers) {}
 
-  // For every open and its release, with the flags of open(2).
-  Result<> open(Session& session, Ino ino, int flags, pid_t opener, bool is_empty);
-  void close(Session& session, Ino ino, int flags);
+  // For every open and its release, with the flags of open(2). `may_share` is asked as the file
+  // becomes writable, and `on_last` runs as it ceases to be, under the lock of while_open().
+  Result<> open(Session& session, Ino ino, int flags, pid_t opener, bool is_empty,
+                absl::FunctionRef<bool()> may_share);
+  void close(Session& session, Ino ino, int flags, absl::FunctionRef<void()> on_last);
+  // Runs `work` if the file is writable, under a lock that keeps it so. That may call the engine,
+  // but not wait for the kernel.
+  void while_open(Ino ino, absl::FunctionRef<void()> work);
   bool contains(Ino ino) { return find(ino) != nullptr; }
   std::size_t count();
   std::vector<Ino> inodes();
@@ -65,9 +70,6 @@ class WritableFiles {
   // is not writable.
   Result<> reserve(Session& session, Ino ino, FileRange range, int flags, pid_t reader);
   bool has_reservations() const { return reserved_bytes_ != 0; }
-  // The same for the shared pages of the range.
-  Result<> count_shared(Ino ino, FileRange range);
-  bool has_counted_shared_in_coffer_of(Ino ino) { return copies_.counted_bytes(ino) != 0; }
   // After a WRITE of dirty pages, of which the first `stored` bytes were kept.
   void note_writeback(Session& session, Ino ino, FileRange range, std::uint64_t stored, int error);
   // Before answering such a WRITE. Gives EIO if its pages are being dropped under O_DIRECT.
@@ -83,15 +85,14 @@ class WritableFiles {
   // Makes the block count exact, unless the file is mapped or much is reserved.
   void give_back_if_quick(Session& session, Ino ino);
   void give_back_if_quick_in(Session& session, CofferId coffer);
-  // After pages that may be cached have become shared: by a copy, or by a snapshot.
-  void note_sharing(Session& session, Ino ino, FileRange range);
-  void note_sharing_in(Session& session, CofferId coffer);
+  // Comes before drops that cannot be done without. False if O_DIRECT rules them out. Looking
+  // at a process is slow, so those that stand in no file's way are gathered in `harmless`.
+  bool prepare_drop(Session& session, Ino ino, std::set<pid_t>& harmless);
 
   // For any request that has run out of space.
   void give_back_all(Session& session);
-  // For a READ that count_shared() has refused. Drops the shared pages of each coffer that is short
-  // of space for them, and so lowers its count.
-  void drop_shared_if_short(Session& session);
+  // Runs drops on another thread, and waits for them unless they wait for the caller's request.
+  void run_drops(std::function<void()> drops);
 
   // Brings all stores into the pool, and refuses what could lead to more, for good. Call it while
   // the session still serves.
@@ -113,16 +114,10 @@ class WritableFiles {
   void give_back_if_safe(Session& session, File& file);
   void limit_reservations(Session& session, const FilePointer& file);
   void forget_reserved(File& file, FileRange range);
-  void drop_shared(Session& session, File& file, std::span<const FileRange> ranges);
-  std::shared_future<void> start_dropping_shared(Session& session);
-  void wait_while_dropping(const std::shared_future<void>& work);
 
   Volume& engine_;
   HelperThreads& helpers_;
-  CopyBudget copies_{engine_};  // A file is added to it under that file's mutex.
-  std::mutex shared_drop_mutex_;
-  std::shared_future<void> shared_drop_;  // Only one runs at a time.
-  std::mutex mutex_;                      // Guards the table. A leaf.
+  std::mutex mutex_;  // Guards the table. A leaf.
   std::unordered_map<Ino, FilePointer> files_;
   std::atomic<std::uint64_t> reserved_bytes_{0};
   std::atomic<std::uint64_t> drops_{0};  // Shows that giving back makes progress.

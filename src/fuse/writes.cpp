@@ -36,7 +36,7 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
   if (server.mappings.contains(ino)) error = EIO;
   while (done < data.size() && error == 0) {
     const Result<std::size_t> written = request.with_space([&] {
-      return server.engine.write(ino, range.begin + done, data.subspan(done), keep_times);
+      return server.copy_space.write(ino, range.begin + done, data.subspan(done), keep_times);
     });
     done += written.value_or(0);
     if (!written) error = written.error();
@@ -67,8 +67,8 @@ Result<Appended> write_to_engine(Request request, Ino ino, std::uint64_t offset,
     offset = PMFUSE_TRY(engine.get_attributes(ino)).size_bytes;
   }
   PMFUSE_TRY(check_write_appends(request, ino, file, offset));
-  const std::size_t written =
-      PMFUSE_TRY(request.with_space([&] { return engine.write(ino, offset, data); }));
+  const std::size_t written = PMFUSE_TRY(
+      request.with_space([&] { return request.server().copy_space.write(ino, offset, data); }));
   // For a cached open the kernel follows a synchronous write with an FSYNC. O_SYNC has this bit.
   if ((file.flags & O_DSYNC) != 0 && !is_cached(file)) PMFUSE_TRY(engine.fsync(ino));
   return Appended{offset, written};
@@ -103,6 +103,8 @@ void write_file(Request request, Ino ino, const char* from, std::size_t bytes, o
                 fuse_file_info* file) {
   const auto data = std::as_bytes(std::span(from, bytes));
   const FileRange sent{static_cast<std::uint64_t>(offset), offset + bytes};
+  if (file->writepage != 0 || uses_page_cache(*file))
+    request.server().sharing_windows.note_cached(ino, sent);
   if (file->writepage != 0) return write_dirty_pages(request, ino, sent, data, *file);
 
   request.server().store_log.begin_write(ino, file->fh, request.caller().pid, sent);
@@ -138,12 +140,9 @@ Result<std::size_t> copy(Request request, Ino from, off_t from_offset, Ino to, o
   PMFUSE_TRY(check_write_appends(request, to, to_file, to_offset));
   PMFUSE_TRY(clear_set_id_for_write(request, to));
   const std::size_t copied = PMFUSE_TRY(request.with_space([&] {
-    return request.engine().copy_range(from, from_offset, to, to_offset,
-                                       std::min(bytes, kCopyBytesMax));
+    return request.server().sharing_windows.copy_range(request.session(), from, from_offset, to,
+                                                       to_offset, std::min(bytes, kCopyBytesMax));
   }));
-  // The kernel drops the destination's pages itself.
-  const auto begin = static_cast<std::uint64_t>(from_offset);
-  request.server().writable_files.note_sharing(request.session(), from, {begin, begin + copied});
   PMFUSE_TRY(sync_if_asked(request, to, to_file));
   return copied;
 }

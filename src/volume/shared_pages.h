@@ -13,10 +13,8 @@ class Volume;
 // The parts of the range, in whole pages, that a write would have to copy. The file is locked.
 std::vector<FileRange> shared_parts(const Call& call, const CachedInode& file, FileRange range);
 Result<std::vector<FileRange>> find_shared_parts(Volume& volume, Ino file, FileRange range);
-
-// A range that covers those parts and takes no time to find. It is empty in a coffer that has never
-// shared a page.
-Result<FileRange> bound_shared_parts(Volume& volume, Ino file, FileRange range);
+// Also true if that cannot be told.
+bool has_shared_pages(Volume& volume, Ino file, FileRange range);
 
 // ENOSPC or EDQUOT, for a file whose coffer is short of space. A quota is to blame if it is tighter
 // than the pool.

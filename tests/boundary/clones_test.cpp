@@ -1,5 +1,12 @@
 // Shared pages and damaged ones, as a program meets them through the kernel's page cache.
 
+#include <linux/sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <absl/cleanup/cleanup.h>
+
 #include "boundary/fixture.h"
 #include "support/flip_byte.h"
 #include "support/random_clones.h"
@@ -120,27 +127,214 @@ TEST_P(Clones, AFileThatIsClonedWhileMappedIsNoWayRound) {
   EXPECT_TRUE(read_file(mount / "b") == "kept" + content_.substr(4));
 }
 
-TEST_P(Clones, AStoreWhoseSpaceOthersTakeIsReported) {
-  for (const bool asks : {true, false}) {
+// Each filler takes what it can between a store and its writeback. The writer never asks.
+TEST_P(Clones, NobodyCanTakeTheSpaceOfAStore) {
+  for (const std::string filler : {"d/filler", "filler", "other/filler"}) {
+    SCOPED_TRACE(filler);
     MountedPool mount = small_pool();
-    const std::string path = make_clone(mount);
-    fill_up(mount / "filler");
+    ASSERT_THAT(
+        mount.shell("pmfusectl coffer create --quota 6M d && pmfusectl coffer create other"),
+        Succeeds());
+    std::string stored = content_.substr(0, kMiB + 100);
+    write_file(mount / "d/a", stored);
+    copy_all(mount / "d/a", mount / "d/b");
+    for (std::size_t at = 0; at < stored.size(); at += 3 * kPage + 1) stored[at] ^= 1;
+    stored.back() ^= 1;
     const int status = status_of([&] {
-      const Descriptor filler = open_file(mount / "filler", O_WRONLY);
-      must(fallocate(filler.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 16 * kPage));
-      const FileMapping file(path);
-      file.store(0, "lost");
-      must(fallocate(filler.get(), 0, 0, 16 * kPage));
-      if (asks) require(msync(file.data(), kPage, MS_SYNC) != 0 && errno == ENOSPC, "msync");
+      const FileMapping file(mount / "d/b");
+      for (off_t at = 0; at < file.size(); ++at) {
+        if (file.data()[at] != stored[at]) file.data()[at] = stored[at];
+      }
+      fill_up(mount / filler);
+      if (filler != "d/filler") fill_up(mount / "d/filler");
+      _exit(0);
     });
-    EXPECT_EQ(status, asks ? 0 : kDiedOfSigbus);
-    // The kernel may give the writer's error to the next reader too.
-    EXPECT_TRUE(eventually([&] { return mount.shell("cmp a b").status == 0; }));
-    EXPECT_EQ(statistic(mount.path(), "lost_bytes"), kPage);
-    EXPECT_THAT(mount.log(), HasSubstr("lost data that the kernel had cached"));
-    mount.kill(SIGTERM);
-    EXPECT_THAT(mount.log(), Not(HasSubstr("everything is durable")));
+    EXPECT_EQ(status, 0);
+    EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+    mount.unmount();
+    EXPECT_THAT(mount.fsck(), Succeeds());
+    mount.mount();
+    EXPECT_TRUE(read_file(mount / "d/b") == stored);
+    EXPECT_TRUE(read_file(mount / "d/a") == content_.substr(0, kMiB + 100));
   }
+}
+
+// The daemon hears nothing of what such a client takes.
+using ClonesInADirectCoffer = MountTest;
+TEST_F(ClonesInADirectCoffer, AClientCannotTakeTheSpaceOfAStore) {
+  const MountedPool mount("", 16 * kMiB, TestPool::kFile);
+  ASSERT_THAT(mount.shell("pmfusectl coffer create --direct d"), Succeeds());
+  write_file(mount / "d/a", noise(1, 2 * kMiB));
+  ASSERT_THAT(mount.shell("pmfusectl clone d/a d/b"), Succeeds());
+  const std::string stored = noise(2, 2 * kMiB);
+  {
+    const FileMapping file(mount / "d/b");
+    file.store(0, stored);
+    EXPECT_THAT(mount.shell("pmfusectl run -- dd if=/dev/zero of=d/filler bs=64k"),
+                FailsWith(1, "No space left"));
+  }
+  EXPECT_TRUE(read_file(mount / "d/b") == stored);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+// The daemon has seen the file share nothing, and is not told of the client's clone.
+TEST_F(ClonesInADirectCoffer, AClientsCloneOfACachedFileIsNoWayRound) {
+  for (const bool is_mapped_first : {false, true}) {
+    const MountedPool mount("", 16 * kMiB, TestPool::kFile);
+    ASSERT_THAT(mount.shell("pmfusectl coffer create --direct d; head -c 8k /dev/urandom >d/first;"
+                            "pmfusectl clone d/first d/second; head -c 64k /dev/urandom >d/a"),
+                Succeeds());
+    const std::string content = read_at(open_file(mount / "d/a", O_RDWR), 0, 16 * kPage);
+    const int status = status_of([&] {
+      std::optional<FileMapping> file;
+      if (is_mapped_first) require(file.emplace(mount / "d/a").data()[0] == content[0], "load");
+      require(mount.shell("pmfusectl run --eager -- cp --reflink=always d/a d/b").status == 0,
+              "cp");
+      fill_up(mount / "d/filler");
+      (is_mapped_first ? *file : file.emplace(mount / "d/a")).store(0, "lost");
+      _exit(0);
+    });
+    EXPECT_EQ(status, kDiedOfSigbus);
+    EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+  }
+}
+
+TEST_P(Clones, PagesThatWereCachedBeforeTheyWereSharedHaveTheirSpaceToo) {
+  for (const std::string command : {"cp d/a d/b", "pmfusectl snapshot d snapshot"}) {
+    SCOPED_TRACE(command);
+    const MountedPool mount = small_pool();
+    must(mkdir((mount / "d").c_str(), 0755));
+    write_file(mount / "d/a", content_);
+    const std::string stored = noise(2, content_.size());
+    {
+      const FileMapping file(mount / "d/a");
+      ASSERT_TRUE(std::string_view(file.data(), file.size()) == content_);
+      const off_t before = free_bytes(mount.path());
+      ASSERT_THAT(mount.shell(command), Succeeds());
+      EXPECT_LE(before - free_bytes(mount.path()), 16 * kPage);
+      file.store(0, stored);
+      fill_up(mount / "filler");
+    }
+    EXPECT_TRUE(read_file(mount / "d/a") == stored);
+    EXPECT_TRUE(read_file(mount / (command[0] == 'c' ? "d/b" : "snapshot/a")) == content_);
+    EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+  }
+}
+
+// O_DIRECT may be reading into the mapping, so its pages cannot be dropped.
+TEST_P(Clones, PagesThatMustStayCachedAreCopied) {
+  for (const std::string command : {"cp d/a d/b", "pmfusectl snapshot d snapshot"}) {
+    SCOPED_TRACE(command);
+    const MountedPool mount = small_pool();
+    must(mkdir((mount / "d").c_str(), 0755));
+    write_file(mount / "d/a", content_);
+    write_file(mount / "source", "");
+    const Descriptor direct = open_file(mount / "source", O_RDONLY | O_DIRECT);
+    const std::string stored = noise(2, content_.size());
+    {
+      const FileMapping file(mount / "d/a");
+      ASSERT_TRUE(std::string_view(file.data(), file.size()) == content_);
+      ASSERT_THAT(mount.shell(command), Succeeds());
+      fill_up(mount / "filler");
+      file.store(0, stored);
+    }
+    EXPECT_TRUE(read_file(mount / "d/a") == stored);
+    EXPECT_TRUE(read_file(mount / (command[0] == 'c' ? "d/b" : "snapshot/a")) == content_);
+  }
+}
+
+TEST_P(Clones, PagesThatWereCachedBeforeTheFileWasWritableHaveTheirSpaceToo) {
+  const MountedPool mount = small_pool();
+  const std::string path = make_clone(mount);
+  ASSERT_TRUE(read_file(path) == content_);
+  fill_up(mount / "filler");
+  EXPECT_EQ(status_of([&] { FileMapping(path).store(kMiB, "lost"); }), kDiedOfSigbus);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+TEST_P(Clones, SpaceThatLoadsHaveSetAsideComesBack) {
+  MountedPool mount = small_pool();
+  const off_t empty = free_bytes(mount.path());
+  const std::string path = make_clone(mount);
+  const off_t cloned = free_bytes(mount.path());
+  {
+    const FileMapping file(path);
+    ASSERT_TRUE(std::string_view(file.data(), file.size()) == content_);
+    EXPECT_LE(cloned - free_bytes(mount.path()), 8 * kPage);
+    fill_up(mount / "filler");
+    EXPECT_GE(stat_of(mount / "filler").st_size, cloned - 32 * kPage);
+    must(unlink((mount / "filler").c_str()));
+
+    ASSERT_TRUE(std::string_view(file.data(), file.size()) == content_);
+    ASSERT_THAT(mount.shell("sync ."), Succeeds());
+    mount.kill(SIGKILL);
+  }
+  mount.mount();
+  EXPECT_TRUE(eventually([&] { return free_bytes(mount.path()) == cloned; }));
+  ASSERT_THAT(mount.shell("cmp a b && rm a b"), Succeeds());
+  EXPECT_TRUE(eventually([&] { return free_bytes(mount.path()) == empty; }));
+}
+
+TEST_P(Clones, TheRestOfAPartlyWrittenPageStaysReserved) {
+  const MountedPool mount = small_pool();
+  std::vector<std::string> paths;
+  for (const char* const command :
+       {"cp {0}/f {0}/g", "pmfusectl clone {0}/f {0}/g", "pmfusectl snapshot {0} {0}-snapshot"}) {
+    for (const int mode : {0, FALLOC_FL_KEEP_SIZE}) {
+      const std::string directory = std::to_string(paths.size());
+      must(mkdir((mount / directory).c_str(), 0755));
+      paths.push_back(mount / (directory + "/f"));
+      must(fallocate(open_file(paths.back(), O_WRONLY | O_CREAT).get(), mode, 0, 16 * kPage));
+      ASSERT_EQ(error_of_write(paths.back(), 0, content_.substr(0, 5000)), 0);
+      ASSERT_THAT(mount.shell(fmt::format(fmt::runtime(command), directory)), Succeeds());
+    }
+  }
+  fill_up(mount / "filler");
+  for (const std::string& path : paths) {
+    EXPECT_EQ(error_of_write(path, 5000, content_.substr(5000, 100)), 0) << path;
+    EXPECT_EQ(error_of_write(path, 0, "shared"), ENOSPC) << path;
+  }
+}
+
+using SnapshotPause = MountTest;
+
+// The stranger only spins, so it gives up its CPU of its own accord only if it is stopped.
+TEST_F(SnapshotPause, SparesAStrangerThatHasTheNumberOfAnOldWriter) {
+  const MountedPool mount("", 16 * kMiB, TestPool::kFile);
+  const Descriptor file = open_file(mount / "file", O_WRONLY | O_CREAT);
+  // A write that ends with a page may be only the first part of its call.
+  Child writer([&] { return pwrite(file.get(), "x", 1, kPage - 1) == 1 ? 0 : 1; });
+  pid_t number = writer.pid();
+  ASSERT_EQ(writer.wait().status, 0);
+  usleep(2'000'000 / sysconf(_SC_CLK_TCK));  // A process's start is known only to a clock tick.
+
+  void* const page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(page != MAP_FAILED, "mmap");
+  const absl::Cleanup unmap = [&] { munmap(page, 1); };
+  volatile char* const has_started = static_cast<char*>(page);
+  clone_args wish{.exit_signal = SIGCHLD,
+                  .set_tid = reinterpret_cast<std::uintptr_t>(&number),
+                  .set_tid_size = 1};
+  const long stranger = syscall(SYS_clone3, &wish, sizeof wish);
+  if (stranger == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (*has_started = 1; *has_started != 0;) {
+    }
+    _exit(0);
+  }
+  if (stranger < 0) GTEST_SKIP() << "choosing a process's number needs clone3 and CAP_SYS_ADMIN";
+  const absl::Cleanup end = [&] {
+    kill(number, SIGKILL);
+    waitpid(number, nullptr, 0);
+  };
+  const auto stops = [&] {
+    return run_shell(fmt::format("grep ^voluntary_ctxt_switches /proc/{}/status", number)).output;
+  };
+  ASSERT_TRUE(eventually([&] { return *has_started != 0; }));
+  const std::string before = stops();
+  ASSERT_THAT(before, HasSubstr("switches:"));
+  ASSERT_THAT(mount.shell("pmfusectl snapshot . snapshot"), Succeeds());
+  EXPECT_EQ(stops(), before);
 }
 
 class BadChecksum : public Clones {};

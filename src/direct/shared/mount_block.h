@@ -15,6 +15,7 @@ namespace pmfuse {
 struct MountHeader {
   DirectoryChanges directory_changes;  // In every coffer, and by every process.
   std::atomic<bool> has_gates;
+  std::atomic<bool> has_client_ever_shared;  // Pages, in any coffer.
   // How long the daemon last took to look for watchers, which a lease needs.
   std::atomic<std::uint32_t> search_us;
   // See direct/daemon/mount_alarm.h. The count is odd while the alarm is set.

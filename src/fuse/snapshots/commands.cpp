@@ -77,7 +77,6 @@ Outcome<std::string> serve_create_snapshot(const ControlCall& call) {
   if (!made && request.has_found_space_after(Result<>(refuse(made.error().error)))) made = take();
   one_at_a_time.unlock();
   const SnapshotSummary summary = PMFUSE_TRY(made);
-  server.writable_files.note_sharing_in(request.session(), server.engine.coffer_of(call.directory));
   server.leases.note_made(call.directory, name.c_str());
   announce_name_change(request.session(), call.directory, name);
   return text_of(summary_as_json(summary));

@@ -43,6 +43,8 @@ class InstantSnapshot {
         paused_(request.caller().pid) {}
 
   Outcome<SnapshotSummary> take(Ino parent, std::string_view name) {
+    flush();  // A drop writes dirty pages one at a time, and they would then be copied.
+    window_.emplace(server_.sharing_windows, session_, coffer_);
     const auto deadline = std::chrono::steady_clock::now() + kSnapshotPatience;
     for (; attempt_ < kSnapshotAttemptsMax && spoiled_copies_ < kSpoiledCopiesMax; ++attempt_) {
       if (should_give_up_waiting()) return problem(EINTR, "it was interrupted");
@@ -72,7 +74,8 @@ class InstantSnapshot {
                               [&](std::uint64_t inodes) {
                                 server_.snapshot_inodes = inodes;
                                 return should_give_up_waiting();
-                              }});
+                              },
+                          .parts_to_copy = [&](Ino ino) { return window_->cached_parts(ino); }});
   }
 
   std::set<Ino> files_in_coffer(const std::vector<Ino>& files) const {
@@ -94,10 +97,13 @@ class InstantSnapshot {
   }
 
   // The first attempt leaves the users of the page cache alone, since it is cheap to fail there.
+  // Not with a writeback cache, where no request shows that a write(2) is half done.
   void look_for_storers() {
+    const bool has_writeback_cache = session_.options().cache == CacheMode::kWriteback;
+    const bool is_trial = attempt_ == 0 && !has_writeback_cache;
     StorerSearch search{.device = session_.device_number(),
-                        .cached_files = attempt_ == 0 ? std::set<Ino>() : cached_files(),
-                        .has_writeback_cache = session_.options().cache == CacheMode::kWriteback};
+                        .cached_files = is_trial ? std::set<Ino>() : cached_files(),
+                        .has_writeback_cache = has_writeback_cache};
     for (const Ino file : mapped_files()) {
       const Result<std::vector<Range>> pieces = find_writable_pieces(server_.engine, file);
       if (pieces && !pieces->empty()) search.direct_files.insert(file);
@@ -217,6 +223,7 @@ class InstantSnapshot {
   const CofferId coffer_;
   const std::shared_ptr<Descriptor> root_;  // Opening it could wait for the frozen coffer.
   PausedPrograms paused_;
+  std::optional<SharingWindows::Window> window_;
   int attempt_ = 0;
   int spoiled_copies_ = 0;
 

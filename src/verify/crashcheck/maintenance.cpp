@@ -14,6 +14,7 @@
 #include "verify/crashcheck/observe.h"
 #include "verify/crashcheck/repairs.h"
 #include "verify/crashcheck/snapshots.h"
+#include "verify/crashcheck/standby.h"
 #include "verify/fsck/fsck.h"
 #include "volume/coffer_table.h"
 
@@ -172,13 +173,15 @@ class Maintenance {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format",         "status",        "feature",   "known-sums",      "repair",
-          "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
-          "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share"};
+  return {"format",          "status",         "feature",       "known-sums",
+          "repair",          "repair-coffers", "repair-online", "mapping",
+          "mapping-extents", "mapping-shared", "mapping-clone", "map-sums",
+          "checksums",       "snapshot",       "undone-share",  "standby-pages"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
   if (name == "snapshot") return check_snapshots(options, counters);
+  if (name == "standby-pages") return check_standby_pages(options, counters);
   if (name == "map-sums") return check_map_sums(options, counters);
   if (name == "checksums") return check_conversions(options, counters);
   if (name == "repair") return check_repair(options, counters);

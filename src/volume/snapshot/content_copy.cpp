@@ -15,16 +15,23 @@ void carry_sum(Medium& medium, Offset from_link, Offset to_link) {
 
 }  // namespace
 
-std::uint64_t ContentCopy::add(Offset source, const PmAttributes& attributes, Offset copy) {
-  const File file{source, copy, attributes.size_bytes, attributes.is_checked(),
-                  attributes.is_mapped()};
+std::uint64_t ContentCopy::add(Offset source, const PmAttributes& attributes, Offset copy,
+                               RangeSet to_copy) {
+  const File file{source, copy, attributes.size_bytes, attributes.is_checked()};
   if ((attributes.flags & PmAttributes::kInlineData) != 0) {
     copy_inline(file);
     return 0;
   }
   runs_.clear();
   copied_.clear();
-  FileTree(source).scan(view_, 0, pages_for(file.size_bytes), [&](Run run) {
+  if (attributes.is_mapped()) to_copy.add(kWholeFile);
+  // A write that goes on into reserved space must not need a new page for the partial one before.
+  const std::uint64_t pages = pages_for(file.size_bytes);
+  if (FileTree(source).page(view_, pages))
+    to_copy.add({file.size_bytes / kPageBytes * kPageBytes, pages * kPageBytes});
+  FileTree(source).scan(view_, 0, pages, [&](Run run) {
+    if ((run.first.tag() & ~kWholeTag) == kUnwrittenTag && run.index != 0)
+      to_copy.add({run.begin_byte() - kPageBytes, run.begin_byte()});
     for (; run.is_written() && run.count != 0; run = run.after(runs_.back().count)) {
       const std::uint64_t in_node = PmTreeNode::kSlots - run.index % PmTreeNode::kSlots;
       runs_.push_back({run.index, std::min(run.count, in_node), run.first});
@@ -32,14 +39,18 @@ std::uint64_t ContentCopy::add(Offset source, const PmAttributes& attributes, Of
     return true;
   });
 
-  const std::uint64_t shareable = shareable_pages(file);
   std::uint64_t page_count = 0;
   for (Run run : runs_) {
     page_count += run.count;
-    if (run.index < shareable && !run.is_in_whole_extent())
-      run = run.after(
-          share(file, {run.index, std::min(run.count, shareable - run.index), run.first}));
-    while (run.count != 0) run = run.after(copy_pages(file, run));
+    while (run.count != 0) {
+      const FileRange next = to_copy.first_within({run.begin_byte(), run.end_byte()})
+                                 .value_or(FileRange{run.end_byte(), run.end_byte()});
+      if (next.begin != run.begin_byte() && !run.is_in_whole_extent())
+        run = run.after(share(file, {run.index, next.begin / kPageBytes - run.index, run.first}));
+      while (run.begin_byte() < next.end)
+        run =
+            run.after(copy_pages(file, {run.index, next.end / kPageBytes - run.index, run.first}));
+    }
   }
   // Only now, since the link to the first page moves as a tree grows.
   if (file.is_checked) {
@@ -53,13 +64,6 @@ void ContentCopy::copy_inline(const File& file) {
   medium_.copy(inline_data_of(file.copy), medium_.bytes_at(inline_data_of(file.source)),
                std::min(file.size_bytes, PmInode::kInlineBytes));
   if (file.is_checked) carry_sum(medium_, parent_link_of(file.source), parent_link_of(file.copy));
-}
-
-// An append into reserved space must not need a new page for the partial one before it.
-std::uint64_t ContentCopy::shareable_pages(const File& file) const {
-  if (file.is_mapped) return 0;
-  const std::uint64_t pages = pages_for(file.size_bytes);
-  return FileTree(file.source).page(view_, pages) ? file.size_bytes / kPageBytes : pages;
 }
 
 // This and the next return how many of the run's first pages they have done.

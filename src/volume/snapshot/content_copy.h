@@ -15,7 +15,8 @@ class ContentCopy {
       : view_(fs.view()), medium_(fs.pool.medium()), change_(change), summary_(summary) {}
 
   // For a file or a symlink, and a new inode with no content. Returns how many pages that has now.
-  std::uint64_t add(Offset source, const PmAttributes& attributes, Offset copy);
+  // The pages of `to_copy` are not shared.
+  std::uint64_t add(Offset source, const PmAttributes& attributes, Offset copy, RangeSet to_copy);
 
  private:
   struct File {
@@ -23,11 +24,9 @@ class ContentCopy {
     Offset copy;
     std::uint64_t size_bytes;
     bool is_checked;
-    bool is_mapped;
   };
 
   void copy_inline(const File& file);
-  std::uint64_t shareable_pages(const File& file) const;
   std::uint64_t share(const File& file, const Run& run);
   std::uint64_t copy_pages(const File& file, const Run& run);
   void carry_sums(const File& file, const Run& run);

@@ -7,6 +7,7 @@
 
 #include "base/result.h"
 #include "core/fs/types.h"
+#include "volume/range_set.h"
 
 namespace pmfuse {
 
@@ -29,6 +30,8 @@ struct SnapshotHooks {
   std::function<Outcome<>()> on_copied = [] { return Outcome<>(); };
   // Now and then, with the number of inodes done. True ends the snapshot with EINTR.
   std::function<bool(std::uint64_t)> gives_up = [](std::uint64_t) { return false; };
+  // The pages of a file that are to be copied, so that writing them still needs no space.
+  std::function<RangeSet(Ino)> parts_to_copy = [](Ino) { return RangeSet(); };
 };
 
 // Makes `name` in `parent` a snapshot of `directory`. It is durable on return, and after a failure

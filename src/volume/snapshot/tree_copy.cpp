@@ -114,7 +114,8 @@ Offset TreeCopy::copy_file(Offset source, const InodeImage& image) {
   if (has_other_names) copies_.emplace(source, copy);
   PmTwin twin = image.twin;
   twin.attributes.link_count = 1;
-  twin.attributes.page_count = content_.add(source, image.twin.attributes, copy);
+  twin.attributes.page_count =
+      content_.add(source, image.twin.attributes, copy, hooks_.parts_to_copy(pool_.ino_of(source)));
   twin.attributes.feature_flags &= ~PmAttributes::kMapped;
   finish_inode(source, copy, twin);
   return copy;
