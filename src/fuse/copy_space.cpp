@@ -68,14 +68,14 @@ Result<> CopySpace::set_aside(Session& session, Ino ino, FileRange range) {
   });
   if (bytes_since_look_ >= kBytesBetweenLooks) {
     bytes_since_look_ = 0;
-    leave_room_for_clients(session, engine_.coffer_of(ino));
+    limit_standby(session, engine_.coffer_of(ino));
   }
   return done;
 }
 
-// A direct client that runs out of space cannot ask for the standby pages. So files that are only
-// read give theirs back once those outnumber the free ones.
-void CopySpace::leave_room_for_clients(Session& session, CofferId coffer) {
+// Reading through a large clone must not fill the pool, since every writer would then wait for the
+// drops. So files that are not mapped give their standby pages back once those outnumber free ones.
+void CopySpace::limit_standby(Session& session, CofferId coffer) {
   if (standby_pages_in(coffer) <= engine_.coffers().extents.balance_of(coffer).obtainable_pages)
     return;
   helpers_.start([this, &session, coffer] {

@@ -49,7 +49,7 @@ class CopySpace {
   void change(Ino ino, absl::FunctionRef<void(File&)> edit);
   void count(const File& file, std::uint64_t bytes_before);
   void give_back(Session& session, Ino ino, absl::FunctionRef<bool()> may_drop);
-  void leave_room_for_clients(Session& session, CofferId coffer);
+  void limit_standby(Session& session, CofferId coffer);
 
   Volume& engine_;
   WritableFiles& files_;

@@ -77,6 +77,11 @@ void Services::open_attach_server() {
           [this] {
             if (server_.reopen_grants.has_names())
               server_.helpers.start([this] { server_.reopen_grants.drop_names(*session_); });
+          },
+      .on_lack_of_space =
+          [this] {
+            server_.writable_files.give_back_all(*session_);
+            server_.copy_space.give_back_all(*session_);
           }};
   Outcome<std::unique_ptr<AttachServer>> opened =
       AttachServer::open(server_.engine, medium_, hooks);

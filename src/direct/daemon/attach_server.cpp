@@ -285,7 +285,8 @@ bool AttachServer::serve(Connection& connection) {
   }
   if (request.kind != ClientRequest::kMakeRoom && request.kind != ClientRequest::kUsage)
     return answer(*connection.socket, *connection.client, request);
-  answer_slowly(connection, [client = connection.client, request](const Descriptor& socket) {
+  answer_slowly(connection, [this, client = connection.client, request](const Descriptor& socket) {
+    if (request.kind == ClientRequest::kMakeRoom) hooks_.on_lack_of_space();
     return answer(socket, *client, request);
   });
   return true;

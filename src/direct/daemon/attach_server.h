@@ -35,10 +35,12 @@ struct LeaseRequest {
 
 class AttachServer {
  public:
-  // What only the mount can do. Neither may wait.
+  // What only the mount can do. The first two may not wait.
   struct Hooks {
     std::function<void(LeaseRequest)> on_lease_request;
     std::function<void()> on_departure;
+    // A client waits for this in mid-call, with inodes locked, so it must be able to give up.
+    std::function<void()> on_lack_of_space;
   };
 
   // It must not outlive the mount, whose volume must have shareable coffers.
