@@ -21,7 +21,6 @@ SharingWindows::Window::Window(SharingWindows& all, Session& session, CofferId c
     all.windows_.push_back(this);
     all.has_windows_ = true;
     ++all.opened_;
-    if (!all.unshared_.empty()) all.unshared_ = {};
   }
   std::set<pid_t> harmless;
   for (const Ino ino : file != 0 ? std::vector{file} : all.files_.inodes()) {
@@ -67,18 +66,18 @@ void SharingWindows::note_cached(Ino ino, FileRange range) {
 
 bool SharingWindows::may_share(Ino ino) {
   const MountBlock* const block = mount_block_of(engine_);
-  const bool knows_all_sharing = block == nullptr || !block->header().has_client_ever_shared;
   std::unique_lock lock(mutex_);
-  if (knows_all_sharing && unshared_.contains(ino)) return false;
+  const std::uint64_t shares = opened_ + (block ? block->header().client_shares.load() : 0);
+  const auto known = unshared_.find(ino);
+  if (known != unshared_.end() && known->second == shares) return false;
   if (std::ranges::any_of(windows_, [&](const Window* window) { return covers(*window, ino); }))
     return true;
   const bool was_quiet = windows_.empty();
-  const std::uint64_t opened = opened_;
   lock.unlock();
   if (has_shared_pages(engine_, ino, kWholeFile)) return true;
   lock.lock();
   if (unshared_.size() == kUnsharedFilesMax) unshared_.clear();
-  if (was_quiet && opened == opened_) unshared_.insert(ino);
+  if (was_quiet) unshared_[ino] = shares;
   return false;
 }
 

@@ -13,7 +13,6 @@
 #include <list>
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "fuse/writable_files.h"
 
@@ -68,8 +67,9 @@ class SharingWindows {
   std::condition_variable requests_may_go_on_;
   std::list<Window*> windows_;
   std::uint64_t opened_ = 0;
-  // Files that shared nothing, since the last window. It spares each open a search of the file.
-  std::unordered_set<Ino> unshared_;
+  // Files that shared nothing, each with how many windows and clients' shares there had been. While
+  // that count stands, an open is spared a search of the file.
+  std::unordered_map<Ino, std::uint64_t> unshared_;
 };
 
 }  // namespace pmfuse

@@ -46,7 +46,8 @@ class ClientEngine final : public Engine, private Host {
   void note_sharing(Offset /*inode*/, std::uint64_t /*index*/,
                     const Allocation& /*pages*/) override {
     std::atomic<bool>& has_shared = member().block.header().has_client_shared;
-    if (!has_shared) has_shared = member().mount.header().has_client_ever_shared = true;
+    if (!has_shared) has_shared = true;
+    ++member().mount.header().client_shares;
   }
   int report_lost_data(Call& call, const LostData& lost) override;
 

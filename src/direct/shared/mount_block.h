@@ -15,7 +15,6 @@ namespace pmfuse {
 struct MountHeader {
   DirectoryChanges directory_changes;  // In every coffer, and by every process.
   std::atomic<bool> has_gates;
-  std::atomic<bool> has_client_ever_shared;  // Pages, in any coffer.
   // How long the daemon last took to look for watchers, which a lease needs.
   std::atomic<std::uint32_t> search_us;
   // See direct/daemon/mount_alarm.h. The count is odd while the alarm is set.
@@ -23,6 +22,8 @@ struct MountHeader {
   std::atomic<std::uint64_t> alarm_namespace;
   std::atomic<std::uint32_t> alarm_flags_offset;                // In the ring.
   alignas(kLineBytes) std::atomic<std::uint64_t> open_changes;  // Counts opens and releases.
+  // Rises before a client shares pages, in any coffer.
+  alignas(kLineBytes) std::atomic<std::uint64_t> client_shares;
 };
 static_assert(sizeof(MountHeader) <= kPageBytes);
 
