@@ -183,6 +183,8 @@ void WritableFiles::close(Session& session, Ino ino, int flags, absl::FunctionRe
     const std::scoped_lock outlast(file->give_back_mutex);
     const std::scoped_lock lock(file->mutex);
     if (file->opens != 0) return;  // It has been opened again.
+    // And closed again. By now the inode may have another File, with which on_last() would meddle.
+    if (!std::exchange(file->pins_mount, false)) return;
     file->cached_pages_have_space = false;
     on_last();
     if (std::exchange(file->has_reserved, false)) {
@@ -190,8 +192,7 @@ void WritableFiles::close(Session& session, Ino ino, int flags, absl::FunctionRe
       forget_reserved(*file, kWholeFile);
       session.expire_attributes(ino);
     }
-    if (std::exchange(file->pins_mount, false))
-      session.pin().remove_file(std::exchange(file->had_writeback, false));
+    session.pin().remove_file(std::exchange(file->had_writeback, false));
   }
   const std::scoped_lock lock(mutex_);
   const auto found = files_.find(ino);

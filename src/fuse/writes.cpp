@@ -26,6 +26,7 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
   Session& session = request.session();
   const StoreLog::Disturbance disturbance(server.store_log, ino, 0);
   ++server.writebacks;
+  server.sharing_windows.note_cached(ino, range);  // It may wait, so a snapshot is told first.
   // With a writeback cache the kernel sends the time of the write() itself, perhaps ahead of the
   // data.
   const bool keep_times = session.options().cache == CacheMode::kWriteback;
@@ -103,10 +104,9 @@ void write_file(Request request, Ino ino, const char* from, std::size_t bytes, o
                 fuse_file_info* file) {
   const auto data = std::as_bytes(std::span(from, bytes));
   const FileRange sent{static_cast<std::uint64_t>(offset), offset + bytes};
-  if (file->writepage != 0 || uses_page_cache(*file))
-    request.server().sharing_windows.note_cached(ino, sent);
   if (file->writepage != 0) return write_dirty_pages(request, ino, sent, data, *file);
 
+  if (uses_page_cache(*file)) request.server().sharing_windows.note_cached(ino, sent);
   request.server().store_log.begin_write(ino, file->fh, request.caller().pid, sent);
   const Result<Appended> stored = write_to_engine(request, ino, sent.begin, data, *file);
   request.server().store_log.end_write(file->fh, sent);
@@ -167,7 +167,9 @@ Result<> allocate(Request request, Ino ino, int mode, FileRange range) {
   Volume& engine = request.engine();
   PMFUSE_TRY(clear_set_id_for_write(request, ino));
   if ((mode & FALLOC_FL_PUNCH_HOLE) != 0) {
-    PMFUSE_TRY(engine.allocate(ino, mode, range.begin, range.end - range.begin));
+    // Part of a shared page is zeroed in a copy.
+    PMFUSE_TRY(request.with_space(
+        [&] { return engine.allocate(ino, mode, range.begin, range.end - range.begin); }));
     // A hole that reaches the size takes the last page too, which the kernel would keep.
     const std::uint64_t size = PMFUSE_TRY(engine.get_attributes(ino)).size_bytes;
     const std::uint64_t last_page = size / kPageBytes * kPageBytes;
