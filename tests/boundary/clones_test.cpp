@@ -170,11 +170,27 @@ TEST_F(ClonesInADirectCoffer, AClientCannotTakeTheSpaceOfAStore) {
   {
     const FileMapping file(mount / "d/b");
     file.store(0, stored);
-    EXPECT_THAT(mount.shell("pmfusectl run -- dd if=/dev/zero of=d/filler bs=64k"),
+    EXPECT_THAT(mount.shell("pmfusectl run --eager -- fallocate -l 16M d/filler"),
                 FailsWith(1, "No space left"));
   }
   EXPECT_TRUE(read_file(mount / "d/b") == stored);
   EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+TEST_F(ClonesInADirectCoffer, AClientGetsTheSpaceThatLoadsHaveSetAside) {
+  const MountedPool mount("", 16 * kMiB, TestPool::kFile);
+  ASSERT_THAT(mount.shell("pmfusectl coffer create --direct d"), Succeeds());
+  const std::string content = noise(1, 2 * kMiB);
+  write_file(mount / "d/a", content);
+  ASSERT_THAT(mount.shell("pmfusectl clone d/a d/b"), Succeeds());
+  const FileMapping clone(mount / "d/b");
+  const FileMapping sparse(make_sparse(mount / "d/sparse", kMiB));
+  const off_t room = free_bytes(mount / "d");
+  ASSERT_TRUE(std::string_view(clone.data(), clone.size()) == content);
+  ASSERT_EQ(std::count(sparse.data(), sparse.data() + kMiB, 0), kMiB);
+  EXPECT_THAT(mount.shell(fmt::format("pmfusectl run --eager -- fallocate -l {} d/filler",
+                                      room - 64 * kPage)),
+              Succeeds());
 }
 
 // The daemon has seen the file share nothing, and is not told of the client's clone.
@@ -335,6 +351,43 @@ TEST_F(SnapshotPause, SparesAStrangerThatHasTheNumberOfAnOldWriter) {
   ASSERT_THAT(before, HasSubstr("switches:"));
   ASSERT_THAT(mount.shell("pmfusectl snapshot . snapshot"), Succeeds());
   EXPECT_EQ(stops(), before);
+}
+
+// Half of the writer's buffer comes from a daemon that is stopped, so the call sleeps half-way.
+TEST_F(SnapshotPause, WaitsForAWriteThatSleepsInAWritebackCache) {
+  constexpr off_t kHalf = 16 * kPage;
+  const MountedPool mount("cache=writeback", 16 * kMiB, TestPool::kFile);
+  const MountedPool slow("", 16 * kMiB, TestPool::kFile);
+  write_file(mount / "file", "");
+  make_sparse(slow / "buffer", 2 * kHalf);
+  Child writer([&] {
+    char* const buffer = static_cast<char*>(mmap(nullptr, 2 * kHalf, PROT_READ, MAP_PRIVATE,
+                                                 open_file(slow / "buffer", O_RDONLY).get(), 0));
+    require(
+        mmap(buffer, kHalf, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == buffer,
+        "mmap");
+    const Descriptor file = open_file(mount / "file", O_WRONLY);
+    must(kill(slow.pid(), SIGSTOP));
+    while (
+        run_shell(fmt::format("grep -L '^State:.T' /proc/{}/task/*/status", slow.pid())).output !=
+        "") {
+    }
+    return write(file.get(), buffer, 2 * kHalf) == 2 * kHalf ? 0 : 1;
+  });
+  const absl::Cleanup go_on = [&] { kill(slow.pid(), SIGCONT); };
+  ASSERT_TRUE(eventually([&] { return stat_of(mount / "file").st_size == kHalf; }));
+  Child snapshot([&] { return mount.shell("pmfusectl snapshot . snapshot").status; });
+  // Until the writer has been told to pause, and the attempt has had time to end.
+  const std::string is_traced =
+      fmt::format("grep -q '^TracerPid:.[1-9]' /proc/{}/status", writer.pid());
+  EXPECT_TRUE(eventually([&] {
+    return run_shell(is_traced).status == 0 || access((mount / "snapshot").c_str(), F_OK) == 0;
+  }));
+  usleep(100'000);
+  must(kill(slow.pid(), SIGCONT));
+  EXPECT_EQ(snapshot.wait().status, 0);
+  EXPECT_EQ(writer.wait().status, 0);
+  EXPECT_EQ(stat_of(mount / "snapshot/file").st_size, 2 * kHalf);
 }
 
 class BadChecksum : public Clones {};

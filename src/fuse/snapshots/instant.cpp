@@ -96,14 +96,15 @@ class InstantSnapshot {
     return files_in_coffer(files);
   }
 
+  bool has_writeback_cache() const { return session_.options().cache == CacheMode::kWriteback; }
+
   // The first attempt leaves the users of the page cache alone, since it is cheap to fail there.
   // Not with a writeback cache, where no request shows that a write(2) is half done.
   void look_for_storers() {
-    const bool has_writeback_cache = session_.options().cache == CacheMode::kWriteback;
-    const bool is_trial = attempt_ == 0 && !has_writeback_cache;
+    const bool is_trial = attempt_ == 0 && !has_writeback_cache();
     StorerSearch search{.device = session_.device_number(),
                         .cached_files = is_trial ? std::set<Ino>() : cached_files(),
-                        .has_writeback_cache = has_writeback_cache};
+                        .has_writeback_cache = has_writeback_cache()};
     for (const Ino file : mapped_files()) {
       const Result<std::vector<Range>> pieces = find_writable_pieces(server_.engine, file);
       if (pieces && !pieces->empty()) search.direct_files.insert(file);
@@ -158,8 +159,10 @@ class InstantSnapshot {
   // A paused thread ends its write(2) as soon as the coffer thaws. One that cannot be paused is
   // left as it is: the snapshot then has what a read would have found.
   bool can_finish_some_write() {
+    std::vector<pid_t> writers = server_.store_log.unfinished_writers(coffer_);
+    if (has_writeback_cache()) std::ranges::copy(paused_.threads(), std::back_inserter(writers));
     std::set<pid_t> processes;
-    for (const pid_t thread : server_.store_log.unfinished_writers(coffer_)) {
+    for (const pid_t thread : writers) {
       if (!paused_.has_stopped(thread) && may_be_in_write(thread))
         processes.insert(process_of(thread));
     }

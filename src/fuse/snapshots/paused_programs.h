@@ -29,6 +29,8 @@ class PausedPrograms {
   // Gives those threads a while to end the system calls that they are in.
   void await_stops();
   bool has_stopped(pid_t thread) const;
+  // All that have been told to stop.
+  const std::set<pid_t>& threads() const { return threads_; }
   // The processes that could not be paused, each with an errno.
   const std::map<pid_t, int>& refusals() const { return refusals_; }
 
