@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from . import copies, drivers, whole_jobs
+from . import copies, drivers, growth, whole_jobs
 from .charts import (
     MEBIBYTES,
     MIB_PER_SECOND,
@@ -130,6 +130,11 @@ def jobs(_: Testbed) -> list[Job]:
 
 def clones(_: Testbed) -> list[Job]:
     return [Job(("clones",), copies.clones)]
+
+
+def grow(testbed: Testbed) -> list[Job]:
+    counts = (0, testbed.scale.snapshot_files)
+    return [Job(("grow",), partial(growth.grow, n), {"files": n}) for n in counts]
 
 
 def snapshots(testbed: Testbed) -> list[Job]:
@@ -481,6 +486,16 @@ SUITES = (
         snapshots,
         only("pmfuse", "tmpfs"),
         (Chart("Time", "call_seconds", MILLISECONDS, panel_by="files"),),
+    ),
+    Suite(
+        "grow",
+        "pmfusectl grow doubles a mounted pool, while a program makes and removes a file",
+        grow,
+        only("pmfuse"),
+        (
+            Chart("The program's longest wait", "pause_seconds", MILLISECONDS, panel_by="files"),
+            Chart("Time of the command", "call_seconds", MILLISECONDS, panel_by="files"),
+        ),
     ),
     Suite(
         "mmap",

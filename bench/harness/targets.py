@@ -332,6 +332,24 @@ def copy_targets(scale: Scale) -> list[Target]:
     ]
 
 
+def grow_target(scale: Scale) -> Target:
+    return Target(
+        "grow-pause",
+        "Growing a mounted pool holds no program up for 100 ms, whatever the pool holds",
+        [
+            Check(
+                f"grow: longest wait in seconds, with {files} files",
+                "pause_seconds",
+                Pick("grow", "pmfuse", "grow", {"files": files}),
+                None,
+                "below",
+                0.1,
+            )
+            for files in (0, scale.snapshot_files)
+        ],
+    )
+
+
 def checksum_targets() -> list[Target]:
     # The drain counts, since it is the persister that stores new checksums.
     calls = (*METADATA, "stat", "append", "overwrite", "append-fsync", "read")
@@ -511,6 +529,7 @@ def targets_at(scale: Scale) -> list[Target]:
         *direct_targets(),
         *mmap_targets(),
         *copy_targets(scale),
+        grow_target(scale),
         *checksum_targets(),
     ]
 

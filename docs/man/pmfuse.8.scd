@@ -75,6 +75,12 @@ this one exists, and waits while it is finishing.
 	Create _POOL_ with this size if it is missing or empty. Write it as 1G, 1g,
 	1GiB, 1GB, 1.5G or in bytes; all units are powers of 1024.
 
+*grow_limit*=_SIZE_
+	The most that *pmfusectl grow* can give a pool file during this mount. The
+	daemon and its direct clients reserve that much address space. The default
+	is the largest of the file system under the pool, the machine's memory and
+	eight times the pool, but adds at most 2 TiB or the pool's size.
+
 *checksums*=on|off
 	Whether a pool that this mount formats checks file data. The default is on. For
 	any other pool, use *pmfusectl coffer set --checksums*.

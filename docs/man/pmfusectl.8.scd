@@ -16,6 +16,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl compact* [*--json*] _PATH_
 
+*pmfusectl grow* [*--size* _SIZE_] [*--json*] _POOL_
+
 *pmfusectl scrub* [*--background*|*--status*|*--stop*] [*--json*] _MOUNTPOINT_
 
 *pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--direct*] [*--json*] _PATH_
@@ -121,6 +123,23 @@ and then exits with 1.
 
 *--json*
 	Print one JSON object.
+
+# GROW
+
+*pmfusectl grow* lets a pool take the space that its file or device now has. _POOL_ is a directory of
+a mount, or the pool's path, *LABEL=*_NAME_ or *UUID=*_ID_, mounted or not. Programs keep running, and
+a crash leaves the old size or the new. On a mount it is for root and for the user who mounted the pool.
+
+A smaller size, too little room under the file, and a size beyond the mount's *grow_limit* (see
+*pmfuse*(8)) are refused, and nothing changes. Having no space to take is no error. A devdax device can
+be enlarged only while it is not mounted.
+
+*-s*, *--size* _SIZE_
+	Grow to this size, such as 8G, rounded down to 2 MiB. A file that is smaller is enlarged first.
+	The default is _all_, for what the file or device has.
+
+*--json*
+	Print one JSON object, with _old_bytes_ and _new_bytes_.
 
 # SCRUB
 

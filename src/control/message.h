@@ -71,6 +71,10 @@ inline constexpr char kRemountCommand[] = "remount";
 // did, and whether that was all.
 inline constexpr char kCompactCommand[] = "compact";
 
+// SIZE FILE. Grows the pool to SIZE bytes, or if that is empty to what its file or device has. FILE
+// is empty, or the DEVICE:INODE of the file that the caller takes for the pool. Answers in JSON.
+inline constexpr char kGrowCommand[] = "grow";
+
 // For direct clients; words end with a NUL. Answers with the daemon's address, the id of the
 // directory's coffer, and the pool's path.
 inline constexpr char kDirectAddressCommand[] = "direct-address";

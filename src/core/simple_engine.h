@@ -14,7 +14,7 @@ class SimpleEngine final : public Engine, private Host {
       : options_(options),
         whole_pool_(medium, superblock),
         extents_(whole_pool_),
-        pool_(medium, superblock, whole_pool_.root_coffer(), extents_.owners()),
+        pool_(whole_pool_, whole_pool_.root_coffer(), extents_.owners()),
         generations_(whole_pool_, 2ULL * options.backlog_records, cpus_of(options)),
         process_(pool_, recover(), {options_, extensions_, directory_changes_, *this}, extents_,
                  generations_) {}

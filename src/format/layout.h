@@ -6,9 +6,11 @@
 //   +------------+-------+--------------+   +-----+--------+---------+-------+   +-----+---------+
 //
 // The pool's last page is the backup superblock; its map word stays zero. A whole extent has no
-// map: see kWholeExtent.
+// map: see kWholeExtent. A pool that has grown may have more of the table further on: see
+// TableLayout.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -42,12 +44,14 @@ enum class Feature : std::uint64_t {
   kWholeExtents = 4,  // Off again at an unmount that finds none.
   kChecksums = 8,     // An inode may have PmAttributes::kChecked, and a map a checksum.
   kClones = 16,       // Pages may be shared, and inodes may be part of a snapshot.
+  kSplitTable = 32,   // The pool has outgrown the first part of its extent table.
 };
 inline constexpr auto kKnownIncompatibleFeatures =
     static_cast<std::uint64_t>(Feature::kChattr) |
     static_cast<std::uint64_t>(Feature::kProvisional) |
     static_cast<std::uint64_t>(Feature::kWholeExtents) |
-    static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones);
+    static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones) |
+    static_cast<std::uint64_t>(Feature::kSplitTable);
 
 inline constexpr std::uint64_t kPoolBytesMin = 2 * kExtentBytes;
 inline constexpr std::uint64_t kPoolBytesMax = 1ULL << kValueBits;
@@ -69,8 +73,9 @@ struct PmSuperblock {
   std::array<std::uint8_t, 16> uuid;
   std::array<char, 64> label;  // Padded with NUL.
   std::uint64_t created_time;
-  std::uint64_t sequence;  // Zero until the first update, and then the sealed count of them.
-  std::array<std::uint64_t, 13> spare;
+  std::uint64_t sequence;     // Zero until the first update, and then the sealed count of them.
+  std::uint64_t root_coffer;  // With Feature::kSplitTable. Otherwise it follows from the size.
+  std::array<std::uint64_t, 12> spare;
   std::uint64_t checksum;  // Of all the bytes before it.
 };
 static_assert(is_laid_out<PmSuperblock>(256));
@@ -113,12 +118,63 @@ constexpr std::uint32_t extent_of(Offset offset) {
 constexpr std::uint64_t extents_for(std::uint64_t bytes) {
   return (bytes + kExtentBytes - 1) / kExtentBytes;
 }
-constexpr Offset owner_word_at(std::uint64_t extent) { return kExtentTableOffset + extent * 8; }
 
-constexpr CofferId root_coffer_of(std::uint64_t pool_bytes) {
-  return static_cast<CofferId>((owner_word_at(pool_bytes / kExtentBytes) + kExtentBytes - 1) /
-                               kExtentBytes);
+// The table starts with a part that mkfs sizes, which may use all the room up to the root coffer.
+constexpr Offset first_table_word_at(std::uint64_t extent) {
+  return kExtentTableOffset + extent * 8;
 }
+// For a pool that mkfs makes with that size.
+constexpr CofferId root_coffer_of(std::uint64_t pool_bytes) {
+  return static_cast<CofferId>(extents_for(first_table_word_at(pool_bytes / kExtentBytes)));
+}
+constexpr CofferId root_coffer_of(const PmSuperblock& superblock) {
+  return superblock.has(Feature::kSplitTable) ? static_cast<CofferId>(superblock.root_coffer)
+                                              : root_coffer_of(superblock.size_bytes);
+}
+
+// Where the table's words are. The extents for which the first part has no room come in groups, and
+// the first extent of each group holds the group's words. So growing a pool moves nothing.
+class TableLayout {
+ public:
+  // The words leave their extent's last page free, since that may be the backup superblock.
+  static constexpr std::uint64_t kGroupExtents = (kExtentBytes - kPageBytes) / 8;
+
+  constexpr explicit TableLayout(CofferId root)
+      : root_(root), first_group_((root * kExtentBytes - kExtentTableOffset) / 8) {}
+
+  constexpr Offset word_at(std::uint64_t extent) const {
+    if (extent < first_group_) return first_table_word_at(extent);
+    return (extent - place_in_group(extent)) * kExtentBytes + place_in_group(extent) * 8;
+  }
+  // True of the extents whose word is kPoolExtent.
+  constexpr bool is_pool_extent(std::uint64_t extent) const {
+    return extent < first_group_ ? extent < root_ : place_in_group(extent) == 0;
+  }
+  // How many of that many extents are left for coffers.
+  constexpr std::uint64_t usable_of(std::uint64_t extents) const {
+    const std::uint64_t grouped = extents - std::min(extents, first_group_);
+    return extents - root_ - (grouped + kGroupExtents - 1) / kGroupExtents;
+  }
+  // Calls `visit(offset, bytes)` for each run of the words of the extents from `first` to `end`.
+  template <class Visit>
+  void for_each_run(std::uint64_t first, std::uint64_t end, const Visit& visit) const {
+    while (first < end) {
+      const std::uint64_t in_part =
+          first < first_group_ ? first_group_ - first : kGroupExtents - place_in_group(first);
+      const std::uint64_t count = std::min(in_part, end - first);
+      visit(word_at(first), count * 8);
+      first += count;
+    }
+  }
+
+ private:
+  constexpr std::uint64_t place_in_group(std::uint64_t extent) const {
+    return (extent - first_group_) % kGroupExtents;
+  }
+
+  CofferId root_;
+  std::uint64_t first_group_;
+};
 
 // The first page of an owned extent is its map: one word for each page, a kind in the top four
 // bits and a detail below. The map of a free extent means nothing.

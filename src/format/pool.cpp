@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "format/checksum.h"
-#include "format/superblock.h"
 
 namespace pmfuse {
 namespace {
@@ -40,26 +39,23 @@ bool is_plausible(const PmTwin& twin) {
                                [](std::string_view, std::string_view) {});
 }
 
-Pool::Pool(Medium& medium, const PmSuperblock& superblock)
-    : Pool(medium, superblock, root_coffer_of(superblock.size_bytes),
-           std::span<const std::atomic<CofferId>>(), [](std::uint32_t) { return true; }) {}
-
-Pool::Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-           const std::atomic<CofferId>* owners, std::function<bool(std::uint32_t)> discover)
-    : Pool(medium, superblock, coffer, std::span(owners, superblock.size_bytes / kExtentBytes),
-           std::move(discover)) {}
-
-Pool::Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-           std::span<const std::atomic<CofferId>> owners,
-           std::function<bool(std::uint32_t)> discover)
+Pool::Pool(Medium& medium, const PmSuperblock& superblock, LiveSize size)
     : medium_(medium),
       superblock_(superblock),
-      root_coffer_(root_coffer_of(superblock.size_bytes)),
+      size_(size),
+      root_coffer_(root_coffer_of(superblock)),
+      coffer_(root_coffer_),
+      discover_([table = table_](std::uint32_t extent) { return !table.is_pool_extent(extent); }) {}
+
+Pool::Pool(const Pool& whole, CofferId coffer, const std::atomic<CofferId>* owners,
+           std::function<bool(std::uint32_t)> discover)
+    : medium_(whole.medium_),
+      superblock_(whole.superblock_),
+      size_(whole.size_),
+      root_coffer_(whole.root_coffer_),
       coffer_(coffer),
-      owners_(owners),
-      discover_(std::move(discover)),
-      objects_begin_(root_inode_at(root_coffer_)),
-      objects_end_(backup_superblock_at(superblock.size_bytes)) {}
+      owners_(owners, whole.extent_limit()),
+      discover_(std::move(discover)) {}
 
 void Pool::throw_lost_content(Offset inode, Offset from) const {
   if (from - inode < kInodeBytes) throw Damage{inode, "media error"};

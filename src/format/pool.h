@@ -27,21 +27,38 @@ struct EntryImage {
   std::string_view name;  // Points into the pool.
 };
 
+// The size of a pool that may grow while it is in use.
+struct LiveSize {
+  const std::atomic<std::uint64_t>* bytes;  // It rises before anything points into the new space.
+  std::uint64_t limit_bytes;
+};
+
 class Pool {
  public:
   // The whole pool.
-  Pool(Medium& medium, const PmSuperblock& superblock);
+  Pool(Medium& medium, const PmSuperblock& superblock)
+      : Pool(medium, superblock, {nullptr, superblock.size_bytes}) {}
+  Pool(Medium& medium, const PmSuperblock& superblock, LiveSize size);
   // One coffer: a pointer into an extent that `owners` gives to another is damage.
   // `discover` is asked about such an extent first. A direct client learns of its extents that way:
   // if the extent is the coffer's, `discover` maps it, enters it in `owners` and returns true.
   Pool(
-      Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-      const std::atomic<CofferId>* owners,
+      const Pool& whole, CofferId coffer, const std::atomic<CofferId>* owners,
       std::function<bool(std::uint32_t)> discover = [](std::uint32_t) { return false; });
 
   Medium& medium() const { return medium_; }
+  // As it was when the pool was opened. The size and the features may have changed since.
   const PmSuperblock& superblock() const { return superblock_; }
-  std::uint64_t extent_count() const { return superblock_.size_bytes / kExtentBytes; }
+  std::uint64_t size_bytes() const {
+    return size_.bytes != nullptr ? size_.bytes->load(std::memory_order_acquire)
+                                  : size_.limit_bytes;
+  }
+  std::uint64_t extent_count() const { return size_bytes() / kExtentBytes; }
+  // The most that there can be until the pool is next opened, and so the length of arrays by
+  // extent.
+  std::uint64_t extent_limit() const { return size_.limit_bytes / kExtentBytes; }
+  const TableLayout& table() const { return table_; }
+  Offset owner_word_at(std::uint64_t extent) const { return table_.word_at(extent); }
   CofferId root_coffer() const { return root_coffer_; }
   CofferId coffer() const { return coffer_; }  // For the whole pool, the root coffer.
 
@@ -58,8 +75,8 @@ class Pool {
   // True if an object may lie there: aligned, and in a page that a coffer can allocate.
   // `alignment` is the object's slot size, or the page size.
   bool can_hold(Offset offset, std::uint64_t alignment) const {
-    return offset >= objects_begin_ && offset < objects_end_ && (offset & (alignment - 1)) == 0 &&
-           offset % kExtentBytes >= kPageBytes &&
+    return offset >= objects_begin_ && offset < size_bytes() - kPageBytes &&
+           (offset & (alignment - 1)) == 0 && offset % kExtentBytes >= kPageBytes &&
            offset - coffer_at(coffer_) >= root_inode_at(0) - coffer_at(0) &&
            is_owned_by(coffer_, extent_of(offset));
   }
@@ -72,7 +89,8 @@ class Pool {
   // The part of that which does not depend on the extent's owner.
   bool fits_whole_extent(Offset page, std::uint64_t index) const {
     return page % kExtentBytes == index % kPagesPerExtent * kPageBytes &&
-           extent_of(page) > root_coffer_ && extent_of(page) < extent_of(objects_end_);
+           extent_of(page) > root_coffer_ && extent_of(page) < extent_count() - 1 &&
+           !table_.is_pool_extent(extent_of(page));
   }
   // Returns `offset` if an object of that slot size may be read there.
   Offset checked(Offset offset, std::uint64_t alignment) const {
@@ -116,9 +134,6 @@ class Pool {
   std::string value(Offset offset) const;
 
  private:
-  Pool(Medium& medium, const PmSuperblock& superblock, CofferId coffer,
-       std::span<const std::atomic<CofferId>> owners, std::function<bool(std::uint32_t)> discover);
-
   bool is_owned_by(CofferId owner, std::uint32_t extent) const {
     const auto is_known = [&] {
       return extent < owners_.size() && owners_[extent].load(std::memory_order_acquire) == owner;
@@ -129,12 +144,13 @@ class Pool {
 
   Medium& medium_;
   const PmSuperblock superblock_;
+  const LiveSize size_;
   const CofferId root_coffer_;
+  const TableLayout table_{root_coffer_};
   const CofferId coffer_;
   const std::span<const std::atomic<CofferId>> owners_;
   const std::function<bool(std::uint32_t)> discover_;
-  const Offset objects_begin_;
-  const Offset objects_end_;
+  const Offset objects_begin_ = root_inode_at(root_coffer_);
 };
 
 // False if no inode can have such attributes and xattrs. `xattr_bytes` must fit the area.

@@ -16,6 +16,7 @@
 #include "fuse/coffers/commands.h"
 #include "fuse/direct_commands.h"
 #include "fuse/flags.h"
+#include "fuse/grow.h"
 #include "fuse/scrub.h"
 #include "fuse/services.h"
 #include "fuse/snapshots/commands.h"
@@ -69,6 +70,7 @@ constexpr ControlCommand kCommands[] = {
     {kSyncCofferCommand, 0, sync_coffer, /*is_for_all_users=*/true},
     {kSettleCommand, 0, settle},
     {kRemountCommand, 3, remount},
+    {kGrowCommand, 2, serve_grow},
     {kCompactCommand, 0, compact_coffers},
     {kCreateCofferCommand, 4, create_coffer},
     {kCreateCofferCommand, 5, create_coffer},

@@ -51,7 +51,10 @@ Outcome<std::unique_ptr<MappedMedium>> open_pool(const std::string& path,
   if (pool.formatted) log(LogLevel::kInfo, "formatted {} as a new pool of {}", path, size);
   if (options.create_bytes &&
       *options.create_bytes / kExtentBytes != pool.superblock.size_bytes / kExtentBytes) {
-    log(LogLevel::kWarning, "size= applies only to a missing pool, so {} stays at {}", path, size);
+    log(LogLevel::kWarning,
+        "size= applies only to a missing pool, so {} stays at {}; 'pmfusectl grow --size' enlarges "
+        "it",
+        path, size);
   }
   if (checksums &&
       Pool(*pool.medium, pool.superblock).coffer_has(Feature::kChecksums) != checksums) {
@@ -185,6 +188,11 @@ Outcome<Ending> serve(Server& server, MappedMedium& medium, const std::string& m
   medium.announce(PoolUse::kServing);
   log(LogLevel::kInfo, "mounted {} on {}: {}", server.pool_path, mount_point,
       services.describe_medium());
+  const std::uint64_t pool_bytes = server.engine.size_bytes();
+  if (const std::uint64_t more = growable_bytes(medium.file(), pool_bytes)) {
+    log(LogLevel::kWarning, "the pool uses only {} of that; 'pmfusectl grow' takes the other {}",
+        format_size(pool_bytes), format_size(more));
+  }
   on_usable();
 
   const std::optional<int> signal = await_stop(*session, options);

@@ -11,6 +11,7 @@ namespace pmfuse {
 
 const char* const kOptionsHelp = R"(Mount options:
   size=SIZE               Create POOL with this size, such as 1G, if it is missing
+  grow_limit=SIZE         The most that 'pmfusectl grow' can give POOL during this mount
   checksums=on|off        Whether a pool that this mount formats checks file data (default on)
   cache=MODE              writethrough (default), none or writeback
   ro                      Write nothing to the pool, even after a crash
@@ -78,6 +79,9 @@ Outcome<bool> take(DaemonOptions& options, const Option& option) {
     options.is_remount = true;
   } else if (option.has_name("size")) {
     options.pool.create_bytes = PMFUSE_TRY(value_of(option, parse_size));
+  } else if (option.has_name("grow_limit")) {
+    options.pool.grow_limit_bytes = PMFUSE_TRY(value_of(option, parse_size));
+    if (*options.pool.grow_limit_bytes > kPoolBytesMax) return option.bad("give at most 64T");
   } else if (option.has_name("checksums")) {
     options.checksums = PMFUSE_TRY(is_on(option));
   } else if (option.has_name("flush")) {
@@ -128,6 +132,7 @@ Outcome<DaemonOptions> parse_daemon_options(const std::vector<std::string>& list
   };
   options.session = PMFUSE_TRY(parse_session_options(lists, take_own));
   options.pool.read_only = options.session.read_only;
+  options.pool.may_grow = true;
   return options;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/printable.h"
+#include "base/sizes.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 
@@ -53,11 +54,13 @@ void Services::restart_reclaim() {
   }
 }
 
+void Services::renew_description() {
+  const std::scoped_lock lock(description_mutex_);
+  description_ = medium_.describe();
+}
+
 void Services::start() {
-  {
-    const std::scoped_lock lock(description_mutex_);
-    description_ = medium_.describe();
-  }
+  renew_description();
   reclaimer_.emplace(server_.engine).start();
   if (options_.cleaner) cleaner_.emplace(server_.engine).start();
   if (!attach_server_) open_attach_server();
@@ -155,6 +158,27 @@ Outcome<> Services::apply(Session& session, const DaemonOptions& wanted) {
     log_line(LogLevel::kWarning, out_of_threads().value().message);
   }
   return changed;
+}
+
+Outcome<Growth> Services::grow(std::optional<std::uint64_t> size_bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (options_.session.read_only)
+    return problem(EROFS, "the mount is read-only; remount it for writing, or unmount it");
+  if (!options_.record_directory.empty())
+    return problem(EOPNOTSUPP, "a crash test is recording it, and needs the size to stay");
+  const Growth growth =
+      PMFUSE_TRY(prepare_growth(medium_, server_.engine.size_bytes(), size_bytes));
+  if (growth.new_bytes == growth.old_bytes) return growth;
+  renew_description();
+  PMFUSE_TRY(server_.engine.grow(growth.new_bytes));
+  log(LogLevel::kInfo, "grew {} from {} to {}", server_.pool_path, format_size(growth.old_bytes),
+      format_size(growth.new_bytes));
+  try {
+    medium_.start_prefault();
+  } catch (const std::system_error&) {
+    log_line(LogLevel::kWarning, out_of_threads().value().message);
+  }
+  return growth;
 }
 
 Outcome<> check_cache_mode(Volume& engine, const SessionOptions& options) {

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "direct/daemon/attach_server.h"
+#include "format/growth.h"
 #include "fuse/control.h"
 #include "fuse/options.h"
 #include "volume/cleaner/cleaner_thread.h"
@@ -28,9 +29,13 @@ class Services {
   // See kRemountCommand. A failure changes nothing.
   Outcome<unsigned long> remount(Session& session, unsigned long flags, const std::string& list,
                                  bool only_check);
+  // See kGrowCommand. A remount waits for it.
+  Outcome<Growth> grow(std::optional<std::uint64_t> size_bytes);
+  MappedMedium& medium() const { return medium_; }
 
  private:
   void start();
+  void renew_description();
   void open_attach_server();
   void start_for(const Session& session);
   void stop();

@@ -26,7 +26,7 @@ Json space_as_json(const std::optional<Space>& space) {
 }
 
 // A coffer's free pages are of use to the others only once they add up to whole extents.
-Json pool_space_as_json(Volume& engine, const PoolStatus& pool) {
+Json pool_space_as_json(Volume& engine, const PoolFile& file, const PoolStatus& pool) {
   const CofferTable& table = engine.coffers();
   const CofferId root = table.pool.root_coffer();
   std::uint64_t free_pages = table.extents.balance_of(root).free * kPagesPerExtent;
@@ -34,8 +34,10 @@ Json pool_space_as_json(Volume& engine, const PoolStatus& pool) {
     const std::uint64_t own = coffer.free_pages.value_or(0);
     free_pages += coffer.info.id == root ? own : own - own % (kPagesPerExtent - 1);
   }
-  return {{"total_bytes", (table.pool.extent_count() - root) * kExtentBytes},
-          {"free_bytes", free_pages * kPageBytes}};
+  return {{"total_bytes", table.pool.table().usable_of(table.pool.extent_count()) * kExtentBytes},
+          {"free_bytes", free_pages * kPageBytes},
+          {"growable_bytes", growable_bytes(file, engine.size_bytes())},
+          {"grow_limit_bytes", table.pool.extent_limit() * kExtentBytes}};
 }
 
 std::uint64_t count_bad_pages(const Medium& medium) {
@@ -100,7 +102,7 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"medium_failed", medium.has_failed()},
       {"cached_inodes", counted.cached_inodes},
       {"space", space_as_json(own == pool.coffers.end() ? std::nullopt : own->space)},
-      {"pool_space", pool_space_as_json(engine, pool)},
+      {"pool_space", pool_space_as_json(engine, request.server().services->medium().file(), pool)},
       {"extents", extents_as_json(pool, id)},
       {"errors",
        {{"enospc", errors.enospc},

@@ -41,7 +41,9 @@ class Medium {
   Medium(const Medium&) = delete;
   Medium& operator=(const Medium&) = delete;
 
-  std::uint64_t size_bytes() const { return size_bytes_; }
+  std::uint64_t size_bytes() const { return size_bytes_.load(std::memory_order_acquire); }
+  // How large it can become while it is in use. Its bytes never move.
+  virtual std::uint64_t limit_bytes() const { return size_bytes(); }
   const std::byte* bytes_at(Offset offset) const { return base_ + offset; }
 
   // Loads and stores. They reach the CPU caches, and make nothing durable.
@@ -139,6 +141,7 @@ class Medium {
         error_unit_bytes_(traits.error_unit_bytes) {}
 
   std::byte* base() const { return base_; }
+  void set_size(std::uint64_t bytes) { size_bytes_ = bytes; }
   // For a fence that do_stream() issues of its own accord.
   static void count_extra_fence();
   // Both are safe in a signal handler.
@@ -171,7 +174,7 @@ class Medium {
   static constexpr unsigned kTallyCount = 16;
 
   std::byte* const base_;
-  const std::uint64_t size_bytes_;
+  std::atomic<std::uint64_t> size_bytes_;
   const bool paged_;
   const bool traced_;
   const bool tallied_;

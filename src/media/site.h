@@ -43,6 +43,9 @@ enum class FlushSite : std::uint8_t {
   kNewSum,      // A checksum of file data. One that is lost is only unknown.
   kStatus,      // The clean, damaged and shutdown-count marks.
   kSuperblock,  // A step of an update of the two superblocks.
+  kPoolSize,    // The step that says where the backup is.
+  kGrownTable,  // The table's words for the extents that a pool is about to gain.
+  kOldBackup,   // A backup superblock that is not at the pool's end, erased.
   kFormat,
   kRepair,
 };
@@ -71,6 +74,8 @@ enum class FenceSite : std::uint8_t {
   kMapSum,
   kStatus,
   kSuperblock,
+  kPoolSize,
+  kOldBackup,
   kFormat,
   kRepair,
 };

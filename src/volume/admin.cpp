@@ -130,6 +130,7 @@ Result<> CofferAdmin::hold_coffer(CofferId id, bool may_change,
                                   absl::FunctionRef<bool(const HeldCoffer&)> work) {
   CofferEntry* const entry = table_.entry_of(id);
   if (entry == nullptr) return refuse(ESTALE);
+  const std::shared_lock same_size(table_.growth_mutex);  // `work` keeps books by extent.
   PMFUSE_TRY(table_.check_no_client_is_stopped(id));
   const FreezeGuard freeze(table_, *entry);
   if (!entry->coffer && !entry->is_broken) return refuse(ESTALE);

@@ -41,7 +41,7 @@ std::unique_ptr<Coffer> CofferFactory::open(CofferTable& table, const Pool& pool
   return std::make_unique<PrivateCoffer>(table, pool, opened);
 }
 
-std::unique_ptr<CofferFactory> private_coffers(std::uint64_t /*pool_bytes*/) {
+std::unique_ptr<CofferFactory> private_coffers(std::uint64_t /*limit_bytes*/) {
   return std::make_unique<CofferFactory>();
 }
 

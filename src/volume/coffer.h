@@ -86,13 +86,16 @@ class CofferFactory {
   virtual std::unique_ptr<Coffer> open(CofferTable& table, const Pool& pool,
                                        const OpenedCoffer& opened);
   virtual DirectoryChanges& directory_changes() { return directory_changes_; }
+  // Tells it the pool's size, at the mount and whenever that is about to rise.
+  virtual void note_size(std::uint64_t /*pool_bytes*/) {}
 
  private:
   DirectoryChanges directory_changes_;
 };
 
-using MakeCofferFactory = std::unique_ptr<CofferFactory> (*)(std::uint64_t pool_bytes);
-std::unique_ptr<CofferFactory> private_coffers(std::uint64_t pool_bytes);
+// `limit_bytes` is the size to which the pool can grow during the mount.
+using MakeCofferFactory = std::unique_ptr<CofferFactory> (*)(std::uint64_t limit_bytes);
+std::unique_ptr<CofferFactory> private_coffers(std::uint64_t limit_bytes);
 
 // Gives up after some milliseconds. For a thread that the holder of the lock may be waiting for.
 [[nodiscard]] bool try_write_lock_briefly(Call& call, CachedInode& inode);

@@ -47,11 +47,13 @@ std::uint64_t StaleReferences::forget(Offset inode, std::uint64_t references) {
 CofferTable::CofferTable(Medium& medium, const PmSuperblock& superblock,
                          const MountOptions& mount_options, MakeCofferFactory make_factory)
     : options(mount_options),
-      pool(medium, superblock),
+      size_bytes(superblock.size_bytes),
+      pool(medium, superblock, {&size_bytes, pool_bytes_in(medium.limit_bytes())}),
       extents(pool),
       generations(pool, 2ULL * options.backlog_records, cpus_of(options)),
-      factory(make_factory(superblock.size_bytes)),
-      entries_(pool.extent_count()) {
+      factory(make_factory(pool.extent_limit() * kExtentBytes)),
+      entries_(pool.extent_limit()) {
+  factory->note_size(size_bytes);
   open_all();
 }
 
@@ -157,6 +159,19 @@ void CofferTable::turn_off_unused_features() {
   // A feature that stays on does no harm.
   if (are_clean(pool, coffers) && std::ranges::none_of(coffers, has_whole))
     std::ignore = disable_feature(pool.medium(), Feature::kWholeExtents);
+}
+
+// No coffer is frozen and no client waits. Each step only allows more than the one before it.
+Outcome<> CofferTable::grow(std::uint64_t bytes) {
+  const std::scoped_lock lock(growth_mutex);
+  const std::uint64_t old_extents = pool.extent_count();
+  if (bytes <= pool.size_bytes()) return {};
+  PMFUSE_TRY(grow_pool(pool.medium(), bytes));
+  // The daemon may use the old backup's page from its next step on, so its clients learn first.
+  factory->note_size(bytes);
+  size_bytes = bytes;
+  extents.add_extents(old_extents);
+  return {};
 }
 
 std::vector<CofferId> CofferTable::ids() const {

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <map>
+#include <shared_mutex>
 #include <unordered_map>
 
 #include "volume/coffer.h"
@@ -126,9 +127,7 @@ class CofferTable {
 
   // A coffer's life.
 
-  Pool pool_of(CofferId id) const {
-    return {pool.medium(), pool.superblock(), id, extents.owners()};
-  }
+  Pool pool_of(CofferId id) const { return {pool, id, extents.owners()}; }
   // The coffer's intents must have been recovered. Throws Damage, or std::system_error if it cannot
   // start its threads. Without threads it is sync, whatever its mode.
   std::unique_ptr<Coffer> open(CofferId id, bool with_threads = true);
@@ -139,8 +138,12 @@ class CofferTable {
   // Frees the coffers that a crash left half made or half deleted. False if the medium failed.
   [[nodiscard]] bool release_gateless();
 
+  // See Volume::grow().
+  Outcome<> grow(std::uint64_t bytes);
+
   MountOptions options;  // Changes only while every coffer is frozen.
   const Extensions extensions{options.hot_extensions, options.cold_extensions};
+  std::atomic<std::uint64_t> size_bytes;  // What `pool` and its copies go by.
   const Pool pool;
   ExtentTable extents;
   Generations generations;
@@ -151,12 +154,14 @@ class CofferTable {
   StaleReferences stale_references;
   std::atomic<std::uint64_t> bad_checksums{0};  // How often a call has met one.
   std::mutex creation_mutex;  // Held to create, set or delete a coffer, before any entry's lock.
+  // Held to grow the pool, and shared by work that needs its size to stay. Before any entry's lock.
+  std::shared_mutex growth_mutex;
 
  private:
   void open_all();
   void forget_in(Result<Call>& call, Offset inode, std::uint64_t references);
 
-  std::vector<std::atomic<CofferEntry*>> entries_;  // By id.
+  ZeroedArray<std::atomic<CofferEntry*>> entries_;  // By id.
 
   std::atomic<bool> has_gates_{false};
   mutable Lock gates_lock_;  // The last in the lock order. It guards the two below.

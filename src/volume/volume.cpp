@@ -58,6 +58,11 @@ Result<> Volume::unmount() {
   return table ? table->close() : Result<>();
 }
 
+Outcome<> Volume::grow(std::uint64_t bytes) {
+  if (options().read_only) return problem(EROFS, "the mount is read-only");
+  return table_->grow(bytes);
+}
+
 void Volume::abandon() { table_.reset(); }
 
 Result<Call> Volume::enter(Ino ino) { return table_->enter(table_->coffer_of(ino)); }
@@ -112,6 +117,8 @@ Result<Statistics> Volume::statistics(CofferId id) const {
 const MountOptions& Volume::options() const { return table_->options; }
 
 const PmSuperblock& Volume::superblock() const { return table_->pool.superblock(); }
+
+std::uint64_t Volume::size_bytes() const { return table_->pool.size_bytes(); }
 
 const DirectoryChanges& Volume::directory_changes() const { return table_->directory_changes; }
 

@@ -19,7 +19,7 @@ class Volume final : public Engine {
   // The same, with another kind of coffer (coffer.h).
   static Outcome<std::unique_ptr<Volume>> mount(
       Medium& medium, const MountOptions& options,
-      std::unique_ptr<CofferFactory> (*make_factory)(std::uint64_t pool_bytes));
+      std::unique_ptr<CofferFactory> (*make_factory)(std::uint64_t limit_bytes));
   // Drops all references, persists everything and marks the pool clean. No call may overlap or
   // follow it. The destructor calls it if nobody has.
   Result<> unmount();
@@ -27,6 +27,8 @@ class Volume final : public Engine {
   // `switch_medium` runs at the moment when the medium must do the same. Clients wait too.
   // A failure leaves the options as they were.
   Outcome<> remount(const MountOptions& wanted, absl::FunctionRef<Outcome<>()> switch_medium);
+  // Gives the pool that size while calls go on, as grow_pool() does. No remount may overlap it.
+  Outcome<> grow(std::uint64_t bytes);
   // Stops as a killed process would, without another store.
   void abandon();
   ~Volume() override;
@@ -61,7 +63,8 @@ class Volume final : public Engine {
   Statistics statistics() const;  // Summed over the coffers.
   Result<Statistics> statistics(CofferId id) const;
   const MountOptions& options() const;
-  const PmSuperblock& superblock() const;
+  const PmSuperblock& superblock() const;  // As it was at the mount.
+  std::uint64_t size_bytes() const;
 
   // Compares the hardware's count of unsafe shutdowns with the one that the pool remembers, and
   // remembers the new one. Returns how many there have been since; 0 on other hardware.

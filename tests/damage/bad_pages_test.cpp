@@ -174,7 +174,7 @@ TEST_P(BadPage, CanBePunchedCutOffOrDeletedAndGoesToNoOtherFile) {
 
 TEST_P(BadPage, InFreeSpaceCostsNothing) {
   for (Offset page = root_inode_at(1); page < pool_.size_bytes(); page += kPageBytes) {
-    const bool is_free = medium_->load(owner_word_at(extent_of(page))) == seal(kFreeExtent) ||
+    const bool is_free = medium_->load(first_table_word_at(extent_of(page))) == seal(kFreeExtent) ||
                          (page % kExtentBytes != 0 && medium_->load(map_word_at(page)) == 0);
     if (is_free && page / kPageBytes % 3 != 0 && page + kPageBytes < pool_.size_bytes())
       spoil(page);

@@ -164,18 +164,18 @@ TEST_F(DamagedCoffer, HasItsOwnWordsInTheTableRepairedOnline) {
   const std::uint32_t used = extent_of(finder_.root_object("/box/page"));
   const std::uint32_t stale = finder_.pool().extent_count() - 1;
   medium->store(stale * kExtentBytes, map_word(PageKind::kMap, finder_.coffer("/box")));
-  for (const std::uint32_t extent : {used, stale}) medium->store(owner_word_at(extent), 0);
+  for (const std::uint32_t extent : {used, stale}) medium->store(first_table_word_at(extent), 0);
   mount(std::move(medium));
   const FsckReport report = check_online("/box", FsckMode::kRepair);
   EXPECT_TRUE(report.modified && report.errors_left.empty());
-  EXPECT_EQ(medium_->load(owner_word_at(stale)), seal(kFreeExtent));
+  EXPECT_EQ(medium_->load(first_table_word_at(stale)), seal(kFreeExtent));
   EXPECT_TRUE(read_tree(*engine_) == read_tree(*pristine_));
   EXPECT_EQ(error_of_writing_in("/box"), 0);
 }
 
 TEST_F(DamagedCoffer, IsNotRepairedWhileItsWordInTheTableIsOnABadBlock) {
   auto medium = sample_image(Sample::kCoffers).restore();
-  medium->lose(owner_word_at(extent_of(finder_.root_object("/box/page"))), 8);
+  medium->lose(first_table_word_at(extent_of(finder_.root_object("/box/page"))), 8);
   mount(std::move(medium));
   const FsckReport report = check_online("/box", FsckMode::kRepair);
   EXPECT_FALSE(report.modified);

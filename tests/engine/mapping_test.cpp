@@ -287,7 +287,7 @@ TEST_F(MappingTest, AFileThatLooksLikeACofferIsOnlyAFile) {
 TEST_F(MappingTest, FsckMendsTheWordOfAWholeExtent) {
   start({}, 32 * kMiB, TestPool::kFile);
   const Ino file = once_mapped("f", pattern(2 * kMiB));
-  const Offset word = owner_word_at(extent_of(pieces(file, {0, kPageBytes})[0].offset));
+  const Offset word = first_table_word_at(extent_of(pieces(file, {0, kPageBytes})[0].offset));
   const std::uint64_t sound = medium->load(word);
   for (const std::uint64_t damaged : {sound ^ 1UL << 30, sound ^ 2, 0UL, ~0UL}) {
     must(engine->unmount());
@@ -342,11 +342,11 @@ TEST_F(MappingTest, FsckFreesAWholeExtentThatNoFileHas) {
   once_mapped("f", pattern(2 * kMiB));
   const CofferId root = engine->coffer_of(kRootIno);
   must(engine->unmount());
-  medium->store(owner_word_at(10), seal(root + kWholeExtent));
+  medium->store(first_table_word_at(10), seal(root + kWholeExtent));
   const Outcome<FsckReport> repaired = fsck(*medium, {.mode = FsckMode::kRepair});
   ASSERT_TRUE(repaired && repaired->errors_left.empty());
   EXPECT_FALSE(repaired->errors.empty());
-  EXPECT_EQ(medium->load(owner_word_at(10)), seal(kFreeExtent));
+  EXPECT_EQ(medium->load(first_table_word_at(10)), seal(kFreeExtent));
   mount();
 }
 

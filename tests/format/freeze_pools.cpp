@@ -1,6 +1,6 @@
 // Makes the pools that pin a format version or a feature, and their listings:
 //
-//   build/tests/bin/freeze_pools /tmp/pools && xz -9e /tmp/pools/*.pool
+//   build/tests/bin/freeze_pools /tmp/pools && xz -9e /tmp/pools/*.{pool,pages}
 //
 // Copy only the new ones into tests/format. A pool that has been released is never made again: it
 // stands for those of its users.
@@ -10,6 +10,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include <fmt/format.h>
@@ -280,6 +281,41 @@ void save_clean_and_crashed(const std::string& stem, bool checksums,
   save(PoolImage(medium), stem + "_crashed");
 }
 
+// A pool of 16 MiB that has grown past the first part of its table, with a coffer and a large file
+// on both sides of the second part. See thaw_pages() for the file's form.
+void save_grown(const std::string& stem) {
+  constexpr std::uint64_t kSecondPart = 510 * 512;
+  SimulatedMedium medium((kSecondPart + 16) * kExtentBytes);
+  std::set<std::uint64_t> pages;
+  medium.observe([&](const MediumEvent& event) {
+    if (event.kind != MediumEvent::kStore) return;
+    for (auto page = event.offset / kPageBytes; page * kPageBytes < event.offset + event.bytes;)
+      pages.insert(page++);
+  });
+  PMFUSE_CHECK(format_pool(
+      medium, {.label = "frozen", .seed = 1, .checksums = false, .bytes_max = 16 << 20}));
+  const auto engine = Volume::mount(medium, frozen_options()).value();
+  PMFUSE_CHECK(put_file(*engine, kRootIno, "before", pattern_for("before", 9000)));
+  PMFUSE_CHECK(engine->grow(medium.size_bytes()));
+  // Extents that are taken and never claimed are free again after the unmount.
+  while (engine->coffers().extents.take(engine->coffer_of(kRootIno)).value() < kSecondPart - 2) {
+  }
+  PMFUSE_CHECK(put_file(*engine, kRootIno, "across", std::string(5 << 20, 'x')));
+  PMFUSE_CHECK(engine->admin().create_coffer(kRootIno, "far", 0755, {}, {}));
+  const Ino far = find_path(*engine, "/far").value();
+  PMFUSE_CHECK(put_file(*engine, far, "file", pattern_for("file", 9000)) && engine->unmount());
+
+  std::ofstream pool(stem + ".pages", std::ios::binary);
+  for (const std::uint64_t page : pages) {
+    const std::uint64_t offset = page * kPageBytes;
+    pool.write(reinterpret_cast<const char*>(&offset), sizeof offset);
+    pool.write(reinterpret_cast<const char*>(medium.bytes_at(offset)), kPageBytes);
+  }
+  std::ofstream listing(stem + ".txt");
+  listing << list_pool(*mount_sample(medium, /*read_only=*/true));
+  PMFUSE_CHECK(pool.flush() && listing.flush());
+}
+
 }  // namespace
 }  // namespace pmfuse
 
@@ -321,4 +357,5 @@ int main(int argc, char** argv) {
       [](Volume& volume) { Maker(volume).outrun_sums(); });
   save_clean_and_crashed(fmt::format("{}/clones", argv[1]), /*checksums=*/false, add_shared_files,
                          leak_shared_pages);
+  save_grown(fmt::format("{}/grown", argv[1]));
 }

@@ -28,7 +28,7 @@ void wipe_table(Corrupter& v) { v.zero(kExtentTableOffset, kPageBytes); }
 std::uint32_t outlying_extent(const Corrupter& v) {
   std::uint32_t extent = v.pool().extent_count() - 1;
   while (extent == v.coffer("/box") ||
-         v.pool().medium().load(owner_word_at(extent)) != seal(v.coffer("/box")))
+         v.pool().medium().load(first_table_word_at(extent)) != seal(v.coffer("/box")))
     --extent;
   return extent;
 }
@@ -117,13 +117,13 @@ std::vector<DamageCase> of_ownership() {
        wipe_table(v);
        destroy_gate_and_name(v, "/box");
      }, &fault::kLostCoffer, "#", {"/box/"}, {"/box/big", "/box/dir/inner/note"}},
-    {"HomeCalledFree", [](Corrupter& v) { v.store(owner_word_at(v.coffer(kInner)), seal(kFreeExtent)); },
+    {"HomeCalledFree", [](Corrupter& v) { v.store(first_table_word_at(v.coffer(kInner)), seal(kFreeExtent)); },
      &fault::kTable, kInner},
     {"ExtentCalledAnothers", [](Corrupter& v) {
-       v.store(owner_word_at(outlying_extent(v)), seal(v.coffer("/direct")));
+       v.store(first_table_word_at(outlying_extent(v)), seal(v.coffer("/direct")));
      }, &fault::kTable},
     {"ExtentCalledAHome", [](Corrupter& v) {
-       v.store(owner_word_at(outlying_extent(v)), seal(outlying_extent(v)));
+       v.store(first_table_word_at(outlying_extent(v)), seal(outlying_extent(v)));
      }, &fault::kTable},
     {"MapNamesAnother", [](Corrupter& v) {
        v.store(outlying_extent(v) * kExtentBytes, map_word(PageKind::kMap, v.coffer("/direct")));

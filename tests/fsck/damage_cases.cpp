@@ -89,7 +89,7 @@ std::vector<DamageCase> of_the_pool() {
      }, &fault::kLatest, "/page"},
     {"WipedExtentTable", [](Corrupter& v) { v.zero(kExtentTableOffset, kPageBytes); }, &fault::kTable},
     {"UsedExtentCalledFree", [](Corrupter& v) {
-       v.store(owner_word_at(map_of_inodes(v) / kExtentBytes), seal(kFreeExtent));
+       v.store(first_table_word_at(map_of_inodes(v) / kExtentBytes), seal(kFreeExtent));
      }, &fault::kTable},
     {"WipedMap", [](Corrupter& v) { v.zero(v.coffer() * kExtentBytes, kPageBytes); }, &fault::kMap},
     {"WipedMapOfInodes", [](Corrupter& v) { v.zero(map_of_inodes(v), kPageBytes); }, &fault::kMap},

@@ -6,7 +6,7 @@ namespace pmfuse {
 namespace {
 
 Offset extent_word(const Corrupter& v, std::string_view path, std::uint64_t index = 0) {
-  return owner_word_at(extent_of(v.target_of(v.tree_link(path, index)).offset()));
+  return first_table_word_at(extent_of(v.target_of(v.tree_link(path, index)).offset()));
 }
 
 // Makes a link of one file's tree lead to where that of another does.
@@ -34,8 +34,8 @@ std::vector<DamageCase> mapped_damage_cases() {
     {"WipedTableOfWholeExtents", [](Corrupter& v) { v.zero(kExtentTableOffset, kPageBytes); }, &fault::kTable},
     {"WholeThatNoFileHas", [](Corrupter& v) {
        std::uint32_t extent = v.coffer();
-       while (v.pool().unseal(owner_word_at(extent)) != kFreeExtent) ++extent;
-       v.store(owner_word_at(extent), seal(v.coffer() + kWholeExtent));
+       while (v.pool().unseal(first_table_word_at(extent)) != kFreeExtent) ++extent;
+       v.store(first_table_word_at(extent), seal(v.coffer() + kWholeExtent));
      }, &fault::kLeak},
     {"DestroyedWholeFile", [](Corrupter& v) { v.scribble(v.inode("/whole"), kInodeBytes); },
      &fault::kNoFile, "/whole", {"/whole"}, {"/whole"}},

@@ -212,10 +212,10 @@ TEST(WholeExtent, IsNotRevivedByOneStrayPointer) {
   const auto medium = sample_image(Sample::kWhole).restore();
   Corrupter corrupter(*medium, *medium);
   std::uint32_t extent = corrupter.coffer();
-  while (medium->load(owner_word_at(extent)) != seal(kFreeExtent)) ++extent;
+  while (medium->load(first_table_word_at(extent)) != seal(kFreeExtent)) ++extent;
   corrupter.point(corrupter.tree_link("/plain", 0), Pointer(extent * kExtentBytes, kWholeTag));
   EXPECT_THAT(repair(*medium).errors_left, IsEmpty());
-  EXPECT_EQ(medium->load(owner_word_at(extent)), seal(kFreeExtent));
+  EXPECT_EQ(medium->load(first_table_word_at(extent)), seal(kFreeExtent));
 }
 
 TEST(FullPool, AdoptsInTheSpaceThatTheDamageFrees) {

@@ -130,9 +130,15 @@ PoolImage crash(SimulatedMedium& medium, Volume& engine, Ino top) {
   return *image;
 }
 
+// The larger samples have grown to their size, so the tests of damage cover such pools too.
+void format_and_grow(Medium& medium) {
+  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1, .bytes_max = kSampleBytes}));
+  PMFUSE_CHECK(grow_pool(medium, medium.size_bytes()));
+}
+
 PoolImage make_mapped_sample(bool crashes) {
   SimulatedMedium medium(kWholeSampleBytes);
-  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  format_and_grow(medium);
   const std::unique_ptr<Volume> engine = mount_sample(medium);
   add_whole_files(*engine);
   if (crashes) {
@@ -164,7 +170,7 @@ PoolImage make_sample(Sample sample) {
     return make_mapped_sample(sample == Sample::kMappedCrashed);
   const bool has_coffers = sample == Sample::kCoffers || sample == Sample::kCoffersCrashed;
   SimulatedMedium medium(has_coffers ? 16 * kExtentBytes : kSampleBytes);
-  PMFUSE_CHECK(format_pool(medium, {.label = "sample", .seed = 1}));
+  format_and_grow(medium);
   const std::unique_ptr<Volume> engine = mount_sample(medium);
   const Ino top = has_coffers ? populate_coffers(*engine) : kRootIno;
   if (!has_coffers) populate(*engine, top);
@@ -172,7 +178,7 @@ PoolImage make_sample(Sample sample) {
   if (sample == Sample::kCoffersCrashed) {
     const auto last = static_cast<CofferId>(medium.size_bytes() / kExtentBytes - 1);
     write_home(medium, FlushSite::kNewCoffer, last, {}, {.mode = S_IFDIR, .link_count = 2}, 1);
-    medium.store(owner_word_at(last), seal(last));
+    medium.store(first_table_word_at(last), seal(last));
   }
   if (sample == Sample::kCrashed || sample == Sample::kCoffersCrashed)
     return crash(medium, *engine, top);
@@ -404,12 +410,13 @@ Offset ObjectFinder::gate(std::string_view path) const {
 }
 
 CofferId ObjectFinder::coffer(std::string_view path) const {
-  return static_cast<CofferId>(pool_.unseal(owner_word_at(extent_of(inode(path)))));
+  return static_cast<CofferId>(pool_.unseal(first_table_word_at(extent_of(inode(path)))));
 }
 
 CofferId ObjectFinder::deleted_coffer() const {
   for (CofferId id = pool_.root_coffer(); id < pool_.extent_count(); ++id) {
-    if (pool_.unseal(owner_word_at(id)) == kFreeExtent && coffer_named_by_map(pool_, id) == id)
+    if (pool_.unseal(first_table_word_at(id)) == kFreeExtent &&
+        coffer_named_by_map(pool_, id) == id)
       return id;
   }
   throw std::invalid_argument("the sample has no deleted coffer");

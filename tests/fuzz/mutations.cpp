@@ -60,10 +60,10 @@ Mutator::Mutator(Sample sample) {
   families_[kStateWords] = {{kPoolStateOffset, sizeof(PmPoolState)},
                             {kExtentTableOffset, pool.extent_count() * 8}};
   for (std::uint32_t extent = pool.root_coffer(); extent < pool.extent_count(); ++extent) {
-    const std::uint64_t owner = pool.unseal(owner_word_at(extent));
+    const std::uint64_t owner = pool.unseal(first_table_word_at(extent));
     if (owner == kFreeExtent) continue;
     if (names_whole_extent(owner)) {
-      families_[kStateWords].push_back({owner_word_at(extent), 8});
+      families_[kStateWords].push_back({first_table_word_at(extent), 8});
       families_[kData].push_back({extent * kExtentBytes, kPageBytes});
       continue;
     }
@@ -76,7 +76,7 @@ Mutator::Mutator(Sample sample) {
 
 void Mutator::add_home(const Pool& pool, CofferId coffer) {
   families_[kStateWords].push_back({coffer_at(coffer), sizeof(PmCoffer)});
-  families_[kStateWords].push_back({owner_word_at(coffer), 16});
+  families_[kStateWords].push_back({first_table_word_at(coffer), 16});
   for (std::uint64_t slot = 0; slot < kIntentSlotCount; ++slot) {
     const Offset intent = intent_at(coffer, slot);
     if (slot == 0 || pool.medium().load(intent) != 0)

@@ -1,7 +1,7 @@
 pmfuse_test(mmap
   SOURCES api_test.cpp calls_test.cpp clones_test.cpp coherence_test.cpp fixture.cpp
-          lifetime_test.cpp space_test.cpp
-  USES libpmfuse mounted_pool)
+          grow_test.cpp lifetime_test.cpp space_test.cpp
+  USES libpmfuse mounted_pool fmt::fmt)
 add_dependencies(mmap_test pmfuse-preload)
 
 # Real programs, and the two that are made of libraries.

@@ -147,7 +147,7 @@ TEST_P(ScrubbedVolume, FindsMetadataThatRotsUnderItsCachedCopy) {
   damage_each("/d", [&](Ino d, Ino) {
     return follow(root_link_of(inode_at(d))) + offsetof(PmEntry, name);
   });
-  damage_each("/", [&](Ino, Ino) { return owner_word_at(15); });
+  damage_each("/", [&](Ino, Ino) { return first_table_word_at(15); });
   damage_each("/", [&](Ino, Ino) { return quota_at(id); });
 }
 

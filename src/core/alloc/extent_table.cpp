@@ -6,17 +6,16 @@ namespace {
 // Bounds the time for which a search for a row of free extents holds the lock.
 constexpr std::ptrdiff_t kSearchedExtentsMax = 4096;
 
-constexpr Damage bad_owner_word(std::uint64_t extent) {
-  return {owner_word_at(extent), "bad word in the extent table"};
-}
-
 }  // namespace
 
-ExtentTable::ExtentTable(const Pool& pool) : pool_(pool), owners_(pool.extent_count()) {
+ExtentTable::ExtentTable(const Pool& pool) : pool_(pool), owners_(pool.extent_limit()) {
   const CofferId root = pool.root_coffer();
-  for (std::uint64_t extent = 0; extent < root; ++extent) owners_[extent] = kPoolExtent;
-  for (std::uint64_t extent = pool.extent_count(); extent-- > root;) {
-    const std::uint64_t word = load(owner_word_at(extent));
+  for (std::uint64_t extent = pool.extent_count(); extent-- > 0;) {
+    if (pool.table().is_pool_extent(extent)) {
+      owners_[extent] = kPoolExtent;
+      continue;
+    }
+    const std::uint64_t word = load_word(extent);
     if (word == seal(kFreeExtent) && extent != root) {
       owners_[extent].store(kFreeExtent, std::memory_order_relaxed);
       if (!pool.medium().is_lost(extent * kExtentBytes, kPageBytes)) free_.push_back(extent);
@@ -43,10 +42,14 @@ std::uint64_t ExtentTable::load(Offset offset) const {
   return pool_.medium().is_lost(offset, 8) ? 0 : pool_.medium().load(offset);
 }
 
+Damage ExtentTable::bad_owner_word(std::uint64_t extent) const {
+  return {pool_.owner_word_at(extent), "bad word in the extent table"};
+}
+
 bool ExtentTable::is_home(std::uint64_t extent) const {
-  if (extent <= pool_.root_coffer() || extent >= pool_.extent_count())
-    return extent == pool_.root_coffer();
-  const std::uint64_t word = load(owner_word_at(extent));
+  if (extent == pool_.root_coffer()) return true;
+  if (extent >= pool_.extent_count() || pool_.table().is_pool_extent(extent)) return false;
+  const std::uint64_t word = load_word(extent);
   return is_sealed(word)
              ? word == seal(extent)
              : without_map_sum(load(extent * kExtentBytes)) == map_word(PageKind::kMap, extent);
@@ -62,7 +65,7 @@ std::vector<CofferId> ExtentTable::coffers() const {
 
 std::vector<std::uint32_t> ExtentTable::extents_of(CofferId coffer) const {
   std::vector<std::uint32_t> extents;
-  for (std::uint32_t extent = 0; extent < owners_.size(); ++extent) {
+  for (std::uint32_t extent = 0; extent < pool_.extent_count(); ++extent) {
     if (owner(extent) == coffer) extents.push_back(extent);
   }
   return extents;
@@ -174,8 +177,8 @@ bool ExtentTable::store_owner(CofferId owner, std::span<const std::uint32_t> ext
   Medium& medium = pool_.medium();
   // Commit point. A crash after it leaves the coffer an empty extent.
   for (const std::uint32_t extent : extents) {
-    medium.store(owner_word_at(extent), seal(owner));
-    medium.flush(FlushSite::kExtentOwner, owner_word_at(extent), 8);
+    medium.store(pool_.owner_word_at(extent), seal(owner));
+    medium.flush(FlushSite::kExtentOwner, pool_.owner_word_at(extent), 8);
   }
   // Other threads will build on the claim, and their fences do not cover our flush.
   return medium.fence(FenceSite::kExtentOwner);
@@ -185,8 +188,8 @@ bool ExtentTable::release(std::span<const std::uint32_t> extents) {
   if (extents.empty()) return true;
   Medium& medium = pool_.medium();
   for (const std::uint32_t extent : extents) {
-    medium.store(owner_word_at(extent), seal(kFreeExtent));  // Commit point.
-    medium.flush(FlushSite::kFreeExtent, owner_word_at(extent), 8);
+    medium.store(pool_.owner_word_at(extent), seal(kFreeExtent));  // Commit point.
+    medium.flush(FlushSite::kFreeExtent, pool_.owner_word_at(extent), 8);
   }
   // Without this fence, the next owner's map could land while the table still names the last.
   if (!medium.fence(FenceSite::kFreeExtent)) return false;
@@ -206,7 +209,7 @@ void ExtentTable::reread(CofferId coffer) {
   std::uint64_t whole = 0;
   std::optional<Damage> damage;
   for (const std::uint32_t extent : extents_of(coffer)) {
-    const std::uint64_t word = load(owner_word_at(extent));
+    const std::uint64_t word = load_word(extent);
     if (word == seal(kFreeExtent) && extent != pool_.root_coffer()) {
       freed.push_back(extent);
     } else if (word == seal(coffer + kWholeExtent) || word == seal(coffer)) {
@@ -224,6 +227,21 @@ void ExtentTable::reread(CofferId coffer) {
     account->second.damage = damage;
     account->second.whole = whole;
   }
+}
+
+void ExtentTable::add_extents(std::uint64_t first) {
+  // The list is begun without the lock, for which calls would wait.
+  std::vector<std::uint32_t> free;
+  free.reserve(pool_.extent_count());
+  for (std::uint64_t extent = pool_.extent_count(); extent-- > first;) {
+    const bool is_free = !pool_.table().is_pool_extent(extent);
+    owners_[extent].store(is_free ? kFreeExtent : kPoolExtent, std::memory_order_relaxed);
+    if (is_free && !pool_.medium().is_lost(extent * kExtentBytes, kPageBytes))
+      free.push_back(extent);
+  }
+  const LockGuard lock(lock_);
+  free.insert(free.end(), free_.begin(), free_.end());
+  free_.swap(free);
 }
 
 void ExtentTable::make_free(std::span<const std::uint32_t> extents) {

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "base/locks.h"
+#include "base/zeroed_array.h"
 #include "core/alloc/cleaner_signal.h"
 #include "format/pool.h"
 
@@ -75,6 +76,9 @@ class ExtentTable {
   // the medium calls free, and looks for damage afresh.
   void reread(CofferId coffer);
 
+  // After the pool has grown: offers its extents from `first` on.
+  void add_extents(std::uint64_t first);
+
   CleanerSignal cleaner_signal;
 
  private:
@@ -86,13 +90,15 @@ class ExtentTable {
   };
 
   std::uint64_t load(Offset offset) const;
+  std::uint64_t load_word(std::uint64_t extent) const { return load(pool_.owner_word_at(extent)); }
+  Damage bad_owner_word(std::uint64_t extent) const;
   bool is_home(std::uint64_t extent) const;
   void drop_lost_extents() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   std::uint32_t take_locked(CofferId coffer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void make_free(std::span<const std::uint32_t> extents);
 
   const Pool& pool_;
-  std::vector<std::atomic<CofferId>> owners_;
+  ZeroedArray<std::atomic<CofferId>> owners_;
 
   mutable Lock lock_;
   std::map<CofferId, Account> accounts_ ABSL_GUARDED_BY(lock_);

@@ -15,7 +15,7 @@ FreeSpace::FreeSpace(const Pool& pool, ExtentTable& table, bool separate_heads, 
       table_(table),
       separate_heads_(separate_heads),
       is_read_only_(is_read_only),
-      states_(pool.extent_count()),
+      states_(pool.extent_limit()),
       unloaded_(table.extents_of(pool.coffer())) {
   std::erase_if(unloaded_, [&](std::uint32_t extent) { return table.is_whole(extent); });
   // The home is read first, since it is sure to hold metadata, and then the lowest.

@@ -106,7 +106,7 @@ class FreeSpace {
   ExtentTable& table_;
   const bool separate_heads_;
   const bool is_read_only_;
-  std::vector<std::atomic<State>> states_;
+  ZeroedArray<std::atomic<State>> states_;
   std::vector<std::uint32_t> unloaded_;
   ExtentIndex index_;
   // The extent that each head, and each large file, is filling. A head that fills holes has none.

@@ -50,8 +50,8 @@ bool store_map_sums(const Pool& pool) {
   bool has_stored = false;
   for (std::uint32_t extent = pool.root_coffer(); extent < pool.extent_count(); ++extent) {
     const Offset map = extent * kExtentBytes;
-    if (medium.is_lost(owner_word_at(extent), 8) ||
-        medium.load(owner_word_at(extent)) != seal(pool.coffer()) ||
+    if (medium.is_lost(pool.owner_word_at(extent), 8) ||
+        medium.load(pool.owner_word_at(extent)) != seal(pool.coffer()) ||
         !medium.probe(map, kPageBytes) || medium.load(map) != bare) {
       continue;
     }

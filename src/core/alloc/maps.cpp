@@ -125,7 +125,7 @@ void verify_marked(const Medium& medium, const Allocation& object) {
 bool is_allocated_inode(const Pool& pool, Offset offset) {
   // Until an extent is claimed, its map is whatever was there before.
   return pool.can_hold(offset, kInodeBytes) &&
-         pool.unseal(owner_word_at(extent_of(offset))) == pool.coffer() &&
+         pool.unseal(pool.owner_word_at(extent_of(offset))) == pool.coffer() &&
          is_marked_inode(pool, offset);
 }
 

@@ -42,7 +42,7 @@ FileSystem::FileSystem(const Pool& own_pool, const OpenedCoffer& opened_as,
       opened(opened_as),
       mode(opened.mode),
       space(&own_space),
-      marks(pool.extent_count()),
+      marks(pool.extent_limit()),
       health(pool, options.read_only || opened.was_damaged),
       persister(pool.medium(), health, background, persister_options(*this)),
       inodes(persister, ranges, surroundings.cached_inodes,
@@ -74,7 +74,7 @@ Space FileSystem::count_space() {
   const ExtentTable::Balance balance = host.balance();
   usage.free_pages += balance.obtainable_pages + host.spare_pages();
   const std::uint64_t pool_pages =
-      (pool.extent_count() - pool.root_coffer()) * (kPagesPerExtent - 1) - 1;
+      pool.table().usable_of(pool.extent_count()) * (kPagesPerExtent - 1) - 1;
   // A file's tree has a node for every kSlots pages, and so on upwards, and a path to the last.
   constexpr std::uint64_t kPagesPerTreePage =
       (PmTreeNode::kSlots - 1) * (kPageBytes / sizeof(PmTreeNode));

@@ -53,7 +53,7 @@ void check_commit_word(const Pool& pool, const PmCommitWord& word, Offset slot) 
   const bool is_link = word.link_count() != 0;
   const bool fits = pool.can_hold(word.offset(), is_link ? sizeof(PmLink) : kInodeBytes) &&
                     word.offset() % sizeof(PmTreeNode) + bytes_of(word) <= sizeof(PmTreeNode) &&
-                    (!is_link || word.value < pool.superblock().size_bytes);
+                    (!is_link || word.value < pool.size_bytes());
   const bool is_setting =
       word.target == quota_at(extent_of(slot)) || word.target == mode_at(extent_of(slot));
   if (!fits && !is_setting && !pool.is_link_of_child(word)) throw Damage{slot, "bad intent"};
@@ -85,7 +85,7 @@ void replay_privately(const Pool& pool, const SlotImage& slot) {
 void inherit(const Pool& pool, CofferId coffer, std::uint32_t chosen,
              const std::vector<SlotImage>& slots) {
   Medium& medium = pool.medium();
-  const std::uint64_t pool_bytes = pool.superblock().size_bytes;
+  const std::uint64_t pool_bytes = pool.size_bytes();
   // An idle slot may still be committed on the medium, and would be replayed over later work.
   for_each_bit(
       chosen, [&](int index) { medium.flush(FlushSite::kInherited, intent_at(coffer, index), 8); });

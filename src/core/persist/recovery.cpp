@@ -24,14 +24,14 @@ bool are_clean(const Pool& pool, std::span<const CofferId> coffers) {
 
 void inherit_pool(const Pool& pool, std::span<const CofferId> coffers) {
   Medium& medium = pool.medium();
-  const std::uint64_t pool_bytes = pool.superblock().size_bytes;
+  const std::uint64_t pool_bytes = pool.size_bytes();
   const auto flush = [&](Offset offset, std::uint64_t bytes) {
     if (!medium.is_lost(offset, bytes)) medium.flush(FlushSite::kInherited, offset, bytes);
   };
   flush(0, sizeof(PmSuperblock));
   flush(backup_superblock_at(pool_bytes), sizeof(PmSuperblock));
   if (are_clean(pool, coffers)) return;
-  flush(kExtentTableOffset, pool.extent_count() * 8);
+  pool.table().for_each_run(0, pool.extent_count(), flush);
   // On a paged medium, overwrites wait for the persister and leave no note.
   if (medium.is_paged()) flush(0, pool_bytes);
 }

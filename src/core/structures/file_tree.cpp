@@ -53,7 +53,7 @@ class TreeScan {
         visit_(visit),
         visit_node_(visit_node),
         run_{begin, 0},
-        pages_left_(view.pool().superblock().size_bytes / kPageBytes) {}
+        pages_left_(view.pool().size_bytes() / kPageBytes) {}
 
   bool run(Offset root_link) {
     const Subtree tree = whole_tree(view_, root_link);

@@ -13,14 +13,14 @@ bool TreeVisitor::visit_index(Offset root_link, std::uint64_t from_key) {
   root_link_ = root_link;
   from_ = from_key;
   key_min_ = 0;
-  bytes_left_ = view_.pool().superblock().size_bytes;
+  bytes_left_ = view_.pool().size_bytes();
   seen_nodes_.clear();
   return from_key >> kKeyBits != 0 || visit_index_link(root_link, {});
 }
 
 bool TreeVisitor::visit_file_tree(Offset root_link, std::uint64_t from_page) {
   from_ = from_page;
-  bytes_left_ = view_.pool().superblock().size_bytes;
+  bytes_left_ = view_.pool().size_bytes();
   seen_nodes_.clear();
   return visit_tree_link(root_link, {}, 0);
 }

@@ -114,21 +114,23 @@ void Attachment::Parts::hold_root() {
 
 Outcome<> Attachment::Parts::start_engine(AttachResult attached, const Ownership::Policy& policy) {
   const PmSuperblock& superblock = attached.reply.superblock;
-  const std::uint64_t pool_bytes = superblock.size_bytes;
+  const std::uint64_t limit_bytes = attached.reply.limit_bytes;
   auto& [block_file, mount_file, liveness_file] = attached.files;
   socket = std::move(attached.socket);
   Result<DaemonLiveness> watched = DaemonLiveness::watch(liveness_file);
   if (!watched) return cannot_attach(root_path, watched.error(), error_text(watched.error()));
   liveness = *std::move(watched);
-  block.emplace(PMFUSE_TRY(map_with_key(std::move(block_file), SharedBlock::bytes_for(pool_bytes))),
-                pool_bytes);
+  block.emplace(
+      PMFUSE_TRY(map_with_key(std::move(block_file), SharedBlock::bytes_for(limit_bytes))),
+      limit_bytes);
   MountBlock mount(
-      PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(pool_bytes))));
+      PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(limit_bytes))));
   owners.reset(static_cast<std::atomic<CofferId>*>(
-      std::calloc(pool_bytes / kExtentBytes, sizeof(CofferId))));
+      std::calloc(limit_bytes / kExtentBytes, sizeof(CofferId))));
   if (!owners) return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
 
-  const Pool pool(*medium, superblock, coffer, owners.get(),
+  const Pool whole(*medium, superblock, {&mount.header().pool_bytes, limit_bytes});
+  const Pool pool(whole, coffer, owners.get(),
                   [this](std::uint32_t extent) { return discover(extent); });
   daemon.emplace(socket, *liveness);
   int error = 0;
@@ -195,7 +197,7 @@ Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path,
   if (attached.reply.device != parts->root_status.st_dev)
     return cannot_attach(path, ESTALE, "another mount's daemon has answered; use the mount");
 
-  file->expect_size(attached.reply.superblock.size_bytes);
+  file->expect_size(attached.reply.limit_bytes);
   const ClientConfig& rules = parts->rules = attached.reply.rules;
   if (rules.bad_block_count > rules.bad_blocks.size())
     return cannot_attach(path, EIO, "its device has too many bad blocks; use the mount");

@@ -341,8 +341,12 @@ bool AttachServer::admit(Connection& connection, CofferId coffer) {
   }
   recovery_worker_->alert();
   if (!block) return turn_away(error);
-  const AttachReply reply{0, connection.client->number(), volume_.superblock(), rules_,
-                          mount_device_};
+  const AttachReply reply{0,
+                          connection.client->number(),
+                          volume_.superblock(),
+                          rules_,
+                          mount_device_,
+                          volume_.coffers().pool.extent_limit() * kExtentBytes};
   return send_message(
       connection.socket->get(), reply,
       std::array{block.get(), mount_block_of(volume_)->memory.file(), liveness_.file()});

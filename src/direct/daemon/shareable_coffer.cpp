@@ -33,12 +33,12 @@ class Halt final : public ClientHalt {
 
 }  // namespace
 
-std::unique_ptr<CofferFactory> shareable_coffers(std::uint64_t pool_bytes) {
-  Result<MountBlock> block = MountBlock::create(pool_bytes);
+std::unique_ptr<CofferFactory> shareable_coffers(std::uint64_t limit_bytes) {
+  Result<MountBlock> block = MountBlock::create(limit_bytes);
   if (block) return std::make_unique<ShareableCoffers>(*std::move(block));
   log(LogLevel::kWarning, "this mount takes no direct clients, for want of shared memory: {}",
       std::strerror(block.error()));
-  return private_coffers(pool_bytes);
+  return private_coffers(limit_bytes);
 }
 
 const MountBlock* mount_block_of(Volume& volume) {
@@ -117,7 +117,7 @@ Result<std::shared_ptr<Sharing>> ShareableCoffers::sharing_for(const Pool& pool)
   std::shared_ptr<Sharing> sharing = sharings_[pool.coffer()].lock();
   if (sharing && sharing->is_awaiting_coffer()) return sharing;
   sharing = std::make_shared<Sharing>(
-      pool, PMFUSE_TRY(SharedBlock::create(pool.superblock().size_bytes)));
+      pool, PMFUSE_TRY(SharedBlock::create(pool.extent_limit() * kExtentBytes)));
   sharings_[pool.coffer()] = sharing;
   return sharing;
 }
@@ -265,7 +265,7 @@ std::optional<std::uint32_t> ShareableCoffer::take_whole_extent(std::uint32_t pr
 void ShareableCoffer::release_extent(std::uint32_t extent) {
   const std::scoped_lock lock(grant_mutex_);
   if (extent >= table.pool.extent_count() || table.extents.owners()[extent] != id + kWholeExtent)
-    return fs().health.report({owner_word_at(id), "an extent is freed twice"});
+    return fs().health.report({table.pool.owner_word_at(id), "an extent is freed twice"});
   member().block.hints()[extent] = SharedBlock::kListed;
   ++member().block.header().change_count;
   if (!table.extents.release({&extent, 1})) fs().health.report(kMediumFailed);

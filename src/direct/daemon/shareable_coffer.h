@@ -18,7 +18,7 @@
 namespace pmfuse {
 
 // For Volume::mount().
-std::unique_ptr<CofferFactory> shareable_coffers(std::uint64_t pool_bytes);
+std::unique_ptr<CofferFactory> shareable_coffers(std::uint64_t limit_bytes);
 // Null unless the volume has such coffers.
 const MountBlock* mount_block_of(Volume& volume);
 
@@ -42,6 +42,7 @@ class ShareableCoffers final : public CofferFactory {
   std::unique_ptr<Coffer> open(CofferTable& table, const Pool& pool,
                                const OpenedCoffer& opened) override;
   DirectoryChanges& directory_changes() override { return block.header().directory_changes; }
+  void note_size(std::uint64_t pool_bytes) override { block.header().pool_bytes = pool_bytes; }
 
   // The Sharing of a coffer that is being opened again under its clients, or else a new one.
   Result<std::shared_ptr<Sharing>> sharing_for(const Pool& pool);

@@ -1,5 +1,6 @@
 // The memory that a shared coffer's processes have in common. It holds no pointer, and is of no use
-// after the daemon has gone: all that matters is in the pool.
+// after the daemon has gone: all that matters is in the pool. It is sparse, and laid out for the
+// largest size to which the pool can grow during the mount.
 //
 //   +--------+-------------+--------------+-------+---------------+---------------+
 //   | header | extent list | extent hints | marks | touched pages | inode entries |
@@ -68,7 +69,7 @@ struct alignas(kLineBytes) ClientRecord {
 
 struct SharedHeader {
   // Rises with each change to anything in this folder that another build could misread.
-  static constexpr std::uint32_t kVersion = 9;
+  static constexpr std::uint32_t kVersion = 10;
 
   std::atomic<std::uint32_t> extent_count;  // In the list.
   // Rises once extents have lost kOwned, or `atime` has changed.

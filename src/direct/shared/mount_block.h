@@ -17,6 +17,8 @@ struct MountHeader {
   std::atomic<bool> has_gates;
   // How long the daemon last took to look for watchers, which a lease needs.
   std::atomic<std::uint32_t> search_us;
+  // Every check of a pointer reads it, so it shares its line with nothing that changes.
+  alignas(kLineBytes) std::atomic<std::uint64_t> pool_bytes;
   // See direct/daemon/mount_alarm.h. The count is odd while the alarm is set.
   alignas(kLineBytes) std::atomic<std::uint64_t> alarm_count;
   std::atomic<std::uint64_t> alarm_namespace;

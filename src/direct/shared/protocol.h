@@ -90,7 +90,8 @@ struct AttachReply {
   unsigned number;
   PmSuperblock superblock;
   ClientConfig rules;
-  dev_t device;  // The mount's st_dev.
+  dev_t device;               // The mount's st_dev.
+  std::uint64_t limit_bytes;  // The size to which the pool can grow.
 };
 
 struct ClientReply {

@@ -83,10 +83,7 @@ std::atomic<FaultGuard::Slot*> FaultGuard::slots_{nullptr};
 FaultGuard::FaultGuard(const Mapping& mapping, std::function<void()> on_fault)
     : mapping_(mapping),
       on_fault_(std::move(on_fault)),
-      lost_(static_cast<std::uint64_t*>(
-                std::calloc(mapping.size_bytes() / kPageBytes / 64 + 1, sizeof(std::uint64_t))),
-            &std::free) {
-  PMFUSE_CHECK(lost_ != nullptr);
+      lost_(mapping.limit_bytes() / kPageBytes / 64 + 1) {
   const std::scoped_lock lock(slots_mutex);
   if (slots_ == nullptr) {
     struct sigaction action {};
@@ -99,7 +96,7 @@ FaultGuard::FaultGuard(const Mapping& mapping, std::function<void()> on_fault)
   if (slot_ == nullptr) slots_ = slot_ = new Slot{.next = slots_};
   slot_->guard = this;
   slot_->begin = reinterpret_cast<std::uintptr_t>(mapping.base());
-  slot_->end = slot_->begin + mapping.size_bytes();
+  slot_->end = slot_->begin + mapping.limit_bytes();
 }
 
 FaultGuard::~FaultGuard() { slot_->end = 0; }
@@ -117,18 +114,18 @@ void FaultGuard::access(Offset offset, std::uint64_t bytes, Medium::Access acces
 }
 
 void FaultGuard::mark_lost(Offset offset, std::uint64_t bytes) const {
-  const Offset end = std::min(offset + bytes, mapping_.size_bytes());
+  const Offset end = std::min(offset + bytes, mapping_.limit_bytes());
   for (std::uint64_t page = offset / kPageBytes; page * kPageBytes < end; ++page)
-    std::atomic_ref(lost_.get()[page / 64]).fetch_or(1ULL << page % 64);
+    std::atomic_ref(lost_[page / 64]).fetch_or(1ULL << page % 64);
   has_lost_ = true;
   on_fault_();
 }
 
 bool FaultGuard::overlaps_lost(Offset offset, std::uint64_t bytes) const {
   if (bytes == 0 || !has_lost_) return false;
-  const Offset end = std::min(offset + bytes, mapping_.size_bytes());
+  const Offset end = std::min(offset + bytes, mapping_.limit_bytes());
   for (std::uint64_t page = offset / kPageBytes; page * kPageBytes < end; page = (page | 63) + 1) {
-    const std::uint64_t bits = std::atomic_ref(lost_.get()[page / 64]).load() >> page % 64;
+    const std::uint64_t bits = std::atomic_ref(lost_[page / 64]).load() >> page % 64;
     if (bits != 0) return (page + std::countr_zero(bits)) * kPageBytes < end;
   }
   return false;

@@ -17,10 +17,9 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
-#include <memory>
 
+#include "base/zeroed_array.h"
 #include "media/device/mapping.h"
 
 namespace pmfuse {
@@ -50,8 +49,7 @@ class FaultGuard {
 
   const Mapping& mapping_;
   const std::function<void()> on_fault_;
-  // A bit for each page. The array comes from calloc, and so takes no memory until it is used.
-  const std::unique_ptr<std::uint64_t, decltype(&std::free)> lost_;
+  const ZeroedArray<std::uint64_t> lost_;  // A bit for each page.
   mutable std::atomic<bool> has_lost_{false};
   Slot* slot_ = nullptr;
 };

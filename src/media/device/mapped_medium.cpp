@@ -9,12 +9,14 @@
 
 #include <fmt/format.h>
 
+#include "base/check.h"
 #include "base/cpu.h"
 #include "base/log.h"
 #include "base/sizes.h"
 #include "media/device/device_lock.h"
 #include "media/device/fault_guard.h"
 #include "media/device/flush_policy.h"
+#include "media/device/grow_limit.h"
 #include "media/device/mapping.h"
 #include "media/device/page_syncer.h"
 #include "media/device/pmem2.h"
@@ -96,6 +98,16 @@ class RealMedium final : public MappedMedium {
   }
 
   Outcome<> reserve_space() override { return file_.reserve_space(); }
+
+  std::uint64_t limit_bytes() const override { return mapping_->limit_bytes(); }
+
+  Outcome<> enlarge(std::uint64_t used_bytes, std::uint64_t bytes) override {
+    PMFUSE_CHECK(bytes <= limit_bytes());
+    PMFUSE_TRY(file_.enlarge(used_bytes, bytes));
+    PMFUSE_TRY(mapping_->extend(file_));
+    set_size(file_.size_bytes());
+    return {};
+  }
 
   Outcome<> reopen(bool read_only) override {
     if (!read_only && is_mode_automatic_)
@@ -238,7 +250,10 @@ Outcome<std::unique_ptr<MappedMedium>> MappedMedium::map(PoolFile file,
   if (!file.is_read_only() && options.flush == FlushMode::kAuto)
     PMFUSE_TRY(check_can_be_durable(file.path(), file.kind(), file.hardware()));
   const FlushMode mode = PMFUSE_TRY(choose_flush_mode(options.flush, file.kind(), file.hardware()));
-  std::unique_ptr<Mapping> mapping = PMFUSE_TRY(Mapping::create(file, options.as_client));
+  const std::uint64_t limit_bytes =
+      options.grow_limit_bytes.value_or(options.may_grow ? default_grow_limit(file) : 0);
+  std::unique_ptr<Mapping> mapping =
+      PMFUSE_TRY(Mapping::create(file, options.as_client, limit_bytes));
   std::optional<Pmem2> pmem2;
   if (!options.as_client) pmem2 = PMFUSE_TRY(Pmem2::attach(file, mode == FlushMode::kCacheLine));
   auto medium = std::make_unique<RealMedium>(std::move(file), std::move(mapping), std::move(pmem2),

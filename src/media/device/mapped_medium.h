@@ -55,6 +55,10 @@ struct OpenOptions {
   FlushMode flush = FlushMode::kAuto;
   // If the path does not exist or is an empty file, make it this size and reserve its space.
   std::optional<std::uint64_t> create_bytes;
+  // Reserve the addresses for a file to be enlarged to this size while it is mapped.
+  std::optional<std::uint64_t> grow_limit_bytes;
+  // Without that size, choose one: see default_grow_limit().
+  bool may_grow = false;
   // How long to wait for a daemon that is unmounting to let go of the pool.
   std::chrono::milliseconds lock_wait = std::chrono::seconds(60);
   WriteSplit write_split = WriteSplit::kAuto;
@@ -101,6 +105,9 @@ class MappedMedium : public Medium {
   // Fills the holes of a sparse file, so that no store can fail for lack of space. Call it after
   // accepting the pool and before the first store. Does nothing if the medium is read-only.
   virtual Outcome<> reserve_space() = 0;
+  // Gives a file at least that size, and reserves and maps what lies from `used_bytes` up to it.
+  // Other threads may be using the part before that. If there is no room, nothing changes.
+  virtual Outcome<> enlarge(std::uint64_t used_bytes, std::uint64_t bytes) = 0;
   // For a daemon: becomes as if opened with this `read_only`, at the same address, and drops its
   // private copies. No thread may be using the medium. A failure changes nothing.
   virtual Outcome<> reopen(bool read_only) = 0;

@@ -25,13 +25,24 @@ std::uint64_t round_up(std::uint64_t number, std::uint64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
 
-bool map_whole(std::byte* base, std::uint64_t bytes, const PoolFile& file) {
+bool map_range(std::byte* base, std::uint64_t begin, std::uint64_t end, const PoolFile& file) {
   const int protection = file.is_read_only() ? PROT_READ : PROT_READ | PROT_WRITE;
-  if (::mmap(base, bytes, protection, flags_for(file.kind()), file.fd(), 0) == MAP_FAILED)
+  if (::mmap(base + begin, end - begin, protection, flags_for(file.kind()), file.fd(),
+             static_cast<off_t>(begin)) == MAP_FAILED) {
     return false;
+  }
   // A core dump should not hold everybody's files.
-  ::madvise(base, bytes, MADV_DONTDUMP);
+  ::madvise(base + begin, end - begin, MADV_DONTDUMP);
   return true;
+}
+
+tl::unexpected<Problem> cannot_map(const PoolFile& file, std::uint64_t bytes, int error) {
+  return problem(
+      error,
+      fmt::format("cannot map the {} of {}: {}; {}", format_size(bytes), file.path(),
+                  error_text(error),
+                  error == ENOMEM ? "check 'ulimit -v'"
+                                  : "keep the pool on a file system that has shared mappings"));
 }
 
 }  // namespace
@@ -52,25 +63,27 @@ std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
   return base;
 }
 
-Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file, bool is_lazy) {
+Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file, bool is_lazy,
+                                                  std::uint64_t limit_bytes) {
   const std::uint64_t bytes = round_up(file.size_bytes(), file.alignment_bytes());
-  std::byte* base = reserve_addresses(bytes, std::max(kExtentBytes, file.alignment_bytes()));
-  if (base == nullptr || (!is_lazy && !map_whole(base, bytes, file))) {
+  const std::uint64_t limit = file.kind() == PoolKind::kDevDax
+                                  ? bytes
+                                  : std::max(bytes, round_up(limit_bytes, file.alignment_bytes()));
+  std::byte* base = reserve_addresses(limit, std::max(kExtentBytes, file.alignment_bytes()));
+  if (base == nullptr) return cannot_map(file, limit, errno);
+  if (!is_lazy && !map_range(base, 0, bytes, file)) {
     const int error = errno;
-    if (base != nullptr) ::munmap(base, bytes);
-    return problem(
-        error,
-        fmt::format("cannot map the {} of {}: {}; {}", format_size(bytes), file.path(),
-                    error_text(error),
-                    error == ENOMEM ? "check 'ulimit -v'"
-                                    : "keep the pool on a file system that has shared mappings"));
+    ::munmap(base, limit);
+    return cannot_map(file, bytes, error);
   }
-  return std::unique_ptr<Mapping>(new Mapping(base, bytes, file));
+  return std::unique_ptr<Mapping>(new Mapping(base, bytes, limit, file));
 }
 
-Mapping::Mapping(std::byte* base, std::uint64_t size_bytes, const PoolFile& file)
+Mapping::Mapping(std::byte* base, std::uint64_t size_bytes, std::uint64_t limit_bytes,
+                 const PoolFile& file)
     : base_(base),
       size_bytes_(size_bytes),
+      limit_bytes_(limit_bytes),
       alignment_bytes_(file.alignment_bytes()),
       kind_(file.kind()),
       read_only_(file.is_read_only()),
@@ -78,7 +91,7 @@ Mapping::Mapping(std::byte* base, std::uint64_t size_bytes, const PoolFile& file
 
 Mapping::~Mapping() {
   stop_prefault();
-  ::munmap(base_, size_bytes_);
+  ::munmap(base_, limit_bytes_);
 }
 
 void Mapping::stop_prefault() {
@@ -87,10 +100,20 @@ void Mapping::stop_prefault() {
   stopping_ = false;
 }
 
+Outcome<> Mapping::extend(const PoolFile& file) {
+  const std::uint64_t bytes = round_up(file.size_bytes(), alignment_bytes_);
+  if (bytes <= size_bytes_) return {};
+  if (!map_range(base_, size_bytes_, bytes, file)) return cannot_map(file, bytes, errno);
+  stop_prefault();
+  size_bytes_ = bytes;
+  return {};
+}
+
 void Mapping::remap(const PoolFile& file) {
   stop_prefault();
   // The same file has been mapped here already, and a failure could leave nothing mapped.
-  PMFUSE_CHECK(map_whole(base_, size_bytes_, file));
+  PMFUSE_CHECK(map_range(base_, 0, size_bytes_, file));
+  prefaulted_extents_ = 0;
   read_only_ = file.is_read_only();
   const std::scoped_lock lock(private_mutex_);
   private_parts_.clear();
@@ -151,7 +174,9 @@ void Mapping::prefault() {
   const std::uint64_t memory_bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
   const Offset end = is_cached ? std::min(size_bytes_, memory_bytes / 4) : size_bytes_;
   // An extent at a time, since the kernel holds the address space's lock meanwhile.
-  for (Offset offset = 0; offset < end && !stopping_; offset += kExtentBytes) {
+  for (Offset offset = prefaulted_extents_ * kExtentBytes; offset < end && !stopping_;
+       offset += kExtentBytes) {
+    prefaulted_extents_ = offset / kExtentBytes;
     const std::uint64_t bytes = std::min(kExtentBytes, end - offset);
     // As on devdax, a client then maps the extent with one page table entry instead of 512.
     if (kind_ == PoolKind::kMemoryFile) ::madvise(base_ + offset, bytes, kCollapseAdvice);

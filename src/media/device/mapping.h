@@ -17,8 +17,10 @@ namespace pmfuse {
 class Mapping {
  public:
   // Maps all of the file, at a multiple of the extent size so that huge pages can back it. If
-  // `is_lazy`, only reserves the addresses for map_extent().
-  static Outcome<std::unique_ptr<Mapping>> create(const PoolFile& file, bool is_lazy = false);
+  // `is_lazy`, only reserves the addresses for map_extent(). Those up to `limit_bytes` are
+  // reserved for extend(), except on a device, which cannot be enlarged while it is open.
+  static Outcome<std::unique_ptr<Mapping>> create(const PoolFile& file, bool is_lazy = false,
+                                                  std::uint64_t limit_bytes = 0);
   ~Mapping();
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
@@ -26,8 +28,11 @@ class Mapping {
   std::byte* base() const { return base_; }
   // The file's size, rounded up to its alignment.
   std::uint64_t size_bytes() const { return size_bytes_; }
+  std::uint64_t limit_bytes() const { return limit_bytes_; }
   std::uint64_t alignment_bytes() const { return alignment_bytes_; }
 
+  // Maps what the file has gained. start_prefault() then goes on where it was.
+  Outcome<> extend(const PoolFile& file);
   // Maps all of the reopened file over the old mapping, private copies included.
   void remap(const PoolFile& file);
   // See MappedMedium::map_extent.
@@ -43,12 +48,14 @@ class Mapping {
   void start_prefault();
 
  private:
-  Mapping(std::byte* base, std::uint64_t size_bytes, const PoolFile& file);
+  Mapping(std::byte* base, std::uint64_t size_bytes, std::uint64_t limit_bytes,
+          const PoolFile& file);
 
   void stop_prefault();
 
   std::byte* const base_;
-  const std::uint64_t size_bytes_;
+  std::uint64_t size_bytes_;
+  const std::uint64_t limit_bytes_;
   const std::uint64_t alignment_bytes_;
   const PoolKind kind_;
   bool read_only_;
@@ -57,6 +64,7 @@ class Mapping {
   std::mutex private_mutex_;
   std::set<Offset> private_parts_;
 
+  std::atomic<std::uint64_t> prefaulted_extents_{0};
   std::atomic<bool> stopping_{false};
   std::thread prefaulter_;
 };

@@ -20,6 +20,10 @@ namespace {
 
 constexpr std::uint64_t kStatBlockBytes = 512;
 
+std::uint64_t missing_bytes(const struct stat& status, std::uint64_t bytes) {
+  return bytes - std::min(bytes, status.st_blocks * kStatBlockBytes);
+}
+
 tl::unexpected<Problem> cannot(std::string_view verb, const std::string& path, int error) {
   return problem(error, fmt::format("cannot {} {}: {}", verb, path, error_text(error)));
 }
@@ -234,25 +238,34 @@ Outcome<> PoolFile::resize(std::uint64_t bytes) {
                             path_, format_size(size_bytes_)));
   }
   PMFUSE_TRY(check_new_size(bytes));
-  PMFUSE_TRY(reserve(bytes));
+  PMFUSE_TRY(reserve(0, bytes));
   if (::ftruncate(fd(), static_cast<off_t>(bytes)) != 0) return cannot("resize", path_, errno);
   size_bytes_ = bytes;
   return {};
 }
 
-Outcome<> PoolFile::reserve(std::uint64_t bytes) {
-  if (read_only_ || kind_ == PoolKind::kDevDax) return {};
+std::uint64_t PoolFile::present_bytes() const {
+  struct stat status {};
+  if (kind_ == PoolKind::kDevDax || ::fstat(fd(), &status) != 0) return size_bytes_;
+  return status.st_size;
+}
+
+Outcome<> PoolFile::enlarge(std::uint64_t used_bytes, std::uint64_t bytes) {
+  // Where posix_fallocate has to write zeros itself, it would race with the stores to the used
+  // part.
+  PMFUSE_TRY(reserve(used_bytes, bytes));
+  if (bytes > size_bytes_) size_bytes_ = bytes;
+  return {};
+}
+
+Outcome<> PoolFile::check_room_for(std::uint64_t bytes) const {
+  if (kind_ == PoolKind::kDevDax) return {};
   struct stat status {};
   struct statfs file_system {};
   if (::fstat(fd(), &status) != 0 || ::fstatfs(fd(), &file_system) != 0)
     return cannot("examine", path_, errno);
-  const std::uint64_t missing = bytes - std::min(bytes, status.st_blocks * kStatBlockBytes);
-  // Only a file in memory can skip the reservation. On other file systems st_blocks includes their
-  // own metadata, which can hide a hole.
-  if (missing == 0 && kind_ == PoolKind::kMemoryFile && bytes == size_bytes_) return {};
+  const std::uint64_t missing = missing_bytes(status, bytes);
 
-  // Check the free space first. A fallocate that fails would fill the file system for a moment, and
-  // other programs' writes would fail.
   const std::uint64_t available =
       (::geteuid() == 0 ? file_system.f_bfree : file_system.f_bavail) * file_system.f_frsize;
   if (file_system.f_blocks != 0 && missing > available) {
@@ -261,16 +274,32 @@ Outcome<> PoolFile::reserve(std::uint64_t bytes) {
                                        path_, format_size(missing), format_size(available)));
   }
   // Growing past this limit would kill the process.
-  if (rlimit limit{};
-      bytes > size_bytes_ && ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+  if (rlimit limit{}; bytes > static_cast<std::uint64_t>(status.st_size) &&
+                      ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
     return problem(
         EFBIG, fmt::format("{} would exceed the file size limit of {}; raise it with 'ulimit -f'",
                            path_, format_size(limit.rlim_cur)));
   }
+  return {};
+}
+
+Outcome<> PoolFile::reserve(std::uint64_t from, std::uint64_t bytes) {
+  if (read_only_ || kind_ == PoolKind::kDevDax) return {};
+  struct stat status {};
+  if (::fstat(fd(), &status) != 0) return cannot("examine", path_, errno);
+  const auto old_bytes = static_cast<std::uint64_t>(status.st_size);
+  // Only a file in memory can skip the reservation. On other file systems st_blocks includes their
+  // own metadata, which can hide a hole.
+  if (missing_bytes(status, bytes) == 0 && kind_ == PoolKind::kMemoryFile && bytes == old_bytes)
+    return {};
+  // Check the free space first. A fallocate that fails would fill the file system for a moment, and
+  // other programs' writes would fail.
+  PMFUSE_TRY(check_room_for(bytes));
   int error = EINTR;
-  while (error == EINTR) error = ::posix_fallocate(fd(), 0, static_cast<off_t>(bytes));
+  while (error == EINTR)
+    error = ::posix_fallocate(fd(), static_cast<off_t>(from), static_cast<off_t>(bytes - from));
   if (error == 0) return {};
-  if (bytes > size_bytes_) std::ignore = ::ftruncate(fd(), static_cast<off_t>(size_bytes_));
+  if (bytes > old_bytes) std::ignore = ::ftruncate(fd(), status.st_size);
   return problem(error,
                  fmt::format("cannot reserve {} for {}: {}; free some space, or use a smaller pool",
                              format_size(bytes), path_, error_text(error)));

@@ -43,15 +43,22 @@ class PoolFile {
   // The smallest part of a mapping that can be replaced.
   std::uint64_t alignment_bytes() const { return alignment_bytes_; }
 
-  // For a client, which learns the pool's size from its daemon. If the file has been truncated
-  // since, the missing part is mapped anyway, and counts as bad pages.
+  // For a client, which learns from its daemon how large the pool can become. If the file has been
+  // truncated since, the missing part is mapped anyway, and counts as bad pages.
   void expect_size(std::uint64_t bytes) { size_bytes_ = std::max(size_bytes_, bytes); }
 
   Outcome<> check_large_enough() const;
   // Gives the file that size, with all its space reserved. A failure changes neither its size nor
   // its contents. A device has only the size that it has.
   Outcome<> resize(std::uint64_t bytes);
-  Outcome<> reserve_space() { return reserve(size_bytes_); }
+  Outcome<> reserve_space() { return reserve(0, size_bytes_); }
+
+  // What the file has by now, which another program may have changed.
+  std::uint64_t present_bytes() const;
+  // Whether the file could be given that size, with all its space reserved.
+  Outcome<> check_room_for(std::uint64_t bytes) const;
+  // See MappedMedium::enlarge.
+  Outcome<> enlarge(std::uint64_t used_bytes, std::uint64_t bytes);
 
  private:
   enum class Undo { kNothing, kEmpty, kRemove };
@@ -60,7 +67,7 @@ class PoolFile {
       : path_(std::move(path)), fd_(std::move(fd)), read_only_(read_only), undo_(undo) {}
 
   Outcome<> inspect();
-  Outcome<> reserve(std::uint64_t bytes);
+  Outcome<> reserve(std::uint64_t from, std::uint64_t bytes);
 
   std::string path_;
   Descriptor fd_;

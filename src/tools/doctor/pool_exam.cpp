@@ -14,6 +14,7 @@
 #include "base/sizes.h"
 #include "control/client.h"
 #include "control/timed_query.h"
+#include "format/growth.h"
 #include "format/superblock.h"
 #include "media/device/contents.h"
 #include "media/device/flush_policy.h"
@@ -119,6 +120,9 @@ class PoolExam {
       find(Verdict::kGood,
            fmt::format("{} by pid {}; it has {}", mounted, stats.value("pid", 0),
                        identity_text(stats.value("uuid", ""), stats.value("label", ""))));
+      using Field = nlohmann::json::json_pointer;
+      note_room_to_grow(stats.value(Field("/pool_space/growable_bytes"), std::uint64_t{0}),
+                        shell_word(mount_point));
     } else {
       find(!answer && answer.error().error == ETIMEDOUT ? Verdict::kProblem : Verdict::kNote,
            answer ? mounted : fmt::format("{}, but {}", mounted, answer.error().message));
@@ -166,7 +170,7 @@ class PoolExam {
       return advise_mount("Mount it, which also formats it:");
     }
     const Outcome<FoundSuperblock> found = find_superblock(medium);
-    if (found) return describe_pool(*found);
+    if (found) return describe_pool(file, *found);
     if (found.error().error != EMEDIUMTYPE)
       return find(Verdict::kProblem, fmt::format("{}: {}", path_, found.error().message));
 
@@ -181,7 +185,14 @@ class PoolExam {
     advise("Make it a pool. WARNING: this erases what it holds.", "mkfs.pmfuse --force " + word_);
   }
 
-  void describe_pool(const FoundSuperblock& found) {
+  void note_room_to_grow(std::uint64_t bytes, const std::string& target) {
+    if (bytes == 0) return;
+    find(Verdict::kNote,
+         fmt::format("{} has {} that the pool does not use", path_, format_size(bytes)));
+    advise("Let the pool take that space:", "pmfusectl grow " + target);
+  }
+
+  void describe_pool(const PoolFile& file, const FoundSuperblock& found) {
     const PmSuperblock& superblock = found.superblock;
     find(Verdict::kGood, fmt::format("{} is a pmfuse pool of {}, format version {}, {}", path_,
                                      format_size(superblock.size_bytes), superblock.version,
@@ -190,6 +201,7 @@ class PoolExam {
       find(Verdict::kNote, "one of its two superblocks is damaged");
       advise("Restore the damaged superblock:", "fsck.pmfuse -y " + word_);
     }
+    note_room_to_grow(growable_bytes(file, superblock.size_bytes), word_);
     advise_mount("Mount it:");
   }
 

@@ -52,7 +52,9 @@ void add_pool_problems(const Json& stats, std::uint64_t full_percent,
   const std::uint64_t total = count_in(space, "total_bytes");
   const std::string full =
       fullness(total - std::min(total, count_in(space, "free_bytes")), total, full_percent);
-  if (!full.empty()) add("space", fmt::format("the pool is {}; remove some files", full));
+  if (!full.empty())
+    add("space",
+        fmt::format("the pool is {}; remove some files, or run 'pmfusectl grow --size'", full));
 }
 
 void add_coffer_problems(const Json& coffer, std::uint64_t full_percent,

@@ -21,6 +21,7 @@ struct Metric {
 constexpr Metric kPoolMetrics[] = {
     {"size_bytes", "/pool_space/total_bytes", "Space in the pool."},
     {"free_bytes", "/pool_space/free_bytes", "Space in the pool that is free."},
+    {"growable_bytes", "/pool_space/growable_bytes", "Space that 'pmfusectl grow' would add."},
     {"read_only", "/read_only", "1 if the mount is read-only."},
     {"stopped", "/stopped", "1 if some coffer is stopped or broken."},
     {"medium_failed", "/medium_failed", "1 if the pool could not be written to its medium."},

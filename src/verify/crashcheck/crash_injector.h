@@ -10,8 +10,13 @@ namespace pmfuse::crashcheck {
 
 class CrashInjector {
  public:
-  CrashInjector(const Options& options, RunCounters& counters, std::uint64_t pool_bytes)
-      : options_(options), counters_(counters), pool_(pool_bytes, false), medium_(pool_.medium()) {}
+  // The pool takes no more of the medium than `pool_bytes_max`.
+  CrashInjector(const Options& options, RunCounters& counters, std::uint64_t medium_bytes,
+                std::uint64_t pool_bytes_max = kPoolBytesMax)
+      : options_(options),
+        counters_(counters),
+        pool_(medium_bytes, false, pool_bytes_max),
+        medium_(pool_.medium()) {}
 
   Outcome<> reset(std::string_view setup, bool checksums = true);
   // Traces `work`, and checks the images of a power cut during the work and after its return.

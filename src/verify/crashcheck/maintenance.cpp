@@ -9,6 +9,7 @@
 #include "format/superblock.h"
 #include "verify/crashcheck/checksum_cases.h"
 #include "verify/crashcheck/crash_injector.h"
+#include "verify/crashcheck/growth_cases.h"
 #include "verify/crashcheck/inspect.h"
 #include "verify/crashcheck/mappings.h"
 #include "verify/crashcheck/observe.h"
@@ -173,13 +174,14 @@ class Maintenance {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format",          "status",         "feature",       "known-sums",
-          "repair",          "repair-coffers", "repair-online", "mapping",
-          "mapping-extents", "mapping-shared", "mapping-clone", "map-sums",
-          "checksums",       "snapshot",       "undone-share",  "standby-pages"};
+  return {"format",         "status",        "feature",   "known-sums",      "repair",
+          "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
+          "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share",
+          "standby-pages",  "grow"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
+  if (name == "grow") return check_growth(options, counters);
   if (name == "snapshot") return check_snapshots(options, counters);
   if (name == "standby-pages") return check_standby_pages(options, counters);
   if (name == "map-sums") return check_map_sums(options, counters);

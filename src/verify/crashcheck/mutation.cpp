@@ -60,6 +60,10 @@ const char* case_that_needs(FlushSite site) {
       return "maintenance/status";
     case kSuperblock:
       return "maintenance/feature";
+    case kPoolSize:
+    case kGrownTable:
+    case kOldBackup:
+      return "maintenance/grow";
     case kFormat:
       return "maintenance/format";
     case kRepair:
@@ -113,6 +117,9 @@ const char* case_that_needs(FenceSite site) {
       return "maintenance/status";
     case kSuperblock:
       return "maintenance/feature";
+    case kPoolSize:
+    case kOldBackup:
+      return "maintenance/grow";
     case kFormat:
       return "maintenance/format";
     case kRepair:

@@ -192,7 +192,7 @@ Outcome<Reported> reported_in(Volume& engine, const Stat& stat) {
 std::vector<CofferId> coffers_on(const Medium& medium) {
   std::vector<CofferId> coffers;
   for (CofferId id = 0; id < medium.size_bytes() / kExtentBytes; ++id) {
-    if (medium.load(owner_word_at(id)) == seal(id)) coffers.push_back(id);
+    if (medium.load(first_table_word_at(id)) == seal(id)) coffers.push_back(id);
   }
   return coffers;
 }

@@ -35,8 +35,10 @@ void plant_stale_coffer(Medium& medium, CofferId extent) {
 
 }  // namespace
 
-ScratchPool::ScratchPool(std::uint64_t pool_bytes, bool paged)
-    : medium_(pool_bytes, kMarker, {.paged = paged}), blank_(medium_.save()) {}
+ScratchPool::ScratchPool(std::uint64_t medium_bytes, bool paged, std::uint64_t pool_bytes_max)
+    : pool_bytes_max_(pool_bytes_max),
+      medium_(medium_bytes, kMarker, {.paged = paged}),
+      blank_(medium_.save()) {}
 
 Outcome<> ScratchPool::reset(std::uint64_t seed, std::string_view setup, bool at_last_epoch,
                              bool checksums) {
@@ -47,7 +49,8 @@ Outcome<> ScratchPool::reset(std::uint64_t seed, std::string_view setup, bool at
   }
   ready_for_.reset();
   medium_.rewind(blank_);
-  PMFUSE_TRY(format_pool(medium_, {.seed = seed, .checksums = checksums}));
+  PMFUSE_TRY(
+      format_pool(medium_, {.seed = seed, .checksums = checksums, .bytes_max = pool_bytes_max_}));
   const RewindableMedium::Checkpoint formatted = medium_.save();
   const auto space_of = [](Mount engine) { return must("statfs", engine->space()); };
   empty_pool_ = PMFUSE_TRY(mount(medium_, {.cpus = 1}).and_then(space_of));
@@ -62,8 +65,10 @@ Outcome<> ScratchPool::reset(std::uint64_t seed, std::string_view setup, bool at
     for (const CofferId id : coffers_on(medium_)) medium_.store(epoch_at(id), seal(kEpochMax - 1));
   }
   for (CofferId extent = 0; extent < medium_.size_bytes() / kExtentBytes; ++extent) {
-    if (medium_.load(owner_word_at(extent)) == seal(kFreeExtent))
+    if (extent * kExtentBytes >= pool_bytes_max_ ||
+        medium_.load(first_table_word_at(extent)) == seal(kFreeExtent)) {
       plant_stale_coffer(medium_, extent);
+    }
   }
   ready_ = medium_.save();
   ready_for_ = wanted;

@@ -8,7 +8,7 @@ namespace pmfuse::crashcheck {
 
 class ScratchPool {
  public:
-  ScratchPool(std::uint64_t pool_bytes, bool paged);
+  ScratchPool(std::uint64_t medium_bytes, bool paged, std::uint64_t pool_bytes_max = kPoolBytesMax);
 
   // Fills the pool with the marker, formats it, runs `setup` and unmounts; the result is durable.
   // The extents that are still free are made to look like the homes of coffers.
@@ -20,6 +20,7 @@ class ScratchPool {
   const Space& empty_pool() const { return empty_pool_; }
 
  private:
+  const std::uint64_t pool_bytes_max_;
   RewindableMedium medium_;
   const RewindableMedium::Checkpoint blank_;
   RewindableMedium::Checkpoint ready_{};

@@ -38,7 +38,7 @@ Outcome<bool> may_need_space(Volume& engine, const Action& action, Caller& calle
 }
 
 bool has_free_extent(Volume& engine) {
-  const std::uint64_t pool_bytes = engine.superblock().size_bytes;
+  const std::uint64_t pool_bytes = engine.size_bytes();
   std::uint64_t taken = root_coffer_of(pool_bytes);
   for (const CofferInfo& coffer : engine.admin().list_coffers()) taken += coffer.extents;
   return taken < pool_bytes / kExtentBytes;

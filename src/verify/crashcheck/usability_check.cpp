@@ -23,7 +23,7 @@ constexpr std::uint64_t kEmptyCofferPages = 1 + kIntentSlotCount + 1;
 std::uint64_t pages_in_maps(const Medium& medium, CofferId coffer) {
   std::uint64_t pages = 0;
   for (Offset extent = 0; extent < medium.size_bytes(); extent += kExtentBytes) {
-    if (medium.load(owner_word_at(extent_of(extent))) != seal(coffer)) continue;
+    if (medium.load(first_table_word_at(extent_of(extent))) != seal(coffer)) continue;
     for (Offset page = extent + kPageBytes; page < extent + kExtentBytes; page += kPageBytes)
       pages += medium.load(map_word_at(page)) != 0 ? 1 : 0;
   }
@@ -209,7 +209,7 @@ class UsabilityCheck {
     const CofferId root = engine_.coffer_of(kRootIno);
     PMFUSE_TRY(must("compacting", engine_.admin().compact(root)));
     for (std::uint64_t extent = root + 1; extent < medium_.size_bytes() / kExtentBytes; ++extent) {
-      if (medium_.load(owner_word_at(extent)) == seal(kFreeExtent)) continue;
+      if (medium_.load(first_table_word_at(extent)) == seal(kFreeExtent)) continue;
       return violation(
           fmt::format("with everything deleted and cleaned, extent {} is not free", extent));
     }

@@ -23,7 +23,7 @@ std::optional<FsckReport> check_quickly(const Pool& pool) {
   if (!pool_word_errors(pool).empty()) return std::nullopt;
   FsckReport report{.was_clean = true};
   for (CofferId id = pool.root_coffer(); id < pool.extent_count(); ++id) {
-    if (read_word(pool, owner_word_at(id)) != seal(id)) continue;
+    if (read_owner_word(pool, id) != seal(id)) continue;
     CofferScope scope{pool, id};
     if (scope.is_root()) scope.gate = 0;
     const HomeState state(scope);
@@ -38,9 +38,11 @@ std::optional<FsckReport> check_quickly(const Pool& pool) {
 // the maps, which the repair flushes. All must be durable before the pool is marked clean.
 void flush_table(const Pool& pool) {
   Medium& medium = pool.medium();
-  const std::uint64_t bytes =
-      medium.is_paged() ? Offset(pool.superblock().size_bytes) : owner_word_at(pool.extent_count());
-  medium.flush(FlushSite::kRepair, 0, bytes);
+  const auto flush = [&](Offset offset, std::uint64_t bytes) {
+    medium.flush(FlushSite::kRepair, offset, bytes);
+  };
+  flush(0, medium.is_paged() ? Offset(pool.size_bytes()) : kExtentTableOffset);
+  pool.table().for_each_run(0, pool.extent_count(), flush);
 }
 
 FsckReport check_pool(const Pool& pool, const FoundSuperblock& found, const FsckOptions& options) {

@@ -29,7 +29,7 @@ class HeldCofferTarget final : public RepairTarget {
       return true;
     });
     scope_.is_free = [this](std::uint32_t extent) {
-      return read_word(scope_.pool, owner_word_at(extent)) == seal(kFreeExtent);
+      return read_owner_word(scope_.pool, extent) == seal(kFreeExtent);
     };
     if (held.gate != 0 || scope_.is_root()) scope_.gate = held.gate;
   }
@@ -56,7 +56,7 @@ class HeldCofferTarget final : public RepairTarget {
     const auto unlisted = std::ranges::find_if(
         scope_.extents, [&](std::uint32_t extent) { return has_bad_word(extent); });
     if (unlisted != scope_.extents.end()) {
-      const Offset word = owner_word_at(*unlisted);
+      const Offset word = pool().owner_word_at(*unlisted);
       const Fault& cause = pool().medium().is_lost(word, 8) ? fault::kUnreadable : fault::kTable;
       errors_.push_back(cause.at(word, scope_.name()));
     }
@@ -79,12 +79,12 @@ class HeldCofferTarget final : public RepairTarget {
     // that sound pointer, and lose what it leads to.
     const auto may_be_ours = [&](std::uint32_t extent) {
       if (!can_be_coffer(pool(), extent)) return false;
-      const std::uint64_t word = read_word(pool(), owner_word_at(extent));
+      const std::uint64_t word = read_owner_word(pool(), extent);
       return !is_sealed(word) || coffer_named_by_map(pool(), extent) == held_.id;
     };
     // Only a walk of the other coffers can tell that none of them has a better right to the extent.
     const auto may_be_theirs = [&](std::uint32_t extent) {
-      if (read_word(pool(), owner_word_at(extent)) == seal(kFreeExtent)) return false;
+      if (read_owner_word(pool(), extent) == seal(kFreeExtent)) return false;
       if (is_own_whole(extent)) return false;
       const CofferId named = coffer_named_by_map(pool(), extent);
       return named != held_.id && (named != kNoCoffer || has_bad_word(extent));
@@ -100,11 +100,11 @@ class HeldCofferTarget final : public RepairTarget {
   void fix_pool_words() override {
     Editor editor(*this, coffers_.front());
     for (const std::uint32_t extent : spare_) {
-      if (has_bad_word(extent)) editor.store(owner_word_at(extent), seal(kFreeExtent));
+      if (has_bad_word(extent)) editor.store(pool().owner_word_at(extent), seal(kFreeExtent));
     }
     for (const std::uint32_t extent : scope_.whole_extents) {
       if (!coffers_.front().claims.is_whole(extent))
-        editor.store(owner_word_at(extent), seal(kFreeExtent));
+        editor.store(pool().owner_word_at(extent), seal(kFreeExtent));
     }
     editor.fence();
   }
@@ -129,11 +129,11 @@ class HeldCofferTarget final : public RepairTarget {
   const Pool& pool() const { return scope_.pool; }
 
   bool is_own_whole(std::uint32_t extent) const {
-    return read_word(pool(), owner_word_at(extent)) == seal(held_.id + kWholeExtent);
+    return read_owner_word(pool(), extent) == seal(held_.id + kWholeExtent);
   }
 
   bool has_bad_word(std::uint32_t extent) const {
-    const std::uint64_t word = read_word(pool(), owner_word_at(extent));
+    const std::uint64_t word = read_owner_word(pool(), extent);
     return word != seal(held_.id) && word != seal(kFreeExtent);
   }
 
@@ -142,7 +142,7 @@ class HeldCofferTarget final : public RepairTarget {
     if (!can_be_coffer(pool(), child)) return GateMatch::kDenied;
     const std::optional<Offset> its_gate = recover_gate(pool(), child);
     if (its_gate == gate) return GateMatch::kConfirmed;
-    const std::uint64_t word = read_word(pool(), owner_word_at(child));
+    const std::uint64_t word = read_owner_word(pool(), child);
     const bool is_absent = is_sealed(word) && word != seal(child);
     const Pool whole(pool().medium(), pool().superblock());
     const bool has_other_gate = its_gate && is_gate_to(whole, *its_gate, child);

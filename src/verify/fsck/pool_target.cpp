@@ -63,8 +63,9 @@ void PoolTarget::check() {
   abandoned_extents_ = 0;
   const auto for_each_listed_extent = [&](const auto& visit) {
     for (std::uint32_t extent = pool_.root_coffer(); extent < pool_.extent_count(); ++extent) {
-      const std::uint64_t word = read_word(pool_, owner_word_at(extent));
-      if (word != seal(kFreeExtent)) visit(extent, coffer_named_by(static_cast<CofferId>(word)));
+      const std::uint64_t word = read_owner_word(pool_, extent);
+      if (word != seal(kFreeExtent) && can_be_coffer(pool_, extent))
+        visit(extent, coffer_named_by(static_cast<CofferId>(word)));
     }
   };
   for_each_listed_extent([&](std::uint32_t extent, CofferId) { progress_.expect(pool_, extent); });
@@ -140,8 +141,8 @@ GateMatch PoolTarget::match_gate(Offset gate, CofferId child) const {
   if (!ownership_->can_be_home(child) || attached_.contains(child)) return GateMatch::kDenied;
   const std::optional<Offset> its_gate = recover_gate(pool_, child);
   if (its_gate == gate) return GateMatch::kConfirmed;
-  const bool is_deleted = !ownership_->is_in_table(child) &&
-                          read_word(pool_, owner_word_at(child)) == seal(kFreeExtent);
+  const bool is_deleted =
+      !ownership_->is_in_table(child) && read_owner_word(pool_, child) == seal(kFreeExtent);
   const bool has_other_gate = its_gate && is_gate_to(pool_, *its_gate, child);
   return is_deleted || has_other_gate ? GateMatch::kDenied : GateMatch::kUnopposed;
 }
@@ -153,7 +154,7 @@ bool PoolTarget::is_lost(CofferId id) const {
   }
   if (ownership_->is_in_table(id)) return true;
   return std::ranges::binary_search(named_, id) &&
-         read_word(pool_, owner_word_at(id)) != seal(kFreeExtent) && is_of_this_pool(pool_, id);
+         read_owner_word(pool_, id) != seal(kFreeExtent) && is_of_this_pool(pool_, id);
 }
 
 // Returns the highest lost ancestor of a lost coffer. Adopting that ancestor keeps the coffers
@@ -199,23 +200,27 @@ void PoolTarget::fix_pool_words() {
   const auto is_home = [&](std::uint32_t extent) { return ownership_->is_in_table(extent); };
   std::vector<std::uint32_t> homes;
   for (std::uint32_t extent = 0; extent < pool_.extent_count(); ++extent) {
-    const std::uint64_t word = seal(extent < pool_.root_coffer() ? kPoolExtent : kFreeExtent);
-    if (is_taken_[extent] || read_word(pool_, owner_word_at(extent)) == word) continue;
+    const std::uint64_t word =
+        seal(pool_.table().is_pool_extent(extent) ? kPoolExtent : kFreeExtent);
+    if (is_taken_[extent] || read_owner_word(pool_, extent) == word) continue;
     if (is_home(extent)) {
       homes.push_back(extent);
     } else {
-      editor.store(owner_word_at(extent), word);
+      editor.store(pool_.owner_word_at(extent), word);
     }
   }
   // As when a coffer is deleted, its home goes last.
   editor.fence();
-  for (const std::uint32_t home : homes) editor.store(owner_word_at(home), seal(kFreeExtent));
+  for (const std::uint32_t home : homes) editor.store(pool_.owner_word_at(home), seal(kFreeExtent));
   editor.fence();
 }
 
 std::optional<std::uint32_t> PoolTarget::take_extent(CofferId id) {
   for (std::uint32_t extent = pool_.root_coffer(); extent < is_taken_.size(); ++extent) {
-    if (is_taken_[extent] || !pool_.medium().probe(extent * kExtentBytes, kPageBytes)) continue;
+    if (is_taken_[extent] || pool_.table().is_pool_extent(extent) ||
+        !pool_.medium().probe(extent * kExtentBytes, kPageBytes)) {
+      continue;
+    }
     is_taken_[extent] = true;
     ownership_->give(extent, id);
     return extent;

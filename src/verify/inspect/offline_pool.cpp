@@ -62,7 +62,7 @@ void for_each_index_item(const Pool& pool, Offset root_link,
 
 OfflinePool::OfflinePool(const Pool& pool) : pool_(pool), ownership_(pool) {
   for (const CofferId id : ownership_.named_coffers()) {
-    const bool is_free = read_word(pool, owner_word_at(id)) == seal(kFreeExtent);
+    const bool is_free = read_owner_word(pool, id) == seal(kFreeExtent);
     if (id == pool.root_coffer() || (ownership_.owner_at(coffer_at(id)) == id && !is_free)) {
       coffers_.push_back(id);
     }
@@ -124,7 +124,7 @@ Outcome<std::pair<Offset, Offset>> OfflinePool::resolve(std::string_view path) {
     std::uint64_t number = 0;
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
     if (error != std::errc() || end != digits.end() || number == 0 ||
-        number >= pool_.superblock().size_bytes / kInodeBytes) {
+        number >= pool_.size_bytes() / kInodeBytes) {
       return problem(EINVAL, fmt::format("'{0}' is not an inode number of this pool; for a file of "
                                          "that name, write /#{0}",
                                          printable(digits)));

@@ -16,12 +16,13 @@ Json sealed_value(const Pool& pool, Offset offset) {
 
 // Null if there is none.
 Json names_of_features(std::uint64_t features) {
-  constexpr std::array<std::pair<Feature, std::string_view>, 5> kNames = {
+  constexpr std::array<std::pair<Feature, std::string_view>, 6> kNames = {
       {{Feature::kChattr, "chattr"},
        {Feature::kProvisional, "provisional"},
        {Feature::kWholeExtents, "whole-extents"},
        {Feature::kChecksums, "checksums"},
-       {Feature::kClones, "clones"}}};
+       {Feature::kClones, "clones"},
+       {Feature::kSplitTable, "split-table"}}};
   std::string text;
   for (const auto& [feature, name] : kNames) {
     if ((features & static_cast<std::uint64_t>(feature)) != 0) text += fmt::format(" {}", name);
@@ -132,7 +133,7 @@ Json describe_map(const Pool& pool, std::uint32_t extent, CofferId owner) {
 // A row for each extent of a coffer, and for each run of others that are alike.
 void add_extents(const Pool& pool, Rows& rows, std::map<CofferId, std::uint64_t>& counts) {
   const auto use_of = [&](std::uint32_t extent) -> std::string_view {
-    const std::uint64_t word = read_word(pool, owner_word_at(extent));
+    const std::uint64_t word = read_owner_word(pool, extent);
     if (word == seal(kFreeExtent)) return "free";
     if (word == seal(kPoolExtent)) return "pool";
     if (is_listed_as_whole(pool, extent)) return "whole";
@@ -142,9 +143,9 @@ void add_extents(const Pool& pool, Rows& rows, std::map<CofferId, std::uint64_t>
   for (std::uint32_t extent = 0, count = 1; extent < pool.extent_count(); extent += count) {
     const std::string_view use = use_of(extent);
     const bool has_map = use == "home" || use == "owned";
-    const std::uint64_t word = read_word(pool, owner_word_at(extent));
+    const std::uint64_t word = read_owner_word(pool, extent);
     const auto is_alike = [&](std::uint32_t next) {
-      return use == "whole" ? read_word(pool, owner_word_at(next)) == word : use_of(next) == use;
+      return use == "whole" ? read_owner_word(pool, next) == word : use_of(next) == use;
     };
     for (count = 1; !has_map && extent + count < pool.extent_count() && is_alike(extent + count);)
       ++count;

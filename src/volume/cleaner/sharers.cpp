@@ -126,7 +126,7 @@ void Sharers::read_piece(Call& call, Cursor cursor) {
           return --budget > 0;
         });
     // A damaged tree whose nodes are shared could yield pieces for ever. One whole scan finds that.
-    const std::uint64_t pool_pages = pool.superblock().size_bytes / kPageBytes;
+    const std::uint64_t pool_pages = pool.size_bytes() / kPageBytes;
     if (pages_before <= pool_pages && cursor.pages > pool_pages) {
       FileTree(cursor.inode).scan(call.fs.view(), 0, FileTree::kIndexEnd, [](const Run&) {
         return true;

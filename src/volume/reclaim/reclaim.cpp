@@ -33,7 +33,7 @@ class Walk final : TreeVisitor {
     }
     // Each piece is bounded, but a damaged tree whose nodes are shared could yield pieces for ever.
     // A single visit of the whole tree detects that, so such a count forces one.
-    const bool is_endless = cursor.counted > fs_.pool.superblock().size_bytes / kInodeBytes;
+    const bool is_endless = cursor.counted > fs_.pool.size_bytes() / kInodeBytes;
     const bool is_done = is_endless || visit_content(cursor, kPiece);
     // The sweep frees what the walk misses, so the walk's count must agree with the inode's. The
     // inode may have changed between two pieces, so a mismatch is damage only if a second count,

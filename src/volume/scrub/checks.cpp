@@ -100,9 +100,9 @@ void check_header(const FileSystem& fs) {
 }
 
 void check_extent(const FileSystem& fs, std::uint32_t extent) {
-  fs.pool.check_readable(owner_word_at(extent), 8);
+  fs.pool.check_readable(fs.pool.owner_word_at(extent), 8);
   // The extent may go back to the pool at any moment, and its map is then nobody's.
-  for (int looks = 1; fs.pool.unseal(owner_word_at(extent)) == fs.id; ++looks) {
+  for (int looks = 1; fs.pool.unseal(fs.pool.owner_word_at(extent)) == fs.id; ++looks) {
     try {
       return check_map_words(fs, extent);
     } catch (const Damage&) {

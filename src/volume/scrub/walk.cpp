@@ -183,7 +183,7 @@ Result<std::vector<Offset>> InodeWalk::missed_in(std::uint32_t extent) {
   const Medium& medium = call.fs.pool.medium();
   const Offset map = extent * kExtentBytes;
   std::vector<Offset> missed;
-  if (medium.load(owner_word_at(extent)) != seal(id_)) return missed;
+  if (medium.load(call.fs.pool.owner_word_at(extent)) != seal(id_)) return missed;
   const auto seen = seen_.find(extent);
   for (Offset page = map + kPageBytes; page < map + kExtentBytes; page += kPageBytes) {
     const std::uint64_t word = medium.load(map_word_at(page));

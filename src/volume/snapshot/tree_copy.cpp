@@ -17,8 +17,7 @@ constexpr std::size_t kPrefetchedNamesMax = 256;
 void prefetch_children(const View& view, Offset node) {
   for (std::uint64_t slot = 0; slot < PmTreeNode::kSlots; ++slot) {
     const Offset child = view.get(slot_link_of(node, slot)).offset();
-    if (child < view.pool().superblock().size_bytes)
-      __builtin_prefetch(view.pool().medium().bytes_at(child));
+    if (child < view.pool().size_bytes()) __builtin_prefetch(view.pool().medium().bytes_at(child));
   }
 }
 

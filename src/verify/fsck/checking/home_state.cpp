@@ -15,7 +15,7 @@ constexpr std::uint64_t kCofferFeatures =
     static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones);
 
 bool is_carried_out(const Pool& pool, const PmCommitWord& word) {
-  if (word.offset() % 8 != 0 || word.offset() + bytes_of(word) > pool.superblock().size_bytes) {
+  if (word.offset() % 8 != 0 || word.offset() + bytes_of(word) > pool.size_bytes()) {
     return false;
   }
   if (word.link_count() == 0) return read_word(pool, word.offset()) == word.value;

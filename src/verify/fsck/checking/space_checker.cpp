@@ -198,8 +198,8 @@ void SpaceChecker::compare_whole_extents(bool leaks_are_errors, MapComparison& t
     total.used_bytes += kExtentBytes;
     // The check of the table has reported a word that is not even sound.
     if (maps_.owner(extent) != StoredMaps::Owner::kUnknown)
-      log_.report(fault::kTable, owner_word_at(extent), {});
-    total.differ |= maps_.load(owner_word_at(extent)) != seal(scope_.id + kWholeExtent);
+      log_.report(fault::kTable, scope_.pool.owner_word_at(extent), {});
+    total.differ |= maps_.load(scope_.pool.owner_word_at(extent)) != seal(scope_.id + kWholeExtent);
   }
   for (const std::uint32_t extent : scope_.whole_extents) {
     if (claims_.is_whole(extent)) continue;
@@ -216,7 +216,8 @@ void SpaceChecker::compare_extent(std::uint64_t extent, bool leaks_are_errors,
   const StoredMaps::Owner owner = maps_.owner(extent);
   if (owner != StoredMaps::Owner::kCoffer) {
     if (claims_.map_of(extent) == nullptr) return;
-    if (owner == StoredMaps::Owner::kNobody) log_.report(fault::kTable, owner_word_at(extent), {});
+    if (owner == StoredMaps::Owner::kNobody)
+      log_.report(fault::kTable, scope_.pool.owner_word_at(extent), {});
     total.differ = true;
   }
 

@@ -15,6 +15,9 @@ namespace pmfuse {
 inline std::uint64_t read_word(const Pool& pool, Offset offset) {
   return pool.medium().is_lost(offset, 8) ? ~0ULL : pool.medium().load(offset);
 }
+inline std::uint64_t read_owner_word(const Pool& pool, std::uint64_t extent) {
+  return read_word(pool, pool.owner_word_at(extent));
+}
 
 // Changes one of the bytes so that `is_sound` holds, and returns its index. If no such change or
 // more than one will do, leaves the bytes as they were.

@@ -17,16 +17,16 @@ bool can_be_whole(const Pool& pool, std::uint32_t extent, std::uint64_t owner) {
 
 std::optional<Offset> first_bad_table_word(const Pool& pool) {
   const auto is_possible = [&](std::uint32_t extent, std::uint64_t word) {
-    if (extent < pool.root_coffer()) return word == seal(kPoolExtent);
+    if (pool.table().is_pool_extent(extent)) return word == seal(kPoolExtent);
     if (extent == pool.root_coffer()) return word == seal(extent);
     const std::uint64_t owner = word & kValueMask;
     if (word == seal(kFreeExtent) || word == seal(pool.root_coffer())) return true;
     const std::uint64_t coffer = can_be_whole(pool, extent, owner) ? owner - kWholeExtent : owner;
     return is_sealed(word) && can_be_coffer(pool, coffer) &&
-           read_word(pool, owner_word_at(coffer)) == seal(coffer);
+           read_owner_word(pool, coffer) == seal(coffer);
   };
   for (std::uint32_t extent = 0; extent < pool.extent_count(); ++extent) {
-    if (!is_possible(extent, read_word(pool, owner_word_at(extent)))) return owner_word_at(extent);
+    if (!is_possible(extent, read_owner_word(pool, extent))) return pool.owner_word_at(extent);
   }
   return std::nullopt;
 }
@@ -34,8 +34,9 @@ std::optional<Offset> first_bad_table_word(const Pool& pool) {
 Ownership::Ownership(const Pool& pool) : pool_(pool), owners_(pool.extent_count()) {
   give(pool.root_coffer(), pool.root_coffer());
   for (std::uint32_t extent = pool.root_coffer() + 1; extent < pool.extent_count(); ++extent) {
+    if (pool.table().is_pool_extent(extent)) continue;
     const std::uint64_t listed =
-        correct_word(read_word(pool, owner_word_at(extent)), [&](std::uint64_t owner) {
+        correct_word(read_owner_word(pool, extent), [&](std::uint64_t owner) {
           return owner == kFreeExtent || owner < pool.extent_count() ||
                  can_be_whole(pool, extent, owner);
         }).value_or(0);
@@ -53,7 +54,7 @@ Ownership::Ownership(const Pool& pool) : pool_(pool), owners_(pool.extent_count(
         if (named != owner && named != kNoCoffer) disputed_[extent] = named;
         continue;
       }
-      overruled_ = owner_word_at(extent);
+      overruled_ = pool_.owner_word_at(extent);
     }
     if (named != kNoCoffer) {
       give(extent, named);
@@ -69,7 +70,7 @@ Ownership::Ownership(const Pool& pool) : pool_(pool), owners_(pool.extent_count(
 bool Ownership::is_credible(std::uint32_t extent, CofferId owner) const {
   const CofferId named = coffer_named_by_map(pool_, extent);
   if (owner == named || owner == pool_.root_coffer()) return true;
-  if (owner != extent) return read_word(pool_, owner_word_at(owner)) == seal(owner);
+  if (owner != extent) return read_owner_word(pool_, owner) == seal(owner);
   return named == kNoCoffer ||
          read_word(pool_, map_word_at(coffer_at(owner))) == map_word(PageKind::kReserved);
 }
@@ -120,7 +121,7 @@ void Ownership::settle_disputes() {
   for (const auto& [extent, named] : std::exchange(disputed_, {})) {
     std::erase(extents_[owners_[extent]], extent);
     give(extent, named);
-    overruled_ = owner_word_at(extent);
+    overruled_ = pool_.owner_word_at(extent);
   }
 }
 

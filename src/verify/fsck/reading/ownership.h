@@ -30,7 +30,7 @@ class Ownership {
   bool is_in_table(CofferId id) const { return in_table_.contains(id); }
   // The coffer that may use that offset, if any.
   CofferId owner_at(Offset offset) const {
-    return offset < pool_.superblock().size_bytes ? owners_[extent_of(offset)] : kNoCoffer;
+    return offset < pool_.size_bytes() ? owners_[extent_of(offset)] : kNoCoffer;
   }
   // True unless that extent is out of bounds, known to be free, or somebody else's.
   bool can_be_home(CofferId id) const;

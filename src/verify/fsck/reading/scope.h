@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/zeroed_array.h"
 #include "format/pool.h"
 #include "verify/fsck/fsck.h"
 
@@ -22,21 +23,15 @@ inline constexpr CofferId kNoCoffer = 0;
 // An owner for each extent, at first kNoCoffer. Only the parts that are set take memory.
 class OwnerArray {
  public:
-  explicit OwnerArray(std::uint64_t extents)
-      : owners_(static_cast<Owner*>(std::calloc(extents, sizeof(Owner))), std::free) {
-    if (!owners_) throw std::bad_alloc();
-  }
+  explicit OwnerArray(std::uint64_t extents) : owners_(extents) {}
 
-  CofferId operator[](std::uint32_t extent) const { return owners_.get()[extent].load(); }
-  void set(std::uint32_t extent, CofferId owner) { owners_.get()[extent].store(owner); }
+  CofferId operator[](std::uint32_t extent) const { return owners_[extent].load(); }
+  void set(std::uint32_t extent, CofferId owner) { owners_[extent].store(owner); }
   // The pool as that coffer may see it, from now on.
-  Pool view(const Pool& whole, CofferId coffer) const {
-    return {whole.medium(), whole.superblock(), coffer, owners_.get()};
-  }
+  Pool view(const Pool& whole, CofferId coffer) const { return {whole, coffer, owners_.data()}; }
 
  private:
-  using Owner = std::atomic<CofferId>;
-  std::unique_ptr<Owner, void (*)(void*)> owners_;
+  ZeroedArray<std::atomic<CofferId>> owners_;
 };
 
 struct CofferScope {

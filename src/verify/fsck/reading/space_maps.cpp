@@ -17,7 +17,7 @@ bool has_wrong_map_sum(std::uint64_t first_word, const void* map, std::uint32_t 
 }
 
 bool is_listed_as_whole(const Pool& pool, std::uint32_t extent) {
-  const std::uint64_t word = read_word(pool, owner_word_at(extent));
+  const std::uint64_t word = read_owner_word(pool, extent);
   return is_sealed(word) && names_whole_extent(word & kValueMask);
 }
 
@@ -41,7 +41,7 @@ bool StoredMaps::is_well_formed(Offset page, std::uint64_t word) const {
 }
 
 StoredMaps::Owner StoredMaps::owner(std::uint64_t extent) const {
-  const std::uint64_t word = load(owner_word_at(extent));
+  const std::uint64_t word = load(pool_.owner_word_at(extent));
   if (word == seal(coffer_)) return Owner::kCoffer;
   return word == seal(kFreeExtent) ? Owner::kNobody : Owner::kUnknown;
 }

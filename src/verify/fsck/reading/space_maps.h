@@ -68,7 +68,7 @@ void for_each_slot(Offset page, std::uint64_t word, const Visit& visit) {
 
 // True if that is the index of an extent that could be a home.
 inline bool can_be_coffer(const Pool& pool, std::uint64_t id) {
-  return id >= pool.root_coffer() && id < pool.extent_count();
+  return id < pool.extent_count() && !pool.table().is_pool_extent(id);
 }
 // True if the table says that the extent has no map. Its first page is then a file's to fill.
 bool is_listed_as_whole(const Pool& pool, std::uint32_t extent);

@@ -130,9 +130,9 @@ void Editor::write_maps() {
       store(begin, map[0]);
   });
   for (const std::uint32_t extent : claims_.whole_extents())
-    update(owner_word_at(extent), seal(coffer_ + kWholeExtent));
+    update(pool_.owner_word_at(extent), seal(coffer_ + kWholeExtent));
   for_each_map([&](Offset begin, const ClaimedMaps::Map&) {
-    update(owner_word_at(extent_of(begin)), seal(coffer_));
+    update(pool_.owner_word_at(extent_of(begin)), seal(coffer_));
   });
 }
 
