@@ -29,6 +29,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 # Lets the linker leave out of the preload library whatever only the daemon calls.
 add_compile_options(-ffunction-sections -fdata-sections)
+# A failed check names its file from the top of the tree, so that checkouts can share a ccache.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+# GCC collects its garbage once it holds twice this many KiB. The default costs a tenth of a build.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 add_compile_definitions(_FILE_OFFSET_BITS=64)
 
 # pmfuse_layer(NAME SOURCES ... USES ...) declares the static library pmfuse_NAME.

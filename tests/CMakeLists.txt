@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Nobody profiles the tests' own code, and a failure names its line anyway.
+add_compile_options($<$<CONFIG:Release>:-g0>)
+
 # Parsing GoogleTest is most of the work of compiling a test, so all suites share one precompiled
 # copy. Test code is built without optimisation for the same reason.
 add_library(test_main STATIC support/main.cpp)
