@@ -60,7 +60,9 @@ check() {
 # the whole tree is checked as it is built: each target's files as one unit. The largest files go
 # first, so that no core idles at the end.
 run_clang_tidy() {
-  local build_dir=$source_dir/build-lint
+  local build_dir=$source_dir/build-lint program
+  # Before version 22 every check also walks the system headers, which doubles the time.
+  program=$(command -v clang-tidy-22 || echo clang-tidy)
   configure -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
     -DCMAKE_UNITY_BUILD=$whole_tree -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
     -DCMAKE_CXX_COMPILER_LAUNCHER=
@@ -70,7 +72,7 @@ run_clang_tidy() {
       "$build_dir/compile_commands.json" | sort -u)
   fi
   stat --printf '%s %n\0' "${units[@]}" | sort -zrn | cut -zd ' ' -f 2- |
-    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build_dir" \
+    xargs -0 -n 1 -P "$(nproc)" "$program" --quiet -p "$build_dir" \
       --header-filter "^$source_dir/(src|include|tests|bench|examples)/" 2>&1 |
     sed '/ warnings\? generated\.$/d'
 }

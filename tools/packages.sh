@@ -25,7 +25,7 @@ declare -A groups=(
 )
 
 # The names that differ elsewhere. An empty one is not in that distribution's own repositories.
-declare -A names_in_debian_12=()
+declare -A names_in_debian_12=([clang-tidy]=clang-tidy-22)
 declare -A names_in_debian=([cargo-web]=cargo)
 declare -A names_in_ubuntu=([cargo-web]="" [chromium]=chromium-browser)
 
