@@ -1,5 +1,6 @@
 """pmfusectl crashtest itself: its verdicts, its replays, and the trouble that it reports."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -19,9 +20,20 @@ TRUNCATING_SAVE = ["sh", "-c", "echo new >file"]
 CLONE_NEWNS = 0x20000
 
 
+@contextlib.contextmanager
+def private_mounts():
+    """Keep it brief: it has a copy of other tests' mounts, so their daemons cannot end."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/self/ns/mnt") as before, contextlib.chdir("."):
+        assert libc.unshare(CLONE_NEWNS) == 0
+        try:
+            yield
+        finally:
+            assert libc.setns(before.fileno(), CLONE_NEWNS) == 0
+
+
 def open_fuse_device_to_all(scratch):
-    """Some hosts keep /dev/fuse from users. This hides theirs, from this process alone."""
-    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    """Some hosts keep /dev/fuse from users. This hides theirs, within private_mounts()."""
     script = """
         mount --make-rprivate /
         mount -t tmpfs nodes "$0"
@@ -139,6 +151,7 @@ class Replays(CrashTest):
             shutil.copy(BUILD / "bin" / name, programs)
         user = {}
         if os.geteuid() == 0:
+            self.enterContext(private_mounts())
             open_fuse_device_to_all(self.pools)
             nobody = pwd.getpwnam("nobody")
             user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
