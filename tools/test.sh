@@ -41,11 +41,12 @@ fi
 ctest=(ctest --test-dir "$build_dir" --output-on-failure --no-tests=error)
 
 # Tests make their own pools, so they can run side by side, unless they share one device or
-# /dev/shm has no room for a gigabyte each.
+# /dev/shm has no room for a gigabyte each. Many mostly wait, for an unmount or a timer, so there
+# are more of them than cores.
 job_count() {
-  local jobs=$(($(free_shm_mib) / 1024))
+  local jobs=$(($(free_shm_mib) / 1024)) most=$(($(nproc) + 2))
   if [[ -n ${PMFUSE_TEST_DEVICE:-} ]] || ((jobs < 1)); then jobs=1; fi
-  echo "${CTEST_PARALLEL_LEVEL:-$((jobs < $(nproc) ? jobs : $(nproc)))}"
+  echo "${CTEST_PARALLEL_LEVEL:-$((jobs < most ? jobs : most))}"
 }
 
 # Joins the lines of lists in tests/vm into one regular expression.

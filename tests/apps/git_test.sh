@@ -15,7 +15,7 @@ for round in $(seq "$(pick 3 60)"); do
 done
 git checkout --quiet HEAD~2
 git checkout --quiet -
-git gc --quiet --aggressive --prune=now
+git gc --quiet "$(pick --no-aggressive --aggressive)" --prune=now
 git clone --quiet . ../linked
 head=$(git rev-parse HEAD)
 
