@@ -92,17 +92,25 @@ Result<Stat> find_by_number_with_clients_halted(CofferTable& table, Ino ino) {
 
 }  // namespace
 
+// A gate may be replaced while it is being crossed. Its name still leads somewhere then, and the
+// kernel would remember ENOENT, so the lookup starts again.
 Result<Stat> Volume::lookup(Ino directory, std::string_view name) {
-  // Above a coffer's root is what is above its gate.
-  if (const Offset gate = name == ".." ? gate_above(*table_, directory) : Offset{})
-    directory = table_->pool.ino_of(gate);
-  Result<Stat> found = Engine::lookup(directory, name);
-  if (found && found->is_mount_point) {
+  for (std::uint64_t failed_gate = 0;;) {
+    // Above a coffer's root is what is above its gate.
+    const Offset above = name == ".." ? gate_above(*table_, directory) : Offset{};
+    Result<Stat> found = Engine::lookup(above != 0 ? table_->pool.ino_of(above) : directory, name);
+    if (above != 0 && above != gate_above(*table_, directory)) {
+      if (found) forget(found->ino);
+      continue;
+    }
+    if (!found || !found->is_mount_point) return found;
+    const std::uint64_t generation = found->generation;
     found = resolve_gate(*table_, found->ino).and_then([&](const Gate& gate) {
-      return root_behind(*this, gate).map_error([](int e) { return e == ESTALE ? ENOENT : e; });
+      return root_behind(*this, gate);
     });
+    if (found || (found.error() != ENOENT && found.error() != ESTALE)) return found;
+    if (std::exchange(failed_gate, generation) == generation) return refuse(ENOENT);
   }
-  return found;
 }
 
 Result<> Volume::read_directory(Ino directory, std::uint64_t position,
