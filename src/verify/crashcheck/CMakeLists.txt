@@ -13,7 +13,8 @@ pmfuse_layer(crashcheck
   SOURCES caller.cpp cases.cpp crash_injector.cpp crashcheck.cpp direct_client.cpp driver.cpp
           explorer.cpp images.cpp inspect.cpp maintenance.cpp mappings.cpp mount_session.cpp
           mutation.cpp observe.cpp pending_records.cpp repairs.cpp scratch_pool.cpp shortage.cpp
-          checksum_cases.cpp growth_cases.cpp snapshots.cpp standby.cpp usability_check.cpp
+          checksum_cases.cpp growth_cases.cpp reshaping.cpp snapshots.cpp standby.cpp
+          usability_check.cpp
           overlap/actors.cpp overlap/orders.cpp overlap/overlap.cpp overlap/scheduler.cpp
           overlap/stage.cpp
           workloads/cleaning.cpp workloads/clones.cpp workloads/coffers.cpp
