@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from . import copies, drivers, growth, whole_jobs
+from . import coffer_bounds, copies, drivers, growth, whole_jobs
 from .charts import (
     MEBIBYTES,
     MIB_PER_SECOND,
@@ -146,6 +146,14 @@ def snapshots(testbed: Testbed) -> list[Job]:
             for n in (few, 10 * few)
         ),
     ]
+
+
+def worst_cases(_: Testbed) -> list[Job]:
+    return [Job(("worst-cases",), coffer_bounds.worst_cases)]
+
+
+def coffer_command(verb: str, _: Testbed) -> list[Job]:
+    return [Job((verb,), partial(coffer_bounds.against_copy, verb))]
 
 
 def mmap(testbed: Testbed) -> list[Job]:
@@ -496,6 +504,13 @@ SUITES = (
             Chart("The program's longest wait", "pause_seconds", MILLISECONDS, panel_by="files"),
             Chart("Time of the command", "call_seconds", MILLISECONDS, panel_by="files"),
         ),
+    ),
+    Suite(
+        "between-coffers",
+        "chmod of small files, and mv of them within a coffer and into another",
+        worst_cases,
+        only("pmfuse", "preload"),
+        (Chart("Time per file", "call_seconds", MICROSECONDS),),
     ),
     Suite(
         "mmap",
