@@ -89,6 +89,7 @@ inline constexpr char kListCoffersCommand[] = "coffer-list";
 inline constexpr char kSetCofferCommand[] = "coffer-set";             // NAME QUOTA MODE
 inline constexpr char kCheckCofferCommand[] = "coffer-check";         // NAME check|repair
 inline constexpr char kDeleteCofferCommand[] = "coffer-delete";       // NAME empty|force
+inline constexpr char kDissolveCofferCommand[] = "coffer-dissolve";   // NAME
 inline constexpr char kCheckCofferByIdCommand[] = "coffer-check-id";  // ID check|repair
 
 // Creating and setting take on|off as one more word, for checksums. Setting them starts a

@@ -45,9 +45,11 @@ enum class Feature : std::uint64_t {
   kChecksums = 8,     // An inode may have PmAttributes::kChecked, and a map a checksum.
   kClones = 16,       // Pages may be shared, and inodes may be part of a snapshot.
   kSplitTable = 32,   // The pool has outgrown the first part of its extent table.
+  kDissolving = 64,   // A coffer may be half dissolved (dissolve.h). Off again when that is done.
 };
 inline constexpr auto kKnownIncompatibleFeatures =
     static_cast<std::uint64_t>(Feature::kChattr) |
+    static_cast<std::uint64_t>(Feature::kDissolving) |
     static_cast<std::uint64_t>(Feature::kProvisional) |
     static_cast<std::uint64_t>(Feature::kWholeExtents) |
     static_cast<std::uint64_t>(Feature::kChecksums) | static_cast<std::uint64_t>(Feature::kClones) |

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuse/callers.h"
+#include "volume/coffer_table.h"
 
 namespace pmfuse {
 namespace {
@@ -46,7 +47,8 @@ Result<> CofferMoves::prepare_removal(pid_t thread, Ino directory) {
   lock.unlock();
 
   for (const Destination& one : used) {
-    const Result<> synced = is_source(one) ? Result<>() : engine_.sync(one.coffer);
+    const CofferId heir = engine_.coffers().heir_of(one.coffer);
+    const Result<> synced = is_source(one) ? Result<>() : engine_.sync(heir);
     if (!synced && std::time(nullptr) - one.last_used <= kMoveSecondsMax) return synced;
   }
   if (thread != process) return {};

@@ -84,6 +84,7 @@ constexpr ControlCommand kCommands[] = {
     {kCheckCofferCommand, 2, check_coffer},
     {kCheckCofferByIdCommand, 2, check_coffer_by_id},
     {kDeleteCofferCommand, 2, delete_coffer},
+    {kDissolveCofferCommand, 1, serve_dissolve_coffer},
     {kCreateSnapshotCommand, 2, serve_create_snapshot},
     {kSnapshotProgressCommand, 0, serve_snapshot_progress, /*is_for_all_users=*/false,
      /*is_query=*/true},

@@ -21,7 +21,7 @@ std::vector<Ino> CopySpace::inodes(std::optional<CofferId> coffer) {
   const std::scoped_lock lock(mutex_);
   std::vector<Ino> numbers;
   for (const auto& [ino, file] : by_inode_) {
-    if (!coffer || file.coffer == coffer) numbers.push_back(ino);
+    if (!coffer || engine_.coffers().heir_of(file.coffer) == coffer) numbers.push_back(ino);
   }
   return numbers;
 }
@@ -34,8 +34,10 @@ void CopySpace::count(const File& file, std::uint64_t bytes_before) {
 
 std::uint64_t CopySpace::standby_pages_in(CofferId coffer) {
   const std::scoped_lock lock(mutex_);
-  const auto found = bytes_by_coffer_.find(coffer);
-  return found == bytes_by_coffer_.end() ? 0 : found->second / kPageBytes;
+  std::uint64_t pages = 0;
+  for (const auto& [id, bytes] : bytes_by_coffer_)
+    pages += engine_.coffers().heir_of(id) == coffer ? bytes / kPageBytes : 0;
+  return pages;
 }
 
 void CopySpace::change(Ino ino, absl::FunctionRef<void(File&)> edit) {

@@ -30,6 +30,8 @@ enum class FlushSite : std::uint8_t {
   kNewCoffer,   // The home extent of a new coffer.
   kFreeExtent,  // The table's word for an extent that goes back to the pool.
   kSnapshot,    // The tree of a snapshot, before it has a name.
+  kDissolve,    // The word that names a coffer which is being dissolved.
+  kNewOwner,    // Its maps, its words in the table, and the links that join it to its parent.
   // Direct coffers.
   kDeadClient,  // On a disk file, the overwrites of a client that was killed.
   kUnmarks,     // Before the clean mark, the map words that have lost an object.
@@ -67,6 +69,8 @@ enum class FenceSite : std::uint8_t {
   kNewCoffer,
   kFreeExtent,
   kSnapshot,
+  kDissolve,
+  kNewOwner,
   kUnmarks,
   kInherited,
   kMountState,

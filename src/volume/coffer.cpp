@@ -27,6 +27,9 @@ class PrivateCoffer final : public Coffer {
   Result<Call> begin_call(std::shared_lock<Lock> guard) override {
     return Result<Call>(tl::in_place, process_.file_system(), process_, std::move(guard));
   }
+  void add_extents(std::span<const std::uint32_t> /*extents*/) override {
+    process_.lists().reload();
+  }
   Result<> close(bool has_leaks) override { return process_.close(has_leaks); }
 
  private:

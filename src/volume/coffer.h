@@ -53,6 +53,10 @@ class Coffer : public Host {
   virtual std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
                                                          std::uint64_t wanted);
 
+  // For a frozen coffer with no record pending, to which the extent table has given extents that
+  // are in use, in rising order. Those that it had taken and never claimed must have gone back.
+  virtual void add_extents(std::span<const std::uint32_t> extents) = 0;
+
   ExtentTable::Balance balance() override;
   bool make_room() override;
   std::uint64_t spare_pages() override;

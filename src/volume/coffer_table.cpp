@@ -188,6 +188,14 @@ Result<Call> CofferTable::enter(CofferId id) const {
   return PMFUSE_TRY(entry->get())->begin_call(std::move(lock));
 }
 
+Result<Call> CofferTable::enter_coffer_of(Ino ino) const {
+  while (true) {
+    const CofferId id = coffer_of(ino);
+    Result<Call> call = enter(id);
+    if (call || coffer_of(ino) == id) return call;
+  }
+}
+
 Result<Call> CofferTable::try_enter(CofferId id) const {
   Result<CofferGuard> guard = try_guard(id);
   if (!guard) return refuse(guard.error());
@@ -219,7 +227,7 @@ Result<> CofferTable::check_no_client_is_stopped(CofferId id) const {
 void CofferTable::forget(Ino ino, std::uint64_t references) {
   const CofferId id = coffer_of(ino);
   Result<Call> call = try_enter(id);
-  if (call || call.error() != EAGAIN) return forget_in(call, pool.offset_of(ino), references);
+  if (call || call.error() != EAGAIN) return forget_in(id, call, pool.offset_of(ino), references);
   CofferEntry& entry = *entry_of(id);
   {
     const std::scoped_lock lock(entry.deferred_mutex);
@@ -234,10 +242,14 @@ void CofferTable::forget_deferred(CofferEntry& entry) {
   std::unique_lock lock(entry.deferred_mutex);
   const auto deferred = std::exchange(entry.deferred_forgets, {});
   lock.unlock();
-  for (const auto& [inode, references] : deferred) forget_in(call, inode, references);
+  for (const auto& [inode, references] : deferred) forget_in(entry.id, call, inode, references);
 }
 
-void CofferTable::forget_in(Result<Call>& call, Offset inode, std::uint64_t references) {
+void CofferTable::forget_in(CofferId id, Result<Call>& call, Offset inode,
+                            std::uint64_t references) {
+  // The references of a coffer that has been dissolved have gone to its parent.
+  if (!call && inode != 0 && extents.owner(extent_of(inode)) != id)
+    return forget(pool.ino_of(inode), references);
   references = stale_references.forget(inode, references);
   if (call) call->forget(inode, references);
 }

@@ -91,6 +91,8 @@ class CofferTable {
   void turn_off_unused_features();
 
   CofferId coffer_of(Ino ino) const { return extents.owner(extent_of(pool.offset_of(ino))); }
+  // The coffer itself, or if it has been dissolved, the one that has its home and its files now.
+  CofferId heir_of(CofferId id) const { return id < pool.extent_count() ? extents.owner(id) : id; }
   // The root coffer first.
   std::vector<CofferId> ids() const;
   CofferEntry* entry_of(CofferId id) const {
@@ -100,6 +102,8 @@ class CofferTable {
   // Each gives ESTALE if there is no such coffer, and EIO if it is broken.
 
   Result<Call> enter(CofferId id) const;
+  // The coffer that has the inode, even if the one that had it is dissolved meanwhile.
+  Result<Call> enter_coffer_of(Ino ino) const;
   // EAGAIN rather than wait for a frozen coffer.
   Result<Call> try_enter(CofferId id) const;
   // The same, but it does not wait for clients either, who may be waiting for the caller.
@@ -159,7 +163,7 @@ class CofferTable {
 
  private:
   void open_all();
-  void forget_in(Result<Call>& call, Offset inode, std::uint64_t references);
+  void forget_in(CofferId id, Result<Call>& call, Offset inode, std::uint64_t references);
 
   ZeroedArray<std::atomic<CofferEntry*>> entries_;  // By id.
 

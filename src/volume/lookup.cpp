@@ -16,7 +16,7 @@ Offset gate_above(const CofferTable& table, Ino ino) {
 // The coffer behind a gate. Takes back the caller's reference to the gate.
 Result<Gate> resolve_gate(CofferTable& table, Ino ino) {
   const auto resolve = [&]() -> Result<Gate> {
-    Call call = PMFUSE_TRY(table.enter(table.coffer_of(ino)));
+    Call call = PMFUSE_TRY(table.enter_coffer_of(ino));
     try {
       const Pin gate = PMFUSE_TRY(call.pin(ino));
       const ReadLock lock(call, *gate);

@@ -129,6 +129,13 @@ void ProvisionalPages::release_all(Call& call) {
   }
 }
 
+// This one may still list a file that has gone, and whose number is now the other's.
+void ProvisionalPages::take_over(ProvisionalPages& other) {
+  const std::scoped_lock lock(mutex_, other.mutex_);
+  for (auto& [inode, ranges] : other.ranges_) ranges_.insert_or_assign(inode, std::move(ranges));
+  other.ranges_.clear();
+}
+
 Result<bool> Volume::has_holes(Ino ino) {
   Call call = PMFUSE_TRY(begin_call(ino, Operation::kSeek));
   try {

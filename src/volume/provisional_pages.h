@@ -42,6 +42,8 @@ class ProvisionalPages {
   Result<> release_leftovers(Call& call, CachedInode& file);
   // No other call may be running.
   void release_all(Call& call);
+  // For two frozen coffers, when this one gets the other's files.
+  void take_over(ProvisionalPages& other);
 
  private:
   std::mutex mutex_;  // Guards the table. A leaf.

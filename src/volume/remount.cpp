@@ -6,6 +6,7 @@
 #include <list>
 
 #include "core/persist/intent.h"
+#include "format/dissolve.h"
 #include "format/superblock.h"
 #include "volume/reopening.h"
 #include "volume/volume.h"
@@ -31,8 +32,10 @@ Outcome<> persist_each(CofferTable& table, absl::FunctionRef<Result<>(Coffer&)> 
 // before any coffer is opened.
 void recover_on_medium(CofferTable& table) {
   Medium& medium = table.pool.medium();
+  // A failed medium fails later calls.
+  std::ignore = finish_dissolve(medium, /*read_only=*/false);
   if (const Outcome<FoundSuperblock> found = find_superblock(medium))
-    std::ignore = finish_superblock_update(medium, *found);  // A failed medium fails later calls.
+    std::ignore = finish_superblock_update(medium, *found);
   const std::vector<CofferId> homes = table.extents.coffers();
   inherit_pool(table.pool, homes);
   for (const CofferId id : homes) {

@@ -2,6 +2,7 @@
 #include "volume/volume.h"
 
 #include "base/log.h"
+#include "format/dissolve.h"
 #include "format/superblock.h"
 #include "volume/coffer_table.h"
 
@@ -35,6 +36,7 @@ Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOption
 
 Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOptions& options,
                                                MakeCofferFactory make_factory) {
+  PMFUSE_TRY(finish_dissolve(medium, options.read_only));
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   if (!found.primary_is_sound || !found.backup_is_sound) {
     log(LogLevel::kWarning, "the {} is damaged; fsck.pmfuse restores it from the other copy",
@@ -65,7 +67,7 @@ Outcome<> Volume::grow(std::uint64_t bytes) {
 
 void Volume::abandon() { table_.reset(); }
 
-Result<Call> Volume::enter(Ino ino) { return table_->enter(table_->coffer_of(ino)); }
+Result<Call> Volume::enter(Ino ino) { return table_->enter_coffer_of(ino); }
 
 void Volume::forget(Ino ino, std::uint64_t references) { table_->forget(ino, references); }
 

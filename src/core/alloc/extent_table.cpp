@@ -244,6 +244,16 @@ void ExtentTable::add_extents(std::uint64_t first) {
   free_.swap(free);
 }
 
+void ExtentTable::merge(CofferId from, CofferId to) {
+  const std::vector<std::uint32_t> extents = extents_of(from);
+  const LockGuard lock(lock_);
+  for (const std::uint32_t extent : extents)
+    owners_[extent] = to + (is_whole(extent) ? kWholeExtent : 0);
+  accounts_.at(to).owned += accounts_.at(from).owned;
+  accounts_.at(to).whole += accounts_.at(from).whole;
+  accounts_.erase(from);
+}
+
 void ExtentTable::make_free(std::span<const std::uint32_t> extents) {
   const LockGuard lock(lock_);
   const auto sorted = static_cast<std::ptrdiff_t>(free_.size());

@@ -75,6 +75,8 @@ class ExtentTable {
   // After a repair, or for a coffer that was never claimed: lets go of those of its extents that
   // the medium calls free, and looks for damage afresh.
   void reread(CofferId coffer);
+  // Gives all of one coffer's extents to another, in the latest view. The medium says so already.
+  void merge(CofferId from, CofferId to);
 
   // After the pool has grown: offers its extents from `first` on.
   void add_extents(std::uint64_t first);

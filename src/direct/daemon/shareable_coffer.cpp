@@ -262,6 +262,25 @@ std::optional<std::uint32_t> ShareableCoffer::take_whole_extent(std::uint32_t pr
   return extent;
 }
 
+void ShareableCoffer::add_extents(std::span<const std::uint32_t> extents) {
+  if (!shared_) {
+    process_.lists().reload();
+    return;
+  }
+  const std::scoped_lock lock(grant_mutex_);
+  const SharedBlock& block = member().block;
+  // An extent may have been this coffer's before, and the entries would tell of the inodes of then.
+  block.for_each_entry([&](Offset inode, InodeEntry& entry) {
+    if (!std::ranges::binary_search(extents, extent_of(inode))) return;
+    entry.is_leased = false;
+    entry.revive();
+  });
+  for (const std::uint32_t extent : extents)
+    list_extent(block, extent, table.extents.is_whole(extent));
+  hint_everywhere(block);
+  ++block.header().change_count;
+}
+
 void ShareableCoffer::release_extent(std::uint32_t extent) {
   const std::scoped_lock lock(grant_mutex_);
   if (extent >= table.pool.extent_count() || table.extents.owners()[extent] != id + kWholeExtent)

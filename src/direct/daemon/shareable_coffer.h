@@ -92,6 +92,7 @@ class ShareableCoffer final : public Coffer, public DaemonService {
 
   std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
                                                  std::uint64_t wanted) override;
+  void add_extents(std::span<const std::uint32_t> extents) override;
 
   std::optional<std::uint32_t> grant_extent() override;
   void release_extent(std::uint32_t extent) override;

@@ -13,6 +13,7 @@ Outcome<std::string> set_coffer(const ControlCall& call);
 Outcome<std::string> check_coffer(const ControlCall& call);
 Outcome<std::string> check_coffer_by_id(const ControlCall& call);
 Outcome<std::string> delete_coffer(const ControlCall& call);
+Outcome<std::string> serve_dissolve_coffer(const ControlCall& call);
 Outcome<std::string> compact_coffers(const ControlCall& call);
 
 // How full the extents are, in that coffer and those inside it.

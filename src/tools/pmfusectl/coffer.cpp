@@ -146,6 +146,12 @@ int run_coffer_list(int argc, const char* const* argv) {
   return 0;
 }
 
+Outcome<> await_conversion(const Address& address, const Json& id) {
+  return await_job("Converting", [&] {
+    return query_for_json(address.directory, {kConversionCommand, id.dump()});
+  });
+}
+
 int run_coffer_set(int argc, const char* const* argv) {
   Subcommand command("set",
                      "Change a coffer's quota, mode or checksums. The files that it has already "
@@ -165,9 +171,7 @@ int run_coffer_set(int argc, const char* const* argv) {
       address.directory,
       settings.with_checksums({kSetCofferCommand, address.name, settings.quota, settings.mode}));
   if (coffer && !settings.checksums.empty()) {
-    const Outcome<> converted = await_job("Converting", [&] {
-      return query_for_json(address.directory, {kConversionCommand, coffer->at("id").dump()});
-    });
+    const Outcome<> converted = await_conversion(address, coffer->at("id"));
     if (!converted) {
       return command.fail(
           {converted.error().error,
@@ -289,6 +293,28 @@ int run_coffer_delete(int argc, const char* const* argv) {
       ask_and_look_up(address, {kDeleteCofferCommand, address.name, force ? "force" : "empty"}));
 }
 
+int run_coffer_dissolve(int argc, const char* const* argv) {
+  Subcommand command("dissolve",
+                     "Make a coffer an ordinary directory of the coffer that holds it. No data is "
+                     "copied, and its files may stay in use.");
+  command.line.required("PATH", command.path, "The coffer");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  const Address address = address_of(command.path, /*follow_symlink=*/true);
+  Outcome<Json> coffer = ask_for_json(address.directory, {kDissolveCofferCommand, address.name});
+  if (!coffer) return command.fail(coffer.error());
+  const Outcome<> converted = coffer->value("converting", false)
+                                  ? await_conversion(address, coffer->at("parent"))
+                                  : Outcome<>();
+  if (!converted) {
+    log(LogLevel::kWarning,
+        "it is dissolved, but some files need 'pmfusectl coffer set --checksums' to follow their "
+        "new coffer: {}",
+        converted.error().message);
+  }
+  coffer->erase("converting");
+  return command.finish(coffer);
+}
+
 int run_coffer(int argc, const char* const* argv) {
   constexpr CommandRow kRows[] = {
       {"create", "Create a coffer", run_coffer_create},
@@ -296,6 +322,7 @@ int run_coffer(int argc, const char* const* argv) {
       {"set", "Change a coffer's quota, mode or checksums", run_coffer_set},
       {"check", "Check or repair a coffer and those inside it", run_coffer_check},
       {"delete", "Delete a coffer", run_coffer_delete},
+      {"dissolve", "Merge a coffer into the one that holds it", run_coffer_dissolve},
   };
   return dispatch("pmfusectl coffer",
                   "Manage coffers: subtrees that are isolated from one another.", kRows, argc,

@@ -39,6 +39,9 @@ const char* case_that_needs(FlushSite site) {
       return "scenario/link-after-rename";
     case kSnapshot:
       return "maintenance/snapshot";
+    case kDissolve:
+    case kNewOwner:
+      return "maintenance/dissolve";
     case kMapSum:
       return "maintenance/map-sums";
     case kNewCoffer:
@@ -99,6 +102,9 @@ const char* case_that_needs(FenceSite site) {
       return "scenario/link-after-rename";
     case kSnapshot:
       return "maintenance/snapshot";
+    case kDissolve:
+    case kNewOwner:
+      return "maintenance/dissolve";
     case kMapSum:
       return "maintenance/map-sums";
     case kNewCoffer:

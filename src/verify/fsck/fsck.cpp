@@ -1,6 +1,7 @@
 // Checking and repairing a whole pool, which is not mounted.
 #include "verify/fsck/fsck.h"
 
+#include "format/dissolve.h"
 #include "format/superblock.h"
 #include "verify/fsck/checking/faults.h"
 #include "verify/fsck/pool_target.h"
@@ -86,6 +87,7 @@ FsckReport check_pool(const Pool& pool, const FoundSuperblock& found, const Fsck
 }  // namespace
 
 Outcome<FsckReport> fsck(Medium& medium, const FsckOptions& options) {
+  PMFUSE_TRY(finish_dissolve(medium, /*read_only=*/options.mode == FsckMode::kCheck));
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   try {
     FsckReport report = check_pool(Pool(medium, found.superblock), found, options);

@@ -1,6 +1,7 @@
 // Describing one inode: its attributes, its links, its tree or index, and its xattrs.
 #include <sys/stat.h>
 
+#include "format/dissolve.h"
 #include "format/superblock.h"
 #include "verify/fsck/reading/inode_recovery.h"
 #include "verify/inspect/inspect.h"
@@ -278,6 +279,7 @@ Json describe_inode(OfflinePool& offline, Offset inode, Offset gate, std::uint64
 }  // namespace
 
 Outcome<Json> inspect_path(Medium& medium, std::string_view path, std::uint64_t rows_max) {
+  PMFUSE_TRY(finish_dissolve(medium, /*read_only=*/true));
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   const Pool pool(medium, found.superblock);
   try {

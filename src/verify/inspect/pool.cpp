@@ -1,5 +1,6 @@
 // The pool as a whole: superblock, coffers, intents and extents.
 #include "format/checksum.h"
+#include "format/dissolve.h"
 #include "format/superblock.h"
 #include "verify/fsck/checking/home_state.h"
 #include "verify/inspect/inspect.h"
@@ -16,13 +17,14 @@ Json sealed_value(const Pool& pool, Offset offset) {
 
 // Null if there is none.
 Json names_of_features(std::uint64_t features) {
-  constexpr std::array<std::pair<Feature, std::string_view>, 6> kNames = {
+  constexpr std::array<std::pair<Feature, std::string_view>, 7> kNames = {
       {{Feature::kChattr, "chattr"},
        {Feature::kProvisional, "provisional"},
        {Feature::kWholeExtents, "whole-extents"},
        {Feature::kChecksums, "checksums"},
        {Feature::kClones, "clones"},
-       {Feature::kSplitTable, "split-table"}}};
+       {Feature::kSplitTable, "split-table"},
+       {Feature::kDissolving, "dissolving"}}};
   std::string text;
   for (const auto& [feature, name] : kNames) {
     if ((features & static_cast<std::uint64_t>(feature)) != 0) text += fmt::format(" {}", name);
@@ -165,6 +167,7 @@ void add_extents(const Pool& pool, Rows& rows, std::map<CofferId, std::uint64_t>
 }  // namespace
 
 Outcome<Json> inspect_pool(Medium& medium, std::uint64_t rows_max) {
+  PMFUSE_TRY(finish_dissolve(medium, /*read_only=*/true));
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   const Pool pool(medium, found.superblock);
   OfflinePool offline(pool);
