@@ -5,4 +5,5 @@ pmfuse_test(engine
           checksums_test.cpp clone_test.cpp
           cleaner_test.cpp large_frees_test.cpp mapping_test.cpp placement_test.cpp shared_pages_test.cpp
           snapshot_test.cpp
+          dissolve_test.cpp
   USES pmfuse_direct pmfuse_check pmfuse_oracle)

@@ -14,10 +14,12 @@
 #include "verify/crashcheck/mappings.h"
 #include "verify/crashcheck/observe.h"
 #include "verify/crashcheck/repairs.h"
+#include "verify/crashcheck/reshaping.h"
 #include "verify/crashcheck/snapshots.h"
 #include "verify/crashcheck/standby.h"
 #include "verify/fsck/fsck.h"
 #include "volume/coffer_table.h"
+#include "volume/dissolve.h"
 
 namespace pmfuse::crashcheck {
 namespace {
@@ -171,19 +173,34 @@ class Maintenance {
   RewindableMedium& medium_;
 };
 
+Outcome<> check_dissolve(const Options& options, RunCounters& counters) {
+  const auto dissolve = [](Volume& volume, Ino parent) {
+    return dissolve_coffer(volume, parent, "d");
+  };
+  for (const bool is_shared : {false, true}) {
+    // The second parent is not the root coffer, and has never shared a page.
+    const std::string setup = fmt::format(
+        "{}; coffer /p/d async 0; {}", is_shared ? "coffer /p async 0" : "mkdir /p", kReshapedTree);
+    PMFUSE_TRY(
+        check_reshaping({"dissolving a coffer", setup, is_shared, dissolve}, options, counters));
+  }
+  return {};
+}
+
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
   return {"format",         "status",        "feature",   "known-sums",      "repair",
           "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
           "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share",
-          "standby-pages",  "grow"};
+          "standby-pages",  "grow", "dissolve"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
   if (name == "grow") return check_growth(options, counters);
   if (name == "snapshot") return check_snapshots(options, counters);
   if (name == "standby-pages") return check_standby_pages(options, counters);
+  if (name == "dissolve") return check_dissolve(options, counters);
   if (name == "map-sums") return check_map_sums(options, counters);
   if (name == "checksums") return check_conversions(options, counters);
   if (name == "repair") return check_repair(options, counters);
