@@ -23,6 +23,7 @@
 #include "format/superblock.h"
 #include "fsck/sample_pool.h"
 #include "volume/coffer_table.h"
+#include "volume/dissolve.h"
 
 namespace pmfuse {
 namespace {
@@ -258,6 +259,27 @@ PoolImage cut_off(SimulatedMedium& medium) {
   return *image;
 }
 
+// The power fails when /c has its parent's maps, and the extent table is still to be changed.
+PoolImage cut_dissolve_short() {
+  SimulatedMedium medium(kFrozenBytes);
+  PMFUSE_CHECK(format_pool(medium, kUnchecked));
+  const auto engine = Volume::mount(medium, frozen_options()).value();
+  Ino top = kRootIno;
+  for (const char* name : {"c", "inner"}) {
+    PMFUSE_CHECK(engine->admin().create_coffer(top, name, 0755, {}, {}));
+    top = engine->lookup(top, name).value().ino;
+    Maker(*engine).file(top, "file", 9000);
+  }
+  PMFUSE_CHECK(engine->sync());
+  std::optional<PoolImage> image;
+  medium.observe([&](const MediumEvent& event) {
+    if (!image && event.site == Site(FenceSite::kNewOwner)) image.emplace(medium);
+  });
+  PMFUSE_CHECK(dissolve_coffer(*engine, kRootIno, "c") && image);
+  medium.observe({});
+  return *image;
+}
+
 void save(const PoolImage& image, const std::string& stem) {
   const auto medium = image.restore();
   std::ofstream pool(stem + ".pool", std::ios::binary);
@@ -358,4 +380,5 @@ int main(int argc, char** argv) {
   save_clean_and_crashed(fmt::format("{}/clones", argv[1]), /*checksums=*/false, add_shared_files,
                          leak_shared_pages);
   save_grown(fmt::format("{}/grown", argv[1]));
+  save(cut_dissolve_short(), fmt::format("{}/dissolving", argv[1]));
 }

@@ -80,7 +80,8 @@ INSTANTIATE_TEST_SUITE_P(Version1, Frozen, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Version1, FrozenMount, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Features, Frozen, testing::Values("chattr"), kByName);
 INSTANTIATE_TEST_SUITE_P(Features, FrozenMount,
-                         testing::Values("chattr", "whole", "checksums", "clones"), kByName);
+                         testing::Values("chattr", "whole", "checksums", "clones", "dissolving"),
+                         kByName);
 
 TEST(Features, ProvisionalPagesGoWithReclaimAndTheirFeatureAtUnmount) {
   const auto medium = thaw("provisional");
@@ -106,6 +107,32 @@ TEST(Features, ProvisionalPagesGoWithReclaimAndTheirFeatureAtUnmount) {
   EXPECT_FALSE(is_on());
   EXPECT_THAT(check(*medium).errors, IsEmpty());
   EXPECT_THAT(list_pool(*mount_sample(*medium)), HasSubstr("size 32768 sectors 16 "));
+}
+
+TEST(Features, AHalfDissolvedCofferIsFinishedByWhoeverMayWrite) {
+  const std::string expected = read_file(frozen_path("dissolving.txt"));
+  for (const bool is_by_repair : {false, true}) {
+    const auto medium = thaw("dissolving");
+    EXPECT_THAT(inspect_pool(*medium, 9).value().dump(), HasSubstr(R"("features":"dissolving")"));
+    medium->discard_private();
+    if (is_by_repair) {
+      EXPECT_THAT(repair(*medium).errors, IsEmpty());
+    } else {
+      const auto engine = mount_sample(*medium, /*read_only=*/true);
+      EXPECT_EQ(list_pool(*engine), expected);
+      MountOptions writable = engine->options();
+      writable.read_only = false;
+      ASSERT_TRUE(engine->remount(writable, [&]() -> Outcome<> {
+        medium->discard_private();
+        return {};
+      }));
+    }
+    EXPECT_EQ(find_superblock(*medium)->superblock.incompatible_features, 0U);
+    EXPECT_THAT(check(*medium).errors, IsEmpty());
+    const auto engine = mount_sample(*medium);
+    EXPECT_EQ(list_pool(*engine), expected);
+    EXPECT_EQ(engine->admin().list_coffers().size(), 2U);
+  }
 }
 
 TEST(Features, InspectShowsThem) {
