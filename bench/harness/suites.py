@@ -513,6 +513,13 @@ SUITES = (
         (Chart("Time per file", "call_seconds", MICROSECONDS),),
     ),
     Suite(
+        "dissolve-tree",
+        "pmfusectl coffer dissolve of a source tree, and cp -a of it",
+        partial(coffer_command, "dissolve"),
+        only("pmfuse"),
+        (Chart("Time", "call_seconds", MILLISECONDS),),
+    ),
+    Suite(
         "mmap",
         "Mapped files: libpmemobj, stores with flush and fence, LMDB, and touching every page",
         mmap,

@@ -42,6 +42,7 @@ WORKLOAD_OF = {
     **dict.fromkeys(INSERTS, "sqlite3"),
     **dict.fromkeys((*SPACES, "large-file-and-copy", "cp-within", "cp-across"), "clones"),
     **{f"{call}-{how}": "share" for call in ("create", "append") for how in ("alone", "shared")},
+    "cp-to-dissolve": "dissolve",
     "fsync-one-coffer": "neighbour",
     "fsync-two-coffers": "neighbour",
     **dict.fromkeys(("fileserver-fresh", "fileserver-aged"), "ageing"),
@@ -530,6 +531,20 @@ def targets_at(scale: Scale) -> list[Target]:
         *mmap_targets(),
         *copy_targets(scale),
         grow_target(scale),
+        Target(
+            "dissolve",
+            "Dissolving a coffer takes a small part of the time of copying its files",
+            [
+                Check(
+                    "dissolve: time against cp -a",
+                    TIME,
+                    Pick("dissolve-tree", "pmfuse", "dissolve"),
+                    Pick("dissolve-tree", "pmfuse", "cp-to-dissolve"),
+                    "at most",
+                    0.05,
+                )
+            ],
+        ),
         *checksum_targets(),
     ]
 

@@ -30,6 +30,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl coffer delete* [*--force*] [*--json*] _PATH_
 
+*pmfusectl coffer dissolve* [*--json*] _PATH_
+
 *pmfusectl snapshot* [*--json*] _DIR_ _TO_
 
 *pmfusectl snapshot list* [*--json*] [_DIR_]
@@ -182,6 +184,10 @@ that is using a file which a repair removes is cut off, and gets ENOTCONN.
 
 *delete* removes a coffer in one step. It refuses one that is in use or has a direct client, or that
 holds another coffer or an immutable or append-only file.
+
+*dissolve* makes a coffer an ordinary directory of the one that holds it, whose quota, mode and
+checksums its files take. No data is copied, and the files may stay in use. It refuses a coffer that
+has a direct client, or for which the outer quota has no room.
 
 *--quota* _SIZE_
 	The most space that the coffer may take, rounded up to 2 MiB; _none_ or 0 is no limit. Beyond
