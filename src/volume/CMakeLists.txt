@@ -9,5 +9,5 @@ pmfuse_layer(volume
           scrub/checks.cpp scrub/conversion.cpp scrub/pieces.cpp scrub/scrub.cpp scrub/scrubber.cpp
           scrub/walk.cpp
           snapshot/bulk_change.cpp snapshot/content_copy.cpp snapshot/delete.cpp snapshot/list.cpp
-          snapshot/live_walk.cpp snapshot/take.cpp snapshot/tree_copy.cpp
+          snapshot/live_walk.cpp snapshot/take.cpp snapshot/teardown.cpp snapshot/tree_copy.cpp
   USES pmfuse_core)
