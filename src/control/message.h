@@ -92,7 +92,11 @@ inline constexpr char kDeleteCofferCommand[] = "coffer-delete";       // NAME em
 inline constexpr char kDissolveCofferCommand[] = "coffer-dissolve";   // NAME
 inline constexpr char kCheckCofferByIdCommand[] = "coffer-check-id";  // ID check|repair
 
-// Creating and setting take on|off as one more word, for checksums. Setting them starts a
+// NAME QUOTA MODE, and a query that tells how far that has got.
+inline constexpr char kAdoptCofferCommand[] = "coffer-adopt";
+inline constexpr char kAdoptionProgressCommand[] = "coffer-adoption";
+
+// Creating, adopting and setting take on|off as one more word, for checksums. Setting them starts a
 // conversion of the coffer's files, and this query tells how far that has come.
 inline constexpr char kConversionCommand[] = "coffer-conversion";  // ID
 

@@ -8,6 +8,7 @@ target_compile_definitions(pmfuse_fuse_session PUBLIC FUSE_USE_VERSION=312)
 
 # The control commands. JSON is slow to optimise, and they are on no hot path.
 add_library(pmfuse_commands OBJECT
+  coffers/adopt.cpp
   coffers/check.cpp coffers/compact.cpp coffers/delete.cpp coffers/settings.cpp coffers/users.cpp
   coffers/dissolve.cpp control.cpp snapshots/commands.cpp
   direct_commands.cpp grow.cpp scrub.cpp stats.cpp)

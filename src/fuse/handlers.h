@@ -57,6 +57,10 @@ struct Server {
   std::mutex snapshot_mutex;                      // Held to take or delete one.
   std::atomic<std::uint64_t> snapshot_inodes{0};  // How far that has got.
 
+  // How many inodes 'coffer adopt' has copied, and of how many.
+  std::atomic<std::uint64_t> adopted_inodes{0};
+  std::atomic<std::uint64_t> inodes_to_adopt{0};
+
   // For direct clients.
   std::atomic<std::uint64_t> direct_address{0};  // Where clients are received, or 0.
   OpenFiles open_files{engine.coffers().pool, mount_block_of(engine)};

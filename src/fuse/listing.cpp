@@ -57,6 +57,7 @@ void look_up_listed(Request request, Ino directory) {
     if (item.is_dot_or_dot_dot()) continue;  // The kernel takes no reference to these.
     // Another coffer may be standing still, which must not hold up this one.
     if (engine.coffer_of(item.entry.attr.st_ino) != coffer) continue;
+    if (engine.coffers().closed.hides(item.entry.attr.st_ino)) continue;  // Nor must an adoption.
     if (const Result<Stat> found = engine.lookup(directory, item.name.data())) {
       item.entry = request.entry_of(*found);
     }

@@ -1,6 +1,7 @@
 #include "fuse/sharing_windows.h"
 
 #include "direct/daemon/shareable_coffer.h"
+#include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
 #include "volume/shared_pages.h"
 
@@ -67,7 +68,9 @@ void SharingWindows::note_cached(Ino ino, FileRange range) {
 bool SharingWindows::may_share(Ino ino) {
   const MountBlock* const block = mount_block_of(engine_);
   std::unique_lock lock(mutex_);
-  const std::uint64_t shares = opened_ + (block ? block->header().client_shares.load() : 0);
+  // An adoption makes files that share pages from the start, under numbers that others have had.
+  const std::uint64_t shares = opened_ + engine_.coffers().closed.openings() +
+                               (block ? block->header().client_shares.load() : 0);
   const auto known = unshared_.find(ino);
   if (known != unshared_.end() && known->second == shares) return false;
   if (std::ranges::any_of(windows_, [&](const Window* window) { return covers(*window, ino); }))

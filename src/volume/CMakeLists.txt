@@ -2,6 +2,7 @@ pmfuse_layer(volume
   SOURCES admin.cpp coffer.cpp coffer_table.cpp dissolve.cpp gates.cpp lookup.cpp lost_data.cpp
           monitor.cpp preparation.cpp provisional_pages.cpp shared_pages.cpp standby_pages.cpp
           volume.cpp
+          adopt/adopt.cpp adopt/survey.cpp
           cleaner/cleaner.cpp cleaner/cleaner_thread.cpp cleaner/donors.cpp cleaner/relocate.cpp
           cleaner/shared_pages.cpp cleaner/sharers.cpp reclaim/recount.cpp
           mapping/begin.cpp mapping/end.cpp mapping/mapped_files.cpp mapping/whole_extents.cpp

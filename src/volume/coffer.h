@@ -43,6 +43,8 @@ class Coffer : public Host {
   // While there is a client the coffer cannot be deleted, and no data is moved.
   virtual unsigned client_count() const { return 0; }
   virtual ErrorCounts client_errors() const { return {}; }
+  // The inodes to which halted clients have references.
+  virtual std::vector<Offset> inodes_of_clients() const { return {}; }
   // False if a client's call does not end in time, as when its process is stopped.
   [[nodiscard]] virtual bool await_running_calls() { return true; }
   // The same, with EBUSY, but it also holds back the clients' new calls. The coffer must be frozen,

@@ -140,16 +140,16 @@ void CofferTable::open_into_entry(CofferId id, const std::optional<Damage>& know
 }
 
 Result<> CofferTable::close() {
-  Result<> closed;
+  Result<> all;
   bool is_any_writable = false;
   for (const std::unique_ptr<CofferEntry>& entry : all_entries_) {
     if (!entry->coffer) continue;
     is_any_writable |= entry->coffer->fs().health.is_writable();
-    if (const Result<> one = entry->coffer->shut_down(); !one) closed = one;
+    if (const Result<> one = entry->coffer->shut_down(); !one) all = one;
   }
   if (is_any_writable) generations.lower_limit();
-  if (is_any_writable && closed) turn_off_unused_features();
-  return closed;
+  if (is_any_writable && all) turn_off_unused_features();
+  return all;
 }
 
 void CofferTable::turn_off_unused_features() {

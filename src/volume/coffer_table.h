@@ -12,6 +12,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "volume/adopt/closed_subtree.h"
 #include "volume/coffer.h"
 #include "volume/mapping/mapped_files.h"
 
@@ -156,6 +157,7 @@ class CofferTable {
   const std::unique_ptr<CofferFactory> factory;
   DirectoryChanges& directory_changes = factory->directory_changes();
   StaleReferences stale_references;
+  ClosedSubtree closed;
   std::atomic<std::uint64_t> bad_checksums{0};  // How often a call has met one.
   std::mutex creation_mutex;  // Held to create, set or delete a coffer, before any entry's lock.
   // Held to grow the pool, and shared by work that needs its size to stay. Before any entry's lock.

@@ -1,6 +1,5 @@
-// Making and deleting table. A coffer hangs from a gate: an empty directory in its parent, which
-// lookup crosses. The gate's name and the link to it in the coffer's header change in one intent,
-// and that is the commit point. Before it, and after its removal, the coffer is only leaked space.
+#include "volume/gates.h"
+
 #include <set>
 
 #include "base/check.h"
@@ -16,46 +15,14 @@
 namespace pmfuse {
 namespace {
 
-// Publishes a change to a gate, and returns once it is durable. It joins the directory renames, so
-// that the path to the gate is durable too: an fsync inside the coffer never waits for the parent.
-void publish_gate(Transaction& transaction) {
-  FileSystem& parent = transaction.call.fs;
-  transaction.join_directory_renames();
-  transaction.publish();
-  if (!parent.persister.persist(parent.last_directory_rename)) throw Damage(kMediumFailed);
-}
-
-// A coffer keeps a backlog and its threads, so it may be refused for want of either.
-Result<std::unique_ptr<Coffer>> open_new_coffer(CofferTable& table, CofferId id) {
-  try {
-    const MayFail may_fail;
-    return table.open(id);
-  } catch (const std::bad_alloc&) {
-    return refuse(ENOMEM);
-  } catch (const std::system_error&) {
-    return refuse(EAGAIN);
-  }
-}
-
 // Makes a durable coffer with no gate, whose root has all that the gate has inherited.
 Result<std::unique_ptr<Coffer>> build_coffer(CofferTable& table, CofferId id,
                                              const CofferSettings& settings,
                                              Transaction& transaction, CachedInode& gate) {
-  Medium& medium = table.pool.medium();
   const InodeState& inherited = transaction.edit(gate);
   PmAttributes attributes = inherited.attributes;
   attributes.xattr_bytes = 0;
-  const bool has_checksums =
-      settings.checksums.value_or(transaction.call.fs.pool.coffer_has(Feature::kChecksums));
-  if (has_checksums) PMFUSE_TRY(enable_feature(medium, Feature::kChecksums));
-  write_home(
-      medium, FlushSite::kNewCoffer, id,
-      {.quota_extents = seal(extents_for(settings.quota_bytes)),
-       .mode = seal(static_cast<std::uint64_t>(settings.mode)),
-       .features = seal(has_checksums ? static_cast<std::uint64_t>(Feature::kChecksums) : 0)},
-      attributes, table.generations.take());
-  if (!medium.fence(FenceSite::kNewCoffer) || !table.extents.store_owner(id, {&id, 1}))
-    throw Damage(kMediumFailed);
+  PMFUSE_TRY(claim_home(transaction.call, id, settings, attributes));
 
   std::unique_ptr<Coffer> coffer = PMFUSE_TRY(open_new_coffer(table, id));
   const Xattrs xattrs(gate.offset);
@@ -222,6 +189,42 @@ Result<std::string> step_up(Call& call, Offset& directory, bool may_wait) {
 }
 
 }  // namespace
+
+Result<> claim_home(Call& in_parent, CofferId id, const CofferSettings& settings,
+                    const PmAttributes& root) {
+  CofferTable& table = Coffer::of(in_parent).table;
+  Medium& medium = table.pool.medium();
+  const bool has_checksums =
+      settings.checksums.value_or(in_parent.fs.pool.coffer_has(Feature::kChecksums));
+  if (has_checksums) PMFUSE_TRY(enable_feature(medium, Feature::kChecksums));
+  write_home(
+      medium, FlushSite::kNewCoffer, id,
+      {.quota_extents = seal(extents_for(settings.quota_bytes)),
+       .mode = seal(static_cast<std::uint64_t>(settings.mode)),
+       .features = seal(has_checksums ? static_cast<std::uint64_t>(Feature::kChecksums) : 0)},
+      root, table.generations.take());
+  if (!medium.fence(FenceSite::kNewCoffer) || !table.extents.store_owner(id, {&id, 1}))
+    throw Damage(kMediumFailed);
+  return {};
+}
+
+Result<std::unique_ptr<Coffer>> open_new_coffer(CofferTable& table, CofferId id) {
+  try {
+    const MayFail may_fail;
+    return table.open(id);
+  } catch (const std::bad_alloc&) {
+    return refuse(ENOMEM);
+  } catch (const std::system_error&) {
+    return refuse(EAGAIN);
+  }
+}
+
+void publish_gate(Transaction& transaction) {
+  FileSystem& parent = transaction.call.fs;
+  transaction.join_directory_renames();
+  transaction.publish();
+  if (!parent.persister.persist(parent.last_directory_rename)) throw Damage(kMediumFailed);
+}
 
 Result<CofferId> CofferAdmin::create_coffer(Ino directory, std::string_view name,
                                             std::uint32_t mode, const Creator& creator,

@@ -90,6 +90,35 @@ Result<Stat> find_by_number_with_clients_halted(CofferTable& table, Ino ino) {
   return find_by_number(call, ino);
 }
 
+// +1. Like Engine::lookup(), but it waits for a directory that is being adopted.
+Result<Stat> look_up_when_open(Volume& volume, Ino directory, std::string_view name) {
+  for (ClosedSubtree& closed = volume.coffers().closed;;) {
+    const std::uint64_t openings = closed.openings();
+    Result<Stat> found = volume.Engine::lookup(directory, name);
+    if (!found || (!closed.hides(found->ino) && closed.openings() == openings)) return found;
+    volume.forget(found->ino);
+    closed.await_top(found->ino);
+  }
+}
+
+Result<Stat> find_by_number_in(Volume& volume, Ino ino) {
+  {
+    Call call = PMFUSE_TRY(volume.begin_call(ino, Operation::kLookup));
+    if (call.coordination.is_single_process) return find_by_number(call, ino);
+    // A client's new inode is in the map before it is written. So an inode that nobody holds can be
+    // trusted only while no call is running.
+    try {
+      const Offset inode = call.fs.pool.offset_of(ino);
+      Pin held = call.try_pin(inode, PinSource::kPin);
+      if (held || !is_allocated_inode(call.fs.pool, inode))
+        return give_if_named(call, std::move(held));
+    } catch (...) {
+      return call.fail();
+    }
+  }
+  return find_by_number_with_clients_halted(volume.coffers(), ino);
+}
+
 }  // namespace
 
 // A gate may be replaced while it is being crossed. Its name still leads somewhere then, and the
@@ -98,7 +127,8 @@ Result<Stat> Volume::lookup(Ino directory, std::string_view name) {
   for (std::uint64_t failed_gate = 0;;) {
     // Above a coffer's root is what is above its gate.
     const Offset above = name == ".." ? gate_above(*table_, directory) : Offset{};
-    Result<Stat> found = Engine::lookup(above != 0 ? table_->pool.ino_of(above) : directory, name);
+    Result<Stat> found =
+        look_up_when_open(*this, above != 0 ? table_->pool.ino_of(above) : directory, name);
     if (above != 0 && above != gate_above(*table_, directory)) {
       if (found) forget(found->ino);
       continue;
@@ -134,21 +164,14 @@ Result<> Volume::read_directory(Ino directory, std::uint64_t position,
 }
 
 Result<Stat> Volume::lookup_number(Ino ino) {
-  {
-    Call call = PMFUSE_TRY(begin_call(ino, Operation::kLookup));
-    if (call.coordination.is_single_process) return find_by_number(call, ino);
-    // A client's new inode is in the map before it is written. So an inode that nobody holds can be
-    // trusted only while no call is running.
-    try {
-      const Offset inode = call.fs.pool.offset_of(ino);
-      Pin held = call.try_pin(inode, PinSource::kPin);
-      if (held || !is_allocated_inode(call.fs.pool, inode))
-        return give_if_named(call, std::move(held));
-    } catch (...) {
-      return call.fail();
-    }
+  for (ClosedSubtree& closed = table_->closed;;) {
+    const CofferId id = coffer_of(ino);
+    closed.await_coffer(id);
+    const std::uint64_t openings = closed.openings();
+    Result<Stat> found = find_by_number_in(*this, ino);
+    if (!found || (!closed.is_in(id) && closed.openings() == openings)) return found;
+    forget(ino);
   }
-  return find_by_number_with_clients_halted(*table_, ino);
 }
 
 Result<CofferId> CofferAdmin::find_coffer(Ino directory, std::string_view name) {

@@ -45,7 +45,7 @@ read -ra commands < <(completions pmfusectl '')
 expect_in "pmfusectl's commands" "${commands[*]}" "stats sync"
 for command in "${commands[@]}"; do check_command pmfusectl "$command"; done
 read -ra commands < <(completions pmfusectl coffer '')
-expect_equal "the coffer commands" "${commands[*]}" "create list set check delete dissolve"
+expect_equal "the coffer commands" "${commands[*]}" "create adopt list set check delete dissolve"
 for command in "${commands[@]}"; do check_command pmfusectl coffer "$command"; done
 
 read -ra options < <(completions pmfuse -o '')

@@ -55,7 +55,10 @@ Result<> share_coffer(Volume& volume, CofferId id) {
     const std::shared_lock lock(entry->lock_of_this_cpu());
     if (static_cast<ShareableCoffer*>(PMFUSE_TRY(entry->get()))->sharing()) return {};
   }
+  // The first test saves waiting for a long copy, with all other calls behind this one.
+  if (table.closed.is_in(id)) return refuse(EAGAIN);
   const FreezeGuard freeze(table, *entry);
+  if (table.closed.is_in(id)) return refuse(EAGAIN);
   auto& coffer = static_cast<ShareableCoffer&>(*PMFUSE_TRY(entry->get()));
   if (table.options.read_only) return refuse(EROFS);
   if (table.pool.medium().is_paged() && coffer.fs().mode != CofferMode::kDirect)
@@ -205,6 +208,15 @@ ErrorCounts ShareableCoffer::client_errors() const {
   ErrorCounts errors = earlier_client_errors_;
   if (sharing_) errors += sharing_->block.header().client_errors.counts();
   return errors;
+}
+
+std::vector<Offset> ShareableCoffer::inodes_of_clients() const {
+  std::vector<Offset> inodes;
+  if (!sharing_) return inodes;
+  sharing_->block.for_each_entry([&](Offset inode, const InodeEntry& entry) {
+    if (entry.is_pinned_by_a_client()) inodes.push_back(inode);
+  });
+  return inodes;
 }
 
 bool ShareableCoffer::await_running_calls() {

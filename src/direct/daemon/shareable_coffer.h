@@ -25,7 +25,7 @@ const MountBlock* mount_block_of(Volume& volume);
 // These two freeze the coffer, and so may wait for a check.
 
 // EOPNOTSUPP on a pool that needs msync, where a sync coffer is far slower, unless it is in direct
-// mode. EROFS on a read-only mount.
+// mode. EROFS on a read-only mount, and EAGAIN while a directory in it is being adopted.
 Result<> share_coffer(Volume& volume, CofferId id);
 // Does nothing until the coffer has had no client for `rest`, and reclaim has finished. False if it
 // is worth trying again later.
@@ -85,6 +85,7 @@ class ShareableCoffer final : public Coffer, public DaemonService {
 
   unsigned client_count() const override { return sharing_ ? sharing_->client_count() : 0; }
   ErrorCounts client_errors() const override;
+  std::vector<Offset> inodes_of_clients() const override;
   bool await_running_calls() override;
   Result<std::unique_ptr<ClientHalt>> halt_clients(bool for_repair) override;
   // For when a client has stopped making calls, since the cleaner may then run.

@@ -8,6 +8,8 @@
 namespace pmfuse {
 
 Outcome<std::string> create_coffer(const ControlCall& call);
+Outcome<std::string> serve_adopt_coffer(const ControlCall& call);
+Outcome<std::string> serve_adoption_progress(const ControlCall& call);
 Outcome<std::string> list_coffers(const ControlCall& call);
 Outcome<std::string> set_coffer(const ControlCall& call);
 Outcome<std::string> check_coffer(const ControlCall& call);
@@ -24,6 +26,8 @@ Json extents_as_json(const PoolStatus& pool, CofferId top);
 // The coffer that the first argument names. The monitor remembers it, since the caller may freeze
 // it.
 Outcome<CofferInfo> named_coffer(const ControlCall& call);
+// From the arguments, of which the first `fixed_count` come before the one for checksums.
+Outcome<CofferSettings> settings_of_new_coffer(const ControlCall& call, std::size_t fixed_count);
 Json coffer_as_json(Volume& engine, const CofferInfo& coffer);
 Json status_as_json(const CofferStatus& coffer);
 // An array, in the order of their paths.

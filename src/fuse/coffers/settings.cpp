@@ -136,6 +136,14 @@ Outcome<CofferInfo> named_coffer(const ControlCall& call) {
   return problem(EINVAL, "it is not a coffer; 'pmfusectl coffer list' names them");
 }
 
+Outcome<CofferSettings> settings_of_new_coffer(const ControlCall& call, std::size_t fixed_count) {
+  const CofferSettings settings = PMFUSE_TRY(amended({}, call, fixed_count));
+  if (settings.mode == CofferMode::kDirect) {
+    PMFUSE_TRY(check_direct_is_served(call.request.session().options()));
+  }
+  return settings;
+}
+
 Json coffer_as_json(Volume& engine, const CofferInfo& coffer) {
   const Result<std::string> path = engine.admin().path_of_coffer(coffer.id);
   return info_as_json(coffer, path ? std::optional(*path) : std::nullopt);
@@ -162,10 +170,7 @@ void announce_name_change(Session& session, Ino directory, const std::string& na
 Outcome<std::string> create_coffer(const ControlCall& call) {
   const Request request = call.request;
   const std::string& name = call.arguments[0];
-  const CofferSettings settings = PMFUSE_TRY(amended({}, call, 4));
-  if (settings.mode == CofferMode::kDirect) {
-    PMFUSE_TRY(check_direct_is_served(request.session().options()));
-  }
+  const CofferSettings settings = PMFUSE_TRY(settings_of_new_coffer(call, 4));
   const CallerCredentials caller = request.caller().credentials();
   Creator creator{caller.uid, caller.gid};  // An ioctl does not bring the umask.
   creator.umask = PMFUSE_TRY(number_in(call.arguments[3])) & ACCESSPERMS;

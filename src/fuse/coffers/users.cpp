@@ -48,19 +48,30 @@ std::string name_of_process(const std::string& process) {
 }
 
 std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coffer) {
+  const std::optional<SubtreeUser> user =
+      find_user_of_subtree(device, engine.admin().path_of_coffer(coffer),
+                           [&](Ino ino) { return engine.coffer_of(ino) == coffer; });
+  return user ? std::optional(user->text) : std::nullopt;
+}
+
+std::optional<SubtreeUser> find_user_of_subtree(dev_t device, const Result<std::string>& top,
+                                                absl::FunctionRef<bool(Ino)> is_inside) {
+  std::string used;
   const auto leads_inside = [&](const std::string& link) {
     struct statx status {};
-    return statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_INO, &status) == 0 &&
-           makedev(status.stx_dev_major, status.stx_dev_minor) == device &&
-           engine.coffer_of(status.stx_ino) == coffer;
+    const bool does = statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, STATX_INO, &status) == 0 &&
+                      makedev(status.stx_dev_major, status.stx_dev_minor) == device &&
+                      is_inside(status.stx_ino);
+    if (does) used = link;
+    return does;
   };
-  const Result<std::string> path = engine.admin().path_of_coffer(coffer).map(with_slash);
+  const Result<std::string> path = top.map(with_slash);
   std::set<std::pair<std::string, std::string>> views;  // Mount namespaces and roots.
 
   const std::vector<std::string> processes = find_paths("/proc/[0-9]*");
   if (processes.empty() && (errno == EMFILE || errno == ENFILE))
-    return "something there is cached or open, and the daemon has no descriptor left to learn "
-           "which";
+    return SubtreeUser{
+        "something there is cached or open, and the daemon has no descriptor left to learn which"};
   for (const std::string& process : processes) {
     const char* use = nullptr;
     if (leads_inside(process + "/cwd")) use = "has its working directory there";
@@ -69,7 +80,8 @@ std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coff
     if (std::ranges::any_of(find_paths(process + "/fd/*"), leads_inside)) {
       use = "has a file open there";
     }
-    if (use != nullptr) return fmt::format("{} {}", name_of_process(process), use);
+    if (use != nullptr)
+      return SubtreeUser{fmt::format("{} {}", name_of_process(process), use), used};
 
     // Anyone may read another's mountinfo, but not these links, so without them it is read anyway.
     std::error_code error;
@@ -77,7 +89,7 @@ std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coff
     const std::string root = std::filesystem::read_symlink(process + "/root", error);
     if (!path || (!space.empty() && !views.emplace(space, root).second)) continue;
     if (const auto mount = find_mount(process, device, *path)) {
-      return fmt::format("{}, as {} sees it", *mount, name_of_process(process));
+      return SubtreeUser{fmt::format("{}, as {} sees it", *mount, name_of_process(process))};
     }
   }
   return std::nullopt;

@@ -21,4 +21,13 @@ std::string name_of_process(const std::string& process);
 // only the processes that it may trace, and not their mappings. It sends the mount no request.
 std::optional<std::string> find_user(Volume& engine, dev_t device, CofferId coffer);
 
+struct SubtreeUser {
+  std::string text;
+  std::string link;  // In /proc, to the file that is in use. Empty for a mount.
+};
+// The same for any subtree. The path of its `top` is from the pool's root, and without one no mount
+// is found.
+std::optional<SubtreeUser> find_user_of_subtree(dev_t device, const Result<std::string>& top,
+                                                absl::FunctionRef<bool(Ino)> is_inside);
+
 }  // namespace pmfuse

@@ -37,6 +37,12 @@ Address address_of(const std::string& path, bool follow_symlink) {
   return is_mount_point ? Address{whole, "."} : address;
 }
 
+// The daemon may have had the kernel forget the coffer's name. Until it is looked up again, those
+// who are inside cannot tell where they are.
+void look_up_again(const Address& address) {
+  std::ignore = access((address.directory + "/" + address.name).c_str(), F_OK);
+}
+
 // What every subcommand has: a path, --json, and one way to fail.
 struct Subcommand {
   Subcommand(const std::string& name, const std::string& description)
@@ -91,20 +97,36 @@ struct SettingsArguments {
   std::string checksums;
 };
 
+struct NewCofferArguments : SettingsArguments {
+  explicit NewCofferArguments(CommandLine& line) : SettingsArguments(line) {
+    line.flag("--direct", direct, "Keep it ready for direct clients; implies sync");
+  }
+
+  Outcome<> normalise_all() {
+    PMFUSE_TRY(normalise());
+    if (direct && mode == "async") return problem(EINVAL, "a direct coffer is always sync");
+    if (direct) mode = "direct";
+    return {};
+  }
+
+  bool direct = false;
+};
+
+// The daemon leaves permissions to the kernel, which checks none for an ioctl.
+Outcome<> check_may_write_in(const std::string& directory) {
+  if (eaccess(directory.c_str(), W_OK | X_OK) == 0 || errno != EACCES) return {};
+  return problem(EACCES, "you may not write to its directory");
+}
+
 int run_coffer_create(int argc, const char* const* argv) {
   Subcommand command("create",
                      "Create a coffer: a directory with space, a persister and an error "
                      "state of its own.");
-  SettingsArguments settings(command.line);
-  bool direct = false;
-  command.line.flag("--direct", direct, "Keep it ready for direct clients; implies sync");
+  NewCofferArguments settings(command.line);
   command.line.required("PATH", command.path, "A new name in a pmfuse mount");
   if (const auto status = command.line.parse(argc, argv)) return *status;
-  if (const Outcome<> valid = settings.normalise(); !valid) {
+  if (const Outcome<> valid = settings.normalise_all(); !valid) {
     return command.fail(valid.error(), kCofferBadUsage);
-  }
-  if (direct && settings.mode == "async") {
-    return command.fail({EINVAL, "a direct coffer is always sync"}, kCofferBadUsage);
   }
 
   struct stat existing {};
@@ -112,14 +134,42 @@ int run_coffer_create(int argc, const char* const* argv) {
     return command.fail({EEXIST, "it exists already; a coffer needs a new name"});
   }
   const Address address = split_path(command.path);
-  // The daemon leaves permissions to the kernel, which checks none for an ioctl.
-  if (eaccess(address.directory.c_str(), W_OK | X_OK) != 0 && errno == EACCES) {
-    return command.fail({EACCES, "you may not write to its directory"});
-  }
-  return command.finish(ask_for_json(
+  if (const Outcome<> may = check_may_write_in(address.directory); !may)
+    return command.fail(may.error());
+  return command.finish(
+      ask_for_json(address.directory,
+                   settings.with_checksums({kCreateCofferCommand, address.name, settings.quota,
+                                            settings.mode, std::to_string(umask(0))})));
+}
+
+// By descriptor, since a path might wait for the coffer.
+std::string adoption_progress_text(const Descriptor& parent) {
+  const Json done = query_for_json(path_of_descriptor(parent), {kAdoptionProgressCommand})
+                        .value_or(Json::object());
+  return fmt::format("Copying: {} of {} files", done.value("inodes", 0UL),
+                     done.value("total_inodes", 0UL));
+}
+
+int run_coffer_adopt(int argc, const char* const* argv) {
+  Subcommand command("adopt",
+                     "Make an existing directory a coffer. Its files are copied, so none may be in "
+                     "use, and their inode numbers change.");
+  NewCofferArguments settings(command.line);
+  command.line.required("DIR", command.path, "A directory in a pmfuse mount");
+  if (const auto status = command.line.parse(argc, argv)) return *status;
+  if (const Outcome<> valid = settings.normalise_all(); !valid)
+    return command.fail(valid.error(), kCofferBadUsage);
+  const Address address = address_of(command.path, /*follow_symlink=*/true);
+  if (const Outcome<> may = check_may_write_in(address.directory); !may)
+    return command.fail(may.error());
+
+  const Descriptor parent(open(address.directory.c_str(), O_PATH | O_CLOEXEC));
+  const Outcome<Json> coffer = ask_with_progress(
       address.directory,
-      settings.with_checksums({kCreateCofferCommand, address.name, settings.quota,
-                               direct ? "direct" : settings.mode, std::to_string(umask(0))})));
+      settings.with_checksums({kAdoptCofferCommand, address.name, settings.quota, settings.mode}),
+      [&] { return adoption_progress_text(parent); });
+  look_up_again(address);
+  return command.finish(coffer);
 }
 
 int run_coffer_list(int argc, const char* const* argv) {
@@ -182,11 +232,9 @@ int run_coffer_set(int argc, const char* const* argv) {
   return command.finish(coffer);
 }
 
-// The daemon may have had the kernel forget the coffer's name. Until it is looked up again, those
-// who are inside cannot tell where they are.
 Outcome<Json> ask_and_look_up(const Address& address, const ControlWords& words) {
   Outcome<Json> answer = ask_for_json(address.directory, words);
-  std::ignore = access((address.directory + "/" + address.name).c_str(), F_OK);
+  look_up_again(address);
   return answer;
 }
 
@@ -318,6 +366,7 @@ int run_coffer_dissolve(int argc, const char* const* argv) {
 int run_coffer(int argc, const char* const* argv) {
   constexpr CommandRow kRows[] = {
       {"create", "Create a coffer", run_coffer_create},
+      {"adopt", "Make an existing directory a coffer", run_coffer_adopt},
       {"list", "List a pool's coffers", run_coffer_list},
       {"set", "Change a coffer's quota, mode or checksums", run_coffer_set},
       {"check", "Check or repair a coffer and those inside it", run_coffer_check},

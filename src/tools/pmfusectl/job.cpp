@@ -1,5 +1,6 @@
 #include "tools/pmfusectl/job.h"
 
+#include <future>
 #include <thread>
 
 #include <fmt/format.h>
@@ -30,6 +31,17 @@ Outcome<> await_job(std::string_view title, absl::FunctionRef<Outcome<Json>()> a
     if (progress.is_due()) progress.show(fmt::format("{}: {}", title, job_progress_text(job)));
     std::this_thread::sleep_for(pause);
   }
+}
+
+Outcome<Json> ask_with_progress(const std::string& directory, const ControlWords& words,
+                                absl::FunctionRef<std::string()> describe) {
+  std::future<Outcome<Json>> answer =
+      std::async(std::launch::async, [&] { return ask_for_json(directory, words); });
+  ProgressLine progress;
+  while (answer.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+    if (progress.is_due()) progress.show(describe());
+  }
+  return answer.get();
 }
 
 }  // namespace pmfuse

@@ -5,9 +5,7 @@
 #include <sys/xattr.h>
 
 #include <filesystem>
-#include <future>
 
-#include <absl/functional/function_ref.h>
 #include <fmt/chrono.h>
 
 #include "base/log.h"
@@ -17,8 +15,8 @@
 #include "tools/cli/command_line.h"
 #include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
+#include "tools/pmfusectl/job.h"
 #include "tools/pmfusectl/paths.h"
-#include "tools/pmfusectl/progress_line.h"
 
 namespace pmfuse {
 namespace {
@@ -77,18 +75,6 @@ Outcome<> check_same_coffer(const Place& from, const Descriptor& parent) {
                  fmt::format("that is in another {}, and a snapshot can share pages only within "
                              "its own coffer; put it there, and then copy it with 'cp -a'",
                              to && to->device == from.device ? "coffer" : "file system"));
-}
-
-// `describe` may ask the daemon how far it has got.
-Outcome<Json> ask_with_progress(const std::string& directory, const ControlWords& words,
-                                absl::FunctionRef<std::string()> describe) {
-  std::future<Outcome<Json>> answer =
-      std::async(std::launch::async, [&] { return ask_for_json(directory, words); });
-  ProgressLine progress;
-  while (answer.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-    if (progress.is_due()) progress.show(describe());
-  }
-  return answer.get();
 }
 
 // By descriptor, since a path would wait for the frozen coffer.

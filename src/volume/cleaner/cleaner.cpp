@@ -26,7 +26,8 @@ bool Cleaner::step(Call& call, CleanerRun& run) {
   const std::scoped_lock lock(lock_);
   // A move finds a page's file by its number, and a client could be destroying that very file. A
   // dead client's leaks are noted before it stops counting, so the count must be read first.
-  const bool may_move = run.may_move && (run.are_clients_halted || coffer_.client_count() == 0);
+  const bool may_move = run.may_move && (run.are_clients_halted || coffer_.client_count() == 0) &&
+                        !coffer_.table.closed.is_in(coffer_.id);
   if (!fs.health.is_writable() || coffer_.reclaim().is_pending()) return false;
   try {
     if (may_move && sharers_->search(call)) return true;

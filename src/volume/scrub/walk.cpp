@@ -89,10 +89,13 @@ std::optional<std::string> InodeWalk::path() const {
 
 Result<Call> InodeWalk::enter() {
   if (progress_.is_stopping) return refuse(EINTR);
-  Call call = PMFUSE_TRY(volume_.coffers().enter(id_));
-  if (serial_ == 0) serial_ = Coffer::of(call).serial;
-  if (serial_ != Coffer::of(call).serial) return refuse(EAGAIN);
-  return call;
+  for (ClosedSubtree& closed = volume_.coffers().closed;; closed.await_coffer(id_)) {
+    Call call = PMFUSE_TRY(volume_.coffers().enter(id_));
+    if (closed.is_in(id_)) continue;
+    if (serial_ == 0) serial_ = Coffer::of(call).serial;
+    if (serial_ != Coffer::of(call).serial) return refuse(EAGAIN);
+    return call;
+  }
 }
 
 // The coffer is left after each step, so that it can be frozen.

@@ -66,7 +66,7 @@ std::uint32_t BulkChange::share(const Allocation& pages, Offset first_link) {
   if (shared_.empty()) Coffer::of(call_).cleaner.sharers().forget();
   shared_.push_back({pages.offset, count});
   tag_as_shared(call_.fs.pool, first_link, count);
-  tagged_links_.push_back({first_link, count * sizeof(PmLink)});
+  depend_on({first_link, count * sizeof(PmLink)});
   return count;
 }
 
@@ -109,13 +109,16 @@ void BulkChange::persist() {
   for_each_object([&](const NewObject& object) {
     mark_allocated(medium_, object.allocation, object.inode, object.page_index);
   });
+  for (const Offset page : shared_new_) {
+    if (mark_shared(call_.fs.pool, {page, 1}) == 0) throw Damage{page, "a page has too many links"};
+  }
 
   const auto flush = [&](const Range& range) {
     medium_.flush(FlushSite::kSnapshot, range.offset, range.bytes);
   };
   for (const NewObject& pages : pages_) flush({pages.allocation.offset, pages.allocation.bytes()});
   for (const std::vector<Range>& runs : slots_) std::ranges::for_each(runs, flush);
-  std::ranges::for_each(tagged_links_, flush);
+  std::ranges::for_each(other_stores_, flush);
   // A fence covers only its own thread, and another may run the round that points here.
   if (!persist_maps(changed)) throw Damage(kMediumFailed);
 

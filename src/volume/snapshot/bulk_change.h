@@ -1,8 +1,8 @@
 // Any number of new objects that nothing reaches yet, made with no record. Their links are stored
 // as durable words at once, and all of them share one fence. A crash leaks them.
 //
-// The coffer is frozen, no record is pending and reclaim is not marking, from the first edit until
-// something points to the objects.
+// No other call runs in the coffer, no record is pending and reclaim is not marking, from the first
+// edit until something points to the objects.
 #pragma once
 
 #include <array>
@@ -29,6 +29,10 @@ class BulkChange final : Allocator {
   // For written pages of a file, to which consecutive links point from `first_link` on. Counts one
   // more pointer to each, up to the first that is at its limit, and returns how many those are.
   std::uint32_t share(const Allocation& pages, Offset first_link);
+  // Counts one more pointer to a new page.
+  void share_new(Offset page) { shared_new_.push_back(page); }
+  // For an object that is not new, and that nothing reaches either.
+  void depend_on(Range stored) { other_stores_.push_back(stored); }
 
   // Marks the objects, and makes everything durable. Throws Damage.
   void persist();
@@ -54,7 +58,8 @@ class BulkChange final : Allocator {
   std::array<std::vector<Range>, kSlotKindCount> slots_;  // Neighbours are joined.
   std::vector<NewObject> pages_;
   std::vector<Allocation> shared_;
-  std::vector<Range> tagged_links_;
+  std::vector<Offset> shared_new_;
+  std::vector<Range> other_stores_;
   bool is_kept_ = false;
 };
 

@@ -25,12 +25,32 @@ void prefetch_children(const View& view, Offset node) {
 
 TreeCopy::TreeCopy(Call& call, Offset source, Offset parent, const SnapshotHooks& hooks)
     : call_(call),
+      from_(call.fs),
       pool_(call.fs.pool),
       view_(call.fs.view()),
       hooks_(hooks),
       change_(call),
-      content_(call.fs, change_, summary_) {
+      content_(view_, view_, change_, summary_) {
   directories_.push_back({source, new_inode(call.fs.now()), parent, nullptr, {}});
+}
+
+TreeCopy::TreeCopy(Call& call, const FileSystem& from, Offset source,
+                   std::function<bool(Offset)> has_several_links, const SnapshotHooks& hooks)
+    : call_(call),
+      from_(from),
+      pool_(from.pool),
+      view_(from.view()),
+      has_several_links_(std::move(has_several_links)),
+      hooks_(hooks),
+      change_(call),
+      content_(view_, call.fs.view(), change_, summary_) {
+  const Offset root = call.fs.root();
+  const std::uint64_t birth_time = pool_.inode(source).birth_time;
+  change_.edit([&](Draft& draft) {
+    initialise_inode(draft, root, call.coordination.start_inode(root), birth_time);
+  });
+  change_.depend_on({root, kInodeBytes});
+  directories_.push_back({source, root, root, nullptr, {}});
 }
 
 SnapshotSummary TreeCopy::build() {
@@ -47,8 +67,11 @@ void TreeCopy::copy_directory(const Directory& directory) {
   PmTwin twin = pool_.inode(directory.source).twin;
   PmAttributes& attributes = twin.attributes;
   attributes.link_count = static_cast<std::uint32_t>(2 + directories_.size() - known);
-  if (directory.above == nullptr) attributes.feature_flags |= PmAttributes::kSnapshotRoot;
-  if ((attributes.flags & PmAttributes::kMountPoint) != 0) {
+  if (is_snapshot() && directory.above == nullptr)
+    attributes.feature_flags |= PmAttributes::kSnapshotRoot;
+  const bool is_gate = (attributes.flags & PmAttributes::kMountPoint) != 0;
+  if (is_gate && !is_snapshot()) gates_.push_back({directory.copy, attributes.device});
+  if (is_gate && is_snapshot()) {
     attributes.flags ^= PmAttributes::kMountPoint;
     attributes.device = 0;
     summary_.nested_coffers.push_back(path_of(directory));
@@ -82,7 +105,7 @@ void TreeCopy::copy_children(const Directory& directory) {
   build_index(index, index, names_, 0);
 }
 
-// Null for an earlier snapshot. A directory is only queued.
+// Null for an earlier snapshot in a snapshot. A directory is only queued.
 Pointer TreeCopy::copy_child(const Directory& directory, const Name& name) {
   const Offset source = name.target.offset();
   const InodeImage image = pool_.inode(source);
@@ -91,20 +114,20 @@ Pointer TreeCopy::copy_child(const Directory& directory, const Name& name) {
     throw Damage{source, "a name points to no such inode"};
   if (!S_ISDIR(attributes.mode)) return Pointer(copy_file(source, image), name.target.tag());
 
-  if ((attributes.feature_flags & PmAttributes::kSnapshotRoot) != 0) return {};
-  if (source == directories_.front().source || call_.fs.parent_of(source) != directory.source)
+  if (is_snapshot() && (attributes.feature_flags & PmAttributes::kSnapshotRoot) != 0) return {};
+  if (source == directories_.front().source || from_.parent_of(source) != directory.source)
     throw Damage{source, "a directory has another parent"};
   const Offset copy = new_inode(image.birth_time);
   directories_.push_back({source, copy, directory.copy, &directory, name.text});
   return Pointer(copy, name.target.tag());
 }
 
-// A link count is of the names inside the snapshot.
+// A link count is of the names inside the copy.
 Offset TreeCopy::copy_file(Offset source, const InodeImage& image) {
   const bool has_other_names = image.twin.attributes.link_count > 1;
   if (const auto known = has_other_names ? copies_.find(source) : copies_.end();
       known != copies_.end()) {
-    InodeState state = state_of(pool_.inode(known->second).twin);
+    InodeState state = state_of(call_.fs.pool.inode(known->second).twin);
     ++state.attributes.link_count;
     write_twin(pool_.medium(), known->second, state, /*is_new=*/true);
     return known->second;
@@ -114,7 +137,10 @@ Offset TreeCopy::copy_file(Offset source, const InodeImage& image) {
   PmTwin twin = image.twin;
   twin.attributes.link_count = 1;
   twin.attributes.page_count =
-      content_.add(source, image.twin.attributes, copy, hooks_.parts_to_copy(pool_.ino_of(source)));
+      is_snapshot() ? content_.add(source, image.twin.attributes, copy,
+                                   hooks_.parts_to_copy(pool_.ino_of(source)))
+                    : content_.transfer(source, twin.attributes, copy, has_several_links_,
+                                        [&] { check_may_go_on(); });
   twin.attributes.feature_flags &= ~PmAttributes::kMapped;
   finish_inode(source, copy, twin);
   return copy;
@@ -150,11 +176,13 @@ void TreeCopy::build_index(Offset root_link, Offset link, std::span<const Name> 
   }
 }
 
+void TreeCopy::check_may_go_on() const {
+  if (hooks_.gives_up(summary_.inodes)) throw CallAborted{EINTR};
+  if (is_memory_short()) throw CallAborted{ENOMEM};
+}
+
 Offset TreeCopy::new_inode(std::uint64_t birth_time) {
-  if (summary_.inodes % kInodesPerReport == 0) {
-    if (hooks_.gives_up(summary_.inodes)) throw CallAborted{EINTR};
-    if (is_memory_short()) throw CallAborted{ENOMEM};
-  }
+  if (summary_.inodes % kInodesPerReport == 0) check_may_go_on();
   ++summary_.inodes;
   Offset inode = 0;
   change_.edit([&](Draft& draft) {
@@ -167,7 +195,7 @@ Offset TreeCopy::new_inode(std::uint64_t birth_time) {
 // Copies the xattrs that are not in the twin, and writes that.
 void TreeCopy::finish_inode(Offset source, Offset copy, const PmTwin& twin) {
   InodeState state = state_of(twin);
-  state.attributes.feature_flags |= PmAttributes::kSnapshot;
+  if (is_snapshot()) state.attributes.feature_flags |= PmAttributes::kSnapshot;
   NameIndex(xattr_link_of(source)).scan(view_, 0, [&](const NameIndex::Entry& entry) {
     const std::string value = pool_.value(entry.target.bits());
     change_.edit([&](Draft& draft) { Xattrs(copy).set(draft, state, entry.name, value); });
