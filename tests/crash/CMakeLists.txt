@@ -17,4 +17,6 @@ command_test(PrintsTheReplay "Replay with: .* --only single/0 --drop fence:prepa
 command_test(RefusesAnUnknownSite "no site 'fence:none'.*status 2" --drop fence:none)
 # Through the program, where all the layers are linked together.
 command_test(DropsEachSite "status 0" --drop-each)
+command_test(SeesAnAdoptedTreeThatIsNotFlushed "The contract is broken.*status 1"
+             --only maintenance/adopt --drop flush:snapshot)
 command_test(SeesAnOpenFileLoseItsName "status 0" --soak --only long/679)

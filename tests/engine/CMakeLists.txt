@@ -1,5 +1,5 @@
 pmfuse_test(engine
-  SOURCES churn.cpp sharing_test.cpp
+  SOURCES adopt_test.cpp churn.cpp sharing_test.cpp
           coffers_test.cpp content_test.cpp fixture.cpp locks_test.cpp model_test.cpp names_test.cpp
           persister_test.cpp reclaim_test.cpp space_test.cpp stress_test.cpp xattrs_test.cpp
           checksums_test.cpp clone_test.cpp

@@ -18,6 +18,7 @@
 #include "verify/crashcheck/snapshots.h"
 #include "verify/crashcheck/standby.h"
 #include "verify/fsck/fsck.h"
+#include "volume/adopt/adopt.h"
 #include "volume/coffer_table.h"
 #include "volume/dissolve.h"
 
@@ -27,6 +28,18 @@ namespace {
 Outcome<> expect_tree(RewindableMedium& medium, const Tree& expected) {
   const History history(expected, 0, 0);
   return Contract(history, 0).judge(PMFUSE_TRY(observe_read_only(medium)));
+}
+
+Outcome<> check_adopt(const Options& options, RunCounters& counters) {
+  const auto adopt = [](Volume& volume, Ino parent) {
+    SubtreeUse use;
+    return adopt_directory(volume, parent, "d", {}, use).map([](CofferId) {});
+  };
+  const std::string setup = fmt::format("mkdir /p; mkdir /p/d; {}", kReshapedTree);
+  for (const bool is_shared : {false, true})
+    PMFUSE_TRY(
+        check_reshaping({"adopting a directory", setup, is_shared, adopt}, options, counters));
+  return {};
 }
 
 class Maintenance {
@@ -193,7 +206,7 @@ std::vector<std::string_view> maintenance_names() {
   return {"format",         "status",        "feature",   "known-sums",      "repair",
           "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
           "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share",
-          "standby-pages",  "grow", "dissolve"};
+          "standby-pages",  "grow", "dissolve", "adopt"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
@@ -203,6 +216,7 @@ Outcome<> check_maintenance(std::string_view name, const Options& options, RunCo
   if (name == "dissolve") return check_dissolve(options, counters);
   if (name == "map-sums") return check_map_sums(options, counters);
   if (name == "checksums") return check_conversions(options, counters);
+  if (name == "adopt") return check_adopt(options, counters);
   if (name == "repair") return check_repair(options, counters);
   if (name == "repair-coffers") return check_repair_of_coffers(options, counters);
   if (name == "repair-online") return check_online_repair(options, counters);
