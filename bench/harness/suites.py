@@ -506,6 +506,13 @@ SUITES = (
         ),
     ),
     Suite(
+        "adopt-tree",
+        "pmfusectl coffer adopt of a source tree, and cp -a of it",
+        partial(coffer_command, "adopt"),
+        only("pmfuse"),
+        (Chart("Time", "call_seconds", MILLISECONDS),),
+    ),
+    Suite(
         "between-coffers",
         "chmod of small files, and mv of them within a coffer and into another",
         worst_cases,

@@ -37,6 +37,7 @@ WORKLOAD_OF = {
     "stream-read": "stream",
     "mount": "recovery",
     "idle": "footprint",
+    "cp-to-adopt": "adopt",
     "transaction": "postmark",
     **dict.fromkeys(DB_BENCHMARKS, "db_bench"),
     **dict.fromkeys(INSERTS, "sqlite3"),
@@ -529,6 +530,20 @@ def targets_at(scale: Scale) -> list[Target]:
         ),
         *direct_targets(),
         *mmap_targets(),
+        Target(
+            "adopt",
+            "Making a coffer of a directory is no slower than copying its files",
+            [
+                Check(
+                    "adopt: time against cp -a",
+                    TIME,
+                    Pick("adopt-tree", "pmfuse", "adopt"),
+                    Pick("adopt-tree", "pmfuse", "cp-to-adopt"),
+                    "at most",
+                    1,
+                )
+            ],
+        ),
         *copy_targets(scale),
         grow_target(scale),
         Target(

@@ -22,6 +22,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--direct*] [*--json*] _PATH_
 
+*pmfusectl coffer adopt* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--direct*] [*--json*] _DIR_
+
 *pmfusectl coffer list* [*--json*] [_MOUNTPOINT_]
 
 *pmfusectl coffer set* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--json*] _PATH_
@@ -177,6 +179,10 @@ mounted pool, for root and for the user who mounted it, and each change is durab
 
 *create* makes a coffer as *mkdir*(1) makes a directory. *list* shows every coffer of the pool, with
 its path from the pool's root. *set* changes a quota, a mode or checksums.
+
+*adopt* makes a coffer of an existing directory, with the options of *create*. It copies the files, so
+it needs room for them, and their inode numbers change. It refuses a directory in which something is in
+use, or a file has a hard link to the outside. Programs that want into the directory wait meanwhile.
 
 *check* verifies a coffer as *fsck.pmfuse*(8) would, and then each coffer inside it. Calls in the one
 that is being checked wait, those of direct clients included, and the others keep serving. A client
