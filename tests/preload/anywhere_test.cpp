@@ -56,6 +56,16 @@ TEST_F(Anywhere, NestedCoffersAreEachEntered) {
   EXPECT_EQ(mount.shell("find . -name '[xy]' | sort | xargs").output, "./a/b/x ./a/x ./a/y ./x\n");
 }
 
+// The second coffer is attached in the middle of a rename, after its first path has been located.
+TEST_F(Anywhere, MvGetsEveryFileIntoAnotherCoffer) {
+  const MountedPool mount;
+  EXPECT_EQ(mount
+                .shell("pmfusectl coffer create c; mkdir d c/d; (cd d; touch $(seq 100))\n"
+                       "pmfusectl run -- mv d/* c/d; ls d; ls c/d | wc -l")
+                .output,
+            "100\n");
+}
+
 TEST_F(Anywhere, ABindMountLeadsToTheSameFiles) {
   PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can mount");
   const MountedPool mount;

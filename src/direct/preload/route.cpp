@@ -111,6 +111,10 @@ DirectResult run_on_targets(const Target& from, const Target& to,
   const bool is_same = from.start == to.start && from.coffer == to.coffer;
   const TargetGuard& second = is_same ? first : other.emplace(is_from_first ? to : from);
   if (first.coffer() == nullptr || second.coffer() == nullptr) return refuse(kStartHasGone);
+  // One guard has checked only `to`. Finding that may have closed the start of `from`, and used the
+  // same Description again for another directory.
+  if (is_same && from.start != nullptr && from.slot->load(std::memory_order_acquire) != from.start)
+    return refuse(kStartHasGone);
   if (first.coffer() != second.coffer()) return refuse(client::kLeavesTheTree);
 
   return enter(*first.coffer(), from.start == nullptr || to.start == nullptr, [&] {
