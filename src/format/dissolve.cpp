@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "format/pool.h"
 #include "format/superblock.h"
 
 namespace pmfuse {
@@ -22,10 +21,11 @@ class OwnerChange {
       if (!is_sound) throw Damage{kDissolveOffset, "bad record of a dissolve"};
     };
     check(child > pool.root_coffer() && child < pool.extent_count());
-    const std::uint64_t parent = read(owner_word_at(extent_of(pool.checked(link, sizeof(PmLink)))));
-    check(parent != child && parent < pool.extent_count() && read(owner_word_at(parent)) == parent);
+    const auto owner_of = [&](std::uint64_t extent) { return read(pool.owner_word_at(extent)); };
+    const std::uint64_t parent = owner_of(extent_of(pool.checked(link, sizeof(PmLink))));
+    check(parent != child && parent < pool.extent_count() && owner_of(parent) == parent);
     parent_ = static_cast<CofferId>(parent);
-    const std::uint64_t home_owner = read(owner_word_at(child));
+    const std::uint64_t home_owner = owner_of(child);
     check(home_owner == child || home_owner == parent);
 
     const Offset gate = pool.checked(read(gate_link_at(child_)), kInodeBytes);
@@ -98,7 +98,7 @@ class OwnerChange {
       const std::uint64_t word = word_of(extent);
       for (const CofferId kind : {CofferId{0}, kWholeExtent}) {
         if (word == seal(child_ + kind) || word == seal(parent_ + kind))
-          rewrite(owner_word_at(extent), seal(parent_ + kind));
+          rewrite(pool_.owner_word_at(extent), seal(parent_ + kind));
       }
     }
   }
@@ -111,7 +111,7 @@ class OwnerChange {
     return pool_.unseal(offset);
   }
   std::uint64_t word_of(std::uint32_t extent) const {
-    const Offset at = owner_word_at(extent);
+    const Offset at = pool_.owner_word_at(extent);
     return medium_.is_lost(at, 8) ? 0 : medium_.load(at);
   }
 
@@ -144,10 +144,8 @@ Result<> carry_out_dissolve(Medium& medium, std::optional<OwnerChange>& change) 
 
 }  // namespace
 
-Result<> dissolve_on_medium(Medium& medium, CofferId coffer, Offset link) {
-  const Outcome<FoundSuperblock> found = find_superblock(medium);
-  if (!found) return refuse(EUCLEAN);
-  const Pool pool(medium, found->superblock);
+Result<> dissolve_on_medium(const Pool& pool, CofferId coffer, Offset link) {
+  Medium& medium = pool.medium();
   pool.check_readable(kDissolveOffset, sizeof(PmDissolve));
   std::optional<OwnerChange> change(std::in_place, pool, coffer, link);
   PMFUSE_TRY(enable_feature(medium, Feature::kDissolving));

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "format/layout.h"
+#include "format/pool.h"
 
 namespace pmfuse {
 
@@ -26,8 +26,8 @@ inline constexpr Offset kDissolveOffset = kPoolStateOffset + kLineBytes;
 
 // Neither coffer may have a record pending, a stale latest word or an intent, and the parent must
 // be marked as in use. Only EIO, for a failed medium, can leave the work half done.
-// Throws Damage, having stored nothing.
-Result<> dissolve_on_medium(Medium& medium, CofferId coffer, Offset link);
+// `pool` is the whole one, and may grow meanwhile. Throws Damage, having stored nothing.
+Result<> dissolve_on_medium(const Pool& pool, CofferId coffer, Offset link);
 
 // Comes before anything but the superblock is read, and does nothing unless a crash has left the
 // feature on. With `read_only` the stores go to private copies of the extents.

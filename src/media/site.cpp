@@ -11,7 +11,7 @@ std::string_view name_of(FlushSite site) {
       "intent",        "commit-word",  "retire",      "release",     "new-coffer",  "free-extent",
       "snapshot",      "dissolve",     "new-owner",   "dead-client", "unmarks",     "inherited",
       "mount-state",   "stale-link",   "swept-map",   "map-sum",     "new-sum",     "status",
-      "superblock", "pool-size", "grown-table", "old-backup",    "format",       "repair"};
+      "superblock",    "pool-size",    "grown-table", "old-backup",  "format",      "repair"};
   static_assert(kNames.size() == kFlushSiteCount);
   return kNames[static_cast<std::size_t>(site)];
 }
@@ -22,7 +22,7 @@ std::string_view name_of(FenceSite site) {
       "extent-map",    "extent-owner", "generation",  "prepare",    "intent",      "commit",
       "retire",        "new-coffer",   "free-extent", "snapshot",   "dissolve",    "new-owner",
       "unmarks",       "inherited",    "mount-state", "reclaim",    "map-sum",     "status",
-      "superblock", "pool-size", "old-backup",    "format",       "repair"};
+      "superblock",    "pool-size",    "old-backup",  "format",     "repair"};
   static_assert(kNames.size() == kFenceSiteCount);
   return kNames[static_cast<std::size_t>(site)];
 }

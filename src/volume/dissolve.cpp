@@ -113,7 +113,7 @@ Result<> dissolve_frozen(Call& call, CofferEntry& child, Ino directory_ino, std:
     if (child.coffer->fs().pool.coffer_has(Feature::kClones)) PMFUSE_TRY(enable_sharing(call));
 
     const Result<> done =
-        dissolve_on_medium(call.fs.pool.medium(), child.id, target_link_of(position.entry));
+        dissolve_on_medium(parent.table.pool, child.id, target_link_of(position.entry));
     if (done == refuse(EIO)) {
       child.coffer->fs().health.report(kMediumFailed);
       throw Damage(kMediumFailed);

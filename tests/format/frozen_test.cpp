@@ -1,10 +1,12 @@
 // Pools of format version 1 and of each feature, as they were first written. If a change fails
 // here, it would strand the pools of users: fix the change, and never the pools or their listings.
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "format/dissolve.h"
 #include "format/frozen_pools.h"
 #include "format/listing.h"
 #include "format/superblock.h"
@@ -133,6 +135,38 @@ TEST(Features, AHalfDissolvedCofferIsFinishedByWhoeverMayWrite) {
     EXPECT_EQ(list_pool(*engine), expected);
     EXPECT_EQ(engine->admin().list_coffers().size(), 2U);
   }
+}
+
+TEST(Features, ALargeHalfDissolvedCofferIsRefusedByWhoeverMayNotWrite) {
+  constexpr std::uint64_t kFileBytes = 1ULL << 30;
+  SimulatedMedium medium(kFileBytes + (64 << 20));
+  ASSERT_TRUE(format_pool(medium, {.seed = 1}));
+  auto engine = mount_sample(medium);
+  ASSERT_TRUE(engine->admin().create_coffer(kRootIno, "c", 0755, {}, {}));
+  const Ino file = put_file(*engine, find_path(*engine, "/c").value(), "file", "text").value();
+  ASSERT_TRUE(engine->allocate(file, FALLOC_FL_KEEP_SIZE, 0, kFileBytes));
+  ASSERT_TRUE(engine->sync());
+  // As if the daemon had been killed just after the commit point.
+  engine->abandon();
+  const ObjectFinder finder(medium);
+  const PmDissolve record{seal(target_link_of(finder.entry("/c"))), seal(finder.coffer("/c"))};
+  ASSERT_TRUE(enable_feature(medium, Feature::kDissolving));
+  medium.copy(kDissolveOffset, &record, sizeof record);
+
+  const std::uint64_t stores = medium.shared_stores();
+  const auto expect_refusal = [](const auto& outcome) {
+    ASSERT_FALSE(outcome.has_value());
+    EXPECT_THAT(outcome.error().message, HasSubstr("run fsck.pmfuse -p"));
+  };
+  expect_refusal(Volume::mount(medium, sample_options(/*read_only=*/true)));
+  expect_refusal(fsck(medium));
+  expect_refusal(inspect_pool(medium, 1));
+  EXPECT_EQ(medium.shared_stores(), stores);
+
+  EXPECT_THAT(fsck(medium, {.mode = FsckMode::kPreen}).value().errors, IsEmpty());
+  engine = mount_sample(medium, /*read_only=*/true);
+  EXPECT_EQ(find_path(*engine, "/c/file").value(), file);
+  EXPECT_EQ(engine->coffer_of(file), engine->coffer_of(kRootIno));
 }
 
 TEST(Features, InspectShowsThem) {

@@ -1,5 +1,6 @@
 // Pools that have grown, on media that take memory only where they are used.
 #include <set>
+#include <thread>
 
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
@@ -12,6 +13,7 @@
 #include "support/files.h"
 #include "verify/inspect/inspect.h"
 #include "volume/coffer_table.h"
+#include "volume/dissolve.h"
 #include "volume/scrub/scrub.h"
 
 namespace pmfuse {
@@ -91,6 +93,38 @@ TEST(Grown, ABadPageInTheNewSpaceLeavesTheOldSize) {
   EXPECT_TRUE(engine->grow(30 << 20));
 }
 
+TEST(Grown, WhileCoffersAreDissolved) {
+  constexpr std::uint64_t kBytes = 512 << 20;
+  const auto medium = small_pool_on(kBytes);
+  auto engine = mount_sample(*medium);
+  std::atomic<bool> has_grown = false;
+  const std::jthread grower([&] {
+    for (std::uint64_t bytes = 18 << 20; bytes <= kBytes; bytes += kExtentBytes)
+      EXPECT_TRUE(engine->grow(bytes));
+    has_grown = true;
+  });
+  do {
+    ASSERT_TRUE(engine->admin().create_coffer(kRootIno, "c", 0755, {}, {}));
+    ASSERT_TRUE(dissolve_coffer(*engine, kRootIno, "c"));
+    ASSERT_TRUE(engine->rmdir(kRootIno, "c"));
+    ASSERT_TRUE(engine->admin().compact(engine->coffer_of(kRootIno)));
+  } while (!has_grown);
+  ASSERT_TRUE(engine->unmount());
+  EXPECT_EQ(superblock_on(*medium).size_bytes, kBytes);
+  EXPECT_FALSE(superblock_on(*medium).has(Feature::kDissolving));
+  EXPECT_THAT(check(*medium).errors, IsEmpty());
+}
+
+TEST(Grown, AHalfDissolvedPoolGrowsAndIsFinishedLater) {
+  const std::string bytes = frozen_bytes("dissolving");
+  SimulatedMedium medium(2 * bytes.size());
+  std::memcpy(medium.raw_bytes().data(), bytes.data(), bytes.size());
+  ASSERT_TRUE(grow_pool(medium, medium.size_bytes()));
+  EXPECT_EQ(list_pool(*mount_sample(medium)), read_file(frozen_path("dissolving.txt")));
+  EXPECT_EQ(superblock_on(medium).size_bytes, medium.size_bytes());
+  EXPECT_EQ(superblock_on(medium).incompatible_features, 0U);
+}
+
 // The crash checker's media are too small for this, so the order of its stores is checked here.
 TEST(Grown, ToTerabytesWhileMountedAndDurablyBeforeTheSizeChanges) {
   const auto medium = small_pool_on(kTwoTerabytes);
@@ -150,7 +184,8 @@ TEST(Grown, TheFrozenPoolWithASplitTableIsReadCheckedAndRepaired) {
   const auto engine = mount_sample(*medium);
   EXPECT_EQ(list_pool(*engine), expected);
   EXPECT_TRUE(put_file(*engine, find_path(*engine, "/far").value(), "new", pattern_for("new", 9)));
-  ASSERT_TRUE(engine->sync());
+  ASSERT_TRUE(dissolve_coffer(*engine, kRootIno, "far"));
+  EXPECT_EQ(medium->load(TableLayout(1).word_at(extent_of(far_file))), seal(1));
 
   const auto findings = [&] {
     WalkProgress progress;

@@ -203,10 +203,13 @@ Outcome<> check_dissolve(const Options& options, RunCounters& counters) {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format",         "status",        "feature",   "known-sums",      "repair",
-          "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
-          "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share",
-          "standby-pages",  "grow", "dissolve", "adopt"};
+  return {"format",         "status",        "feature",
+          "known-sums",     "repair",        "repair-coffers",
+          "repair-online",  "mapping",       "mapping-extents",
+          "mapping-shared", "mapping-clone", "map-sums",
+          "checksums",      "snapshot",      "undone-share",
+          "standby-pages",  "grow",          "dissolve",
+          "adopt"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
