@@ -129,8 +129,11 @@ Result<Stat> Volume::lookup(Ino directory, std::string_view name) {
     const Offset above = name == ".." ? gate_above(*table_, directory) : Offset{};
     Result<Stat> found =
         look_up_when_open(*this, above != 0 ? table_->pool.ino_of(above) : directory, name);
-    if (above != 0 && above != gate_above(*table_, directory)) {
+    // The gate may be in a tree that is being adopted.
+    const CofferId outer = table_->extents.owner(extent_of(above));
+    if (above != 0 && (table_->closed.is_in(outer) || above != gate_above(*table_, directory))) {
       if (found) forget(found->ino);
+      table_->closed.await_coffer(outer);
       continue;
     }
     if (!found || !found->is_mount_point) return found;
@@ -169,6 +172,7 @@ Result<Stat> Volume::lookup_number(Ino ino) {
     closed.await_coffer(id);
     const std::uint64_t openings = closed.openings();
     Result<Stat> found = find_by_number_in(*this, ino);
+    if (!found && coffer_of(ino) != id) continue;  // Its coffer has been dissolved.
     if (!found || (!closed.is_in(id) && closed.openings() == openings)) return found;
     forget(ino);
   }

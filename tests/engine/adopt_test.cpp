@@ -65,6 +65,30 @@ TEST_F(AdoptTest, LetsTheRestOfTheCofferServeAndHoldsBackWhoeverWantsIn) {
   EXPECT_EQ(error_of(by_number.get()), ESTALE);
 }
 
+TEST_F(AdoptTest, LetsNobodyIntoTheOldTreeFromACofferInside) {
+  start();
+  make_tree(5 * kMiB);
+  const Ino top = must(engine->lookup(kRootIno, "d")).ino;
+  const Ino middle = mkdir(top, "e");
+  must(engine->admin().create_coffer(middle, "c", 0755, {}, {}));
+  const Ino inner = must(engine->lookup(middle, "c")).ino;
+  engine->forget(middle);
+  engine->forget(top);
+
+  std::future<void> from_below;
+  const auto climb_and_write = [&] {
+    from_below = std::async(std::launch::async, [&] {
+      write(create(must(engine->lookup(inner, "..")).ino, "late"), 0, "kept");
+    });
+    EXPECT_EQ(from_below.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+    return false;
+  };
+  ASSERT_EQ(adopt({}, climb_and_write), 0);
+  from_below.get();
+  const Ino new_middle = must(engine->lookup(must(engine->lookup(kRootIno, "d")).ino, "e")).ino;
+  EXPECT_EQ(content(must(engine->lookup(new_middle, "late")).ino), "kept");
+}
+
 TEST_F(AdoptTest, LeavesNoTraceIfItIsInterruptedOrThePoolFills) {
   start();
   const Ino file = make_tree(9 * kMiB);

@@ -1,9 +1,10 @@
 // Keeps everyone out of the one subtree that is being adopted, while the rest of its coffer serves.
 //
 // It is closed while the coffer is frozen and nobody holds an inode in it. There are then two ways
-// in. A lookup of its top waits until the name leads to the copy. Whoever finds inodes by number
-// cannot tell which are in it, and so keeps out of the whole coffer until the old tree has gone:
-// file handles and scrubs wait, the cleaner moves nothing, and no client is let in.
+// in. A lookup of its top waits until the name leads to the copy. Whoever finds inodes by number,
+// or by ".." from an inner coffer, cannot tell which are in it, and so keeps out of the whole
+// coffer until the old tree has gone: file handles and scrubs wait, the cleaner moves nothing, and
+// no client is let in.
 #pragma once
 
 #include <atomic>
