@@ -21,22 +21,22 @@ std::vector<Ino> CopySpace::inodes(std::optional<CofferId> coffer) {
   const std::scoped_lock lock(mutex_);
   std::vector<Ino> numbers;
   for (const auto& [ino, file] : by_inode_) {
-    if (!coffer || engine_.coffers().heir_of(file.coffer) == coffer) numbers.push_back(ino);
+    if (!coffer || engine_.coffer_of(ino) == coffer) numbers.push_back(ino);
   }
   return numbers;
 }
 
-void CopySpace::count(const File& file, std::uint64_t bytes_before) {
+void CopySpace::count(File& file) {
   const std::scoped_lock lock(mutex_);
-  bytes_by_coffer_[file.coffer] += file.standby.ranges().bytes() - bytes_before;
-  standby_bytes_ += file.standby.ranges().bytes() - bytes_before;
+  const std::uint64_t bytes = file.standby.ranges().bytes();
+  standby_bytes_ += bytes - std::exchange(file.counted_bytes, bytes);
 }
 
 std::uint64_t CopySpace::standby_pages_in(CofferId coffer) {
   const std::scoped_lock lock(mutex_);
   std::uint64_t pages = 0;
-  for (const auto& [id, bytes] : bytes_by_coffer_)
-    pages += engine_.coffers().heir_of(id) == coffer ? bytes / kPageBytes : 0;
+  for (const auto& [ino, file] : by_inode_)
+    pages += engine_.coffer_of(ino) == coffer ? file.counted_bytes / kPageBytes : 0;
   return pages;
 }
 
@@ -44,9 +44,8 @@ void CopySpace::change(Ino ino, absl::FunctionRef<void(File&)> edit) {
   files_.while_open(ino, [&] {
     File* const file = find(ino);
     if (file == nullptr) return;
-    const std::uint64_t before = file->standby.ranges().bytes();
     edit(*file);
-    count(*file, before);
+    count(*file);
   });
 }
 
@@ -57,16 +56,14 @@ Result<> CopySpace::set_aside(Session& session, Ino ino, FileRange range) {
     if (!parts) done = refuse(parts.error());
     if (!parts || parts->empty()) return;
     std::unique_lock lock(mutex_);
-    File& file =
-        by_inode_.try_emplace(ino, File{engine_.coffer_of(ino), {engine_, ino}, {}}).first->second;
+    File& file = by_inode_.try_emplace(ino, File{{engine_, ino}, {}}).first->second;
     lock.unlock();
-    const std::uint64_t before = file.standby.ranges().bytes();
     file.dropping.remove(round_out(range, kPageBytes));
     for (const FileRange part : *parts) {
       if (done) done = file.standby.set_aside(part);
       bytes_since_look_ += part.end - part.begin;
     }
-    count(file, before);
+    count(file);
   });
   if (bytes_since_look_ >= kBytesBetweenLooks) {
     bytes_since_look_ = 0;
@@ -111,9 +108,8 @@ Result<std::size_t> CopySpace::write(Ino ino, std::uint64_t offset, std::span<co
 void CopySpace::note_last_close(Ino ino) {
   File* const file = find(ino);
   if (file == nullptr) return;
-  const std::uint64_t before = file->standby.ranges().bytes();
   file->standby.release_all();
-  count(*file, before);
+  count(*file);
   const std::scoped_lock lock(mutex_);
   by_inode_.erase(ino);
 }

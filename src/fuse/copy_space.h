@@ -38,16 +38,16 @@ class CopySpace {
  private:
   // Used only within WritableFiles::while_open(), which locks it.
   struct File {
-    CofferId coffer;
     StandbyPages standby;
     RangeSet dropping;  // Those whose pages are being dropped, and have not been read again.
+    std::uint64_t counted_bytes = 0;  // Of `standby`, for other threads. Guarded by the mutex.
   };
 
   File* find(Ino ino);
   std::vector<Ino> inodes(std::optional<CofferId> coffer);
   // Does nothing unless the file has had standby pages since it was opened.
   void change(Ino ino, absl::FunctionRef<void(File&)> edit);
-  void count(const File& file, std::uint64_t bytes_before);
+  void count(File& file);
   void give_back(Session& session, Ino ino, absl::FunctionRef<bool()> may_drop);
   void limit_standby(Session& session, CofferId coffer);
 
@@ -55,9 +55,8 @@ class CopySpace {
   WritableFiles& files_;
   HelperThreads& helpers_;
   std::mutex give_back_mutex_;  // Held while giving back.
-  std::mutex mutex_;            // Guards the two tables. A leaf.
+  std::mutex mutex_;            // Guards the table. A leaf.
   std::unordered_map<Ino, File> by_inode_;
-  std::unordered_map<CofferId, std::uint64_t> bytes_by_coffer_;
   std::atomic<std::uint64_t> standby_bytes_{0};
   std::atomic<std::uint64_t> bytes_since_look_{0};
 };

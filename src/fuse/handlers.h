@@ -54,7 +54,7 @@ struct Server {
 
   // For snapshots.
   StoreLog store_log{engine};
-  std::mutex snapshot_mutex;                      // Held to take or delete one.
+  std::mutex snapshot_mutex;                      // Held to take or delete one, or to dissolve.
   std::atomic<std::uint64_t> snapshot_inodes{0};  // How far that has got.
 
   // How many inodes 'coffer adopt' has copied, and of how many.

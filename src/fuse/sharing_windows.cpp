@@ -9,7 +9,15 @@ namespace pmfuse {
 namespace {
 
 constexpr std::size_t kUnsharedFilesMax = 4096;
-constexpr std::uint64_t kCachedCopyBytesMax = 128 << 10;
+constexpr std::uint64_t kUnsharedCopyBytesMax = 128 << 10;
+
+Result<std::size_t> copy_unshared_step(Volume& engine, Ino from, FileRange range, Ino to,
+                                       std::uint64_t to_offset) {
+  std::vector<std::byte> buffer(
+      std::min<std::uint64_t>(range.end - range.begin, kUnsharedCopyBytesMax));
+  buffer.resize(PMFUSE_TRY(engine.read(from, range.begin, buffer)));
+  return engine.write(to, to_offset, buffer);
+}
 
 }  // namespace
 
@@ -91,10 +99,7 @@ Result<std::size_t> SharingWindows::copy_step(Window& window, FileRange range, I
   const std::optional<FileRange> cached = window.cached_[window.file_].first_within(range);
   if (cached && cached->begin == range.begin) {
     lock.unlock();
-    std::vector<std::byte> buffer(
-        std::min<std::uint64_t>(cached->end - cached->begin, kCachedCopyBytesMax));
-    buffer.resize(PMFUSE_TRY(engine_.read(window.file_, range.begin, buffer)));
-    return engine_.write(to, to_offset, buffer);
+    return copy_unshared_step(engine_, window.file_, *cached, to, to_offset);
   }
   window.holds_requests_ = true;
   lock.unlock();
@@ -111,14 +116,19 @@ Result<std::size_t> SharingWindows::copy_range(Session& session, Ino from,
                                                std::uint64_t from_offset, Ino to,
                                                std::uint64_t to_offset, std::size_t bytes) {
   const CofferId coffer = engine_.coffer_of(from);
-  if (coffer != engine_.coffer_of(to) || from_offset % kPageBytes != to_offset % kPageBytes)
+  if (from_offset % kPageBytes != to_offset % kPageBytes)
     return engine_.copy_range(from, from_offset, to, to_offset, bytes);
   const FileRange range{from_offset, from_offset + bytes};
-  Window window(*this, session, coffer, from, round_out(range, kPageBytes));
+  // Two coffers share nothing, and must not begin to if a dissolve joins them meanwhile.
+  std::optional<Window> window;
+  if (coffer == engine_.coffer_of(to))
+    window.emplace(*this, session, coffer, from, round_out(range, kPageBytes));
   std::size_t done = 0;
   while (done < bytes) {
+    const FileRange rest{range.begin + done, range.end};
     const Result<std::size_t> step =
-        copy_step(window, {range.begin + done, range.end}, to, to_offset + done);
+        window ? copy_step(*window, rest, to, to_offset + done)
+               : copy_unshared_step(engine_, from, rest, to, to_offset + done);
     if (!step && done == 0) return step;
     if (step.value_or(0) == 0) break;
     done += *step;

@@ -21,9 +21,14 @@ Outcome<std::string> serve_dissolve_coffer(const ControlCall& call) {
   session.workers().expect_to_block();
   Json json = coffer_as_json(engine, coffer);
 
-  Outcome<> done = dissolve_coffer(engine, call.directory, name);
+  const auto dissolve = [&] {
+    // A snapshot flushes and watches the files of one coffer, and would miss any that joined it.
+    const std::scoped_lock no_snapshot(call.request.server().snapshot_mutex);
+    return dissolve_coffer(engine, call.directory, name);
+  };
+  Outcome<> done = dissolve();
   if (!done && call.request.has_found_space_after(Result<>(refuse(done.error().error))))
-    done = dissolve_coffer(engine, call.directory, name);
+    done = dissolve();
   PMFUSE_TRY(done);
   json["state"] = "dissolved";
   const Result<CofferInfo> parent = engine.admin().describe_coffer(coffer.parent);

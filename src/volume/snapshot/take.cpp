@@ -160,9 +160,9 @@ Outcome<SnapshotSummary> take_snapshot(Volume& volume, Ino directory, Ino parent
   const SnapshotRequest request{directory, parent, name, hooks, verdict};
   PMFUSE_TRY(check_request(volume, request));
   CofferTable& table = volume.coffers();
-  const CofferId id = table.coffer_of(directory);
-  // The coffer must not be deleted or remounted between the steps.
+  // The coffer must not be deleted, dissolved or remounted between the steps.
   const std::scoped_lock one_at_a_time(table.creation_mutex);
+  const CofferId id = table.coffer_of(directory);
   PMFUSE_TRY(prepare_snapshot(volume, id, directory).map_error(why_not_taken));
 
   CofferEntry& entry = *table.entry_of(id);
