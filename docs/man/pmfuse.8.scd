@@ -77,7 +77,7 @@ this one exists, and waits while it is finishing.
 
 *grow_limit*=_SIZE_
 	The most that *pmfusectl grow* can give a pool file during this mount. The
-	daemon and its direct clients reserve that much address space. The default
+	daemon reserves that much address space, rounded up to 16 MiB. The default
 	is the largest of the file system under the pool, the machine's memory and
 	eight times the pool, but adds at most 2 TiB or the pool's size.
 

@@ -135,7 +135,8 @@ a mount, or the pool's path, *LABEL=*_NAME_ or *UUID=*_ID_, mounted or not. Prog
 a crash leaves the old size or the new. On a mount it is for root and for the user who mounted the pool.
 
 A smaller size, too little room under the file, and a size beyond the mount's *grow_limit* (see
-*pmfuse*(8)) are refused, and nothing changes. Having no space to take is no error. A devdax device can
+*pmfuse*(8)) or beyond the addresses of a direct client are refused, and nothing changes.
+Having no space to take is no error. A devdax device can
 be enlarged only while it is not mounted.
 
 *-s*, *--size* _SIZE_

@@ -36,7 +36,8 @@ std::uint64_t growable_bytes(const PoolFile& file, std::uint64_t pool_bytes) {
 }
 
 Outcome<Growth> prepare_growth(MappedMedium& medium, std::uint64_t pool_bytes,
-                               std::optional<std::uint64_t> size_bytes) {
+                               std::optional<std::uint64_t> size_bytes,
+                               absl::FunctionRef<Outcome<>(std::uint64_t)> check) {
   const PoolFile& file = medium.file();
   // Enlarging it would put zeros in the place of what is missing, and hide the loss.
   if (file.present_bytes() < pool_bytes)
@@ -58,6 +59,7 @@ Outcome<Growth> prepare_growth(MappedMedium& medium, std::uint64_t pool_bytes,
                                       "grow it then, or mount it with a higher grow_limit=",
                                       format_size(pool_bytes_in(medium.limit_bytes()))));
   }
+  PMFUSE_TRY(check(new_bytes));
   PMFUSE_TRY(medium.enlarge(pool_bytes, std::min(bytes, medium.limit_bytes())));
   return Growth{pool_bytes, new_bytes};
 }
@@ -75,7 +77,9 @@ Outcome<Growth> grow_unmounted(const std::string& path, std::optional<std::uint6
       PMFUSE_TRY(MappedMedium::map(std::move(file), options));
   const Outcome<FoundSuperblock> found = find_superblock(*medium);
   if (!found) return problem(found.error().error, path + ": " + found.error().message);
-  Growth growth = PMFUSE_TRY(prepare_growth(*medium, found->superblock.size_bytes, size_bytes));
+  const auto any_size = [](std::uint64_t) { return Outcome<>(); };
+  Growth growth =
+      PMFUSE_TRY(prepare_growth(*medium, found->superblock.size_bytes, size_bytes, any_size));
   if (growth.new_bytes != growth.old_bytes) PMFUSE_TRY(grow_pool(*medium, growth.new_bytes));
   return growth;
 }

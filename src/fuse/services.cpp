@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "base/log.h"
 #include "base/printable.h"
 #include "base/sizes.h"
@@ -95,6 +97,7 @@ void Services::open_attach_server() {
 
 // What needs the mount to exist.
 void Services::start_for(const Session& session) {
+  announce_mount(medium_.file().fd(), session.device_number());
   if (attach_server_ && !options_.session.read_only && attach_server_->renew_proof()) {
     attach_server_->set_mount_device(session.device_number());
     // Without this proof programs only decline to map files directly.
@@ -166,8 +169,12 @@ Outcome<Growth> Services::grow(std::optional<std::uint64_t> size_bytes) {
     return problem(EROFS, "the mount is read-only; remount it for writing, or unmount it");
   if (!options_.record_directory.empty())
     return problem(EOPNOTSUPP, "a crash test is recording it, and needs the size to stay");
+  const auto require_reach = [this](std::uint64_t bytes) {
+    return attach_server_ ? attach_server_->require_reach(bytes) : Outcome<>();
+  };
+  const absl::Cleanup settle = [&] { std::ignore = require_reach(server_.engine.size_bytes()); };
   const Growth growth =
-      PMFUSE_TRY(prepare_growth(medium_, server_.engine.size_bytes(), size_bytes));
+      PMFUSE_TRY(prepare_growth(medium_, server_.engine.size_bytes(), size_bytes, require_reach));
   if (growth.new_bytes == growth.old_bytes) return growth;
   renew_description();
   PMFUSE_TRY(server_.engine.grow(growth.new_bytes));

@@ -79,8 +79,12 @@ TEST_F(HealthCommand, ReportsAPoolThatItsDiskRefuses) {
   EXPECT_THAT(run_shell("echo kept >file; sync file; pmfusectl health .", mount.path()),
               Prints(""));
   ASSERT_THAT(disk.shell("chattr +i pool"), Succeeds());
-  EXPECT_THAT(run_shell("echo lost >file; sync file", mount.path()),
-              FailsWith(1, "Input/output error"));
+  // The persister may meet the failure before the write does, which then gets EROFS. The second
+  // time it is sure to have.
+  for (int time = 0; time < 2; ++time) {
+    EXPECT_THAT(run_shell("echo lost >file || true; sync file", mount.path()),
+                FailsWith(1, "Input/output error"));
+  }
   EXPECT_THAT(run_shell("pmfusectl health " + mount.path()),
               FailsWith(1, "media: the pool could not be written to its medium"));
   daemon.signal(SIGTERM);

@@ -104,7 +104,11 @@ TEST_F(Grow, APathMeansTheFileThatItLeadsToNow) {
   ASSERT_THAT(run({built_program("mkfs.pmfuse"), "--size", "4M", pool}), Succeeds());
   EXPECT_THAT(grow({"--size", "32M", pool}), Prints("Grew the pool from 4 MiB to 32 MiB\n"));
   EXPECT_THAT(grow({"--size", "20M", mount.path()}), Succeeds());
-  EXPECT_EQ(stat_of(beside / "moved").st_size, 20 << 20);
+  EXPECT_THAT(grow({"--size", "22M", beside / "moved"}),
+              Prints("Grew the pool from 20 MiB to 22 MiB\n"));
+  EXPECT_THAT(run({built_program("fsck.pmfuse"), beside / "moved"}).output,
+              HasSubstr("mounted on " + mount.path()));
+  EXPECT_EQ(stat_of(beside / "moved").st_size, 22 << 20);
   EXPECT_EQ(stat_of(pool).st_size, 32 << 20);
 }
 

@@ -65,6 +65,7 @@ void MarkBitmap::begin() {
     void* const memory = ::mmap(nullptr, bytes_for(extent_count_), PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory != MAP_FAILED) {
+      ::madvise(memory, bytes_for(extent_count_), MADV_DONTDUMP);  // It is large, and mostly zeros.
       memory_ = static_cast<Word*>(memory);
     } else if (!wait_for_memory()) {
       throw std::bad_alloc();

@@ -16,6 +16,7 @@
 #include "direct/client/connection.h"
 #include "direct/client/mount_watch.h"
 #include "direct/client/protection_key.h"
+#include "media/device/grow_limit.h"
 #include "media/device/pool_file.h"
 #include "media/device/system_files.h"
 
@@ -66,7 +67,8 @@ struct Attachment::Parts {
     seen_change_count.store(count, std::memory_order_release);
   }
 
-  Outcome<SharedMemory> map_with_key(Descriptor file, std::uint64_t bytes) const;
+  template <class Block>
+  Outcome<SharedMemory> map_with_key(Descriptor file, const AttachReply& reply) const;
   Outcome<> start_engine(AttachResult attached, const Ownership::Policy& policy);
   void hold_root();
   const Membership& member() const { return engine->member(); }
@@ -95,12 +97,15 @@ struct Attachment::Parts {
   Lock token_lock;  // A client has one ReopenToken.
 };
 
-Outcome<SharedMemory> Attachment::Parts::map_with_key(Descriptor file, std::uint64_t bytes) const {
-  Result<SharedMemory> memory = SharedMemory::map(std::move(file), bytes);
+template <class Block>
+Outcome<SharedMemory> Attachment::Parts::map_with_key(Descriptor file,
+                                                      const AttachReply& reply) const {
+  Result<SharedMemory> memory = SharedMemory::map_parts(
+      std::move(file), Block::parts_for(reply.limit_bytes), Block::parts_for(reply.reach_bytes));
   if (!memory) return cannot_attach(root_path, memory.error(), error_text(memory.error()));
   memory->close_file();  // The mapping alone keeps it open, and so tells the daemon that we live.
-  if (key.number() >= 0 &&
-      ::pkey_mprotect(memory->bytes().data(), bytes, PROT_READ | PROT_WRITE, key.number()) != 0) {
+  if (key.number() >= 0 && ::pkey_mprotect(memory->bytes().data(), memory->bytes().size(),
+                                           PROT_READ | PROT_WRITE, key.number()) != 0) {
     return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
   }
   return *std::move(memory);
@@ -114,22 +119,20 @@ void Attachment::Parts::hold_root() {
 
 Outcome<> Attachment::Parts::start_engine(AttachResult attached, const Ownership::Policy& policy) {
   const PmSuperblock& superblock = attached.reply.superblock;
-  const std::uint64_t limit_bytes = attached.reply.limit_bytes;
+  const std::uint64_t reach_bytes = attached.reply.reach_bytes;
   auto& [block_file, mount_file, liveness_file] = attached.files;
   socket = std::move(attached.socket);
   Result<DaemonLiveness> watched = DaemonLiveness::watch(liveness_file);
   if (!watched) return cannot_attach(root_path, watched.error(), error_text(watched.error()));
   liveness = *std::move(watched);
-  block.emplace(
-      PMFUSE_TRY(map_with_key(std::move(block_file), SharedBlock::bytes_for(limit_bytes))),
-      limit_bytes);
-  MountBlock mount(
-      PMFUSE_TRY(map_with_key(std::move(mount_file), MountBlock::bytes_for(limit_bytes))));
+  block.emplace(PMFUSE_TRY(map_with_key<SharedBlock>(std::move(block_file), attached.reply)),
+                reach_bytes);
+  MountBlock mount(PMFUSE_TRY(map_with_key<MountBlock>(std::move(mount_file), attached.reply)));
   owners.reset(static_cast<std::atomic<CofferId>*>(
-      std::calloc(limit_bytes / kExtentBytes, sizeof(CofferId))));
+      std::calloc(reach_bytes / kExtentBytes, sizeof(CofferId))));
   if (!owners) return cannot_attach(root_path, ENOMEM, error_text(ENOMEM));
 
-  const Pool whole(*medium, superblock, {&mount.header().pool_bytes, limit_bytes});
+  const Pool whole(*medium, superblock, {&mount.header().pool_bytes, reach_bytes});
   const Pool pool(whole, coffer, owners.get(),
                   [this](std::uint32_t extent) { return discover(extent); });
   daemon.emplace(socket, *liveness);
@@ -188,7 +191,8 @@ Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path,
   }
   if (Descriptor high = copy_high(file->fd())) file->replace_descriptor(std::move(high));
   parts->pool_identity = identity_of(file->fd());
-  AttachResult attached = PMFUSE_TRY(ask_to_join(path, endpoint, file->fd(), options.may_wait));
+  AttachResult attached =
+      PMFUSE_TRY(ask_to_join(path, endpoint, file->fd(), options.may_wait, wanted_reach(*file)));
   if (attached.reply.error == EUSERS) {
     if (options.guest_socket != nullptr) *options.guest_socket = std::move(attached.socket);
     return cannot_attach(path, EUSERS,
@@ -197,7 +201,7 @@ Outcome<std::unique_ptr<Attachment>> Attachment::attach(const std::string& path,
   if (attached.reply.device != parts->root_status.st_dev)
     return cannot_attach(path, ESTALE, "another mount's daemon has answered; use the mount");
 
-  file->expect_size(attached.reply.limit_bytes);
+  file->expect_size(attached.reply.reach_bytes);
   const ClientConfig& rules = parts->rules = attached.reply.rules;
   if (rules.bad_block_count > rules.bad_blocks.size())
     return cannot_attach(path, EIO, "its device has too many bad blocks; use the mount");

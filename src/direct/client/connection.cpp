@@ -40,7 +40,7 @@ tl::unexpected<Problem> cannot_attach(const std::string& path, int error, std::s
 }
 
 Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint, int pool_file,
-                                  bool may_wait) {
+                                  bool may_wait, std::uint64_t reach_bytes) {
   const Descriptor low(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   AttachResult attached{low ? copy_high(low.get()) : Descriptor()};
   const int socket = attached.socket.get();
@@ -67,14 +67,15 @@ Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpo
   if (!prove_write_access(pool_file, client_nonce(challenge.nonce)))
     return cannot_attach(path, errno, "the pool cannot be locked; use the mount");
 
+  const ClientRequest join{
+      .kind = ClientRequest::kJoin, .coffer = endpoint.coffer, .reach_bytes = reach_bytes};
   AttachReply& reply = attached.reply;
   reply.error = EINPROGRESS;
   for (int tries = 0;
        tries < 200 && (reply.error == EINPROGRESS || (reply.error == EAGAIN && may_wait));
        ++tries) {
     if (reply.error == EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    if (!send_message(socket, ClientRequest{ClientRequest::kJoin, endpoint.coffer}) ||
-        !receive_message(socket, reply, attached.files)) {
+    if (!send_message(socket, join) || !receive_message(socket, reply, attached.files)) {
       return cannot_attach(path, ENOTCONN, "its daemon has gone; mount the pool again");
     }
   }

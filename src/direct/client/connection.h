@@ -26,7 +26,7 @@ struct AttachResult {
 // `path` is for messages. A coffer that is being checked gives EAGAIN, after a while if `may_wait`.
 // One that has no room gives a reply of EUSERS, and a socket that makes this process a Guest.
 Outcome<AttachResult> ask_to_join(const std::string& path, const Endpoint& endpoint, int pool_file,
-                                  bool may_wait = true);
+                                  bool may_wait = true, std::uint64_t reach_bytes = 0);
 
 tl::unexpected<Problem> cannot_attach(const std::string& path, int error, std::string_view why);
 

@@ -10,7 +10,9 @@
 
 #include "base/cpu.h"
 #include "base/log.h"
+#include "base/sizes.h"
 #include "direct/daemon/mount_alarm.h"
+#include "media/device/grow_limit.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 #include "volume/coffer_table.h"
@@ -51,6 +53,13 @@ ClientConfig rules_of(const MountOptions& options, const MappedMedium& medium) {
   rules.bad_block_count = bad.size();
   if (bad.size() <= rules.bad_blocks.size()) std::ranges::copy(bad, rules.bad_blocks.begin());
   return rules;
+}
+
+// A client can map a part of a table only if the table and the part are whole pages.
+std::uint64_t reach_for(std::uint64_t wanted, std::uint64_t limit) {
+  static_assert(kGrowLimitStep / kInodeBytes / 8 % kPageBytes == 0);
+  if (wanted >= limit || limit % kGrowLimitStep != 0) return limit;
+  return (wanted + kGrowLimitStep - 1) / kGrowLimitStep * kGrowLimitStep;
 }
 
 struct flock liveness_lock_of(const Client& client) {
@@ -108,6 +117,7 @@ AttachServer::AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness 
       stop_(::eventfd(0, EFD_CLOEXEC)),
       events_(::epoll_create1(EPOLL_CLOEXEC)),
       spare_(::eventfd(0, EFD_CLOEXEC)),
+      reach_bytes_min_(volume.size_bytes()),
       reclaim_until_(std::chrono::steady_clock::time_point::max()) {}
 
 Outcome<std::unique_ptr<AttachServer>> AttachServer::open(Volume& volume, MappedMedium& medium,
@@ -179,6 +189,21 @@ bool AttachServer::has_writers() {
   const std::scoped_lock lock(clients_mutex_);
   return std::ranges::any_of(clients_,
                              [](const auto& client) { return client->record().writers != 0; });
+}
+
+Outcome<> AttachServer::require_reach(std::uint64_t pool_bytes) {
+  recover_departed();
+  const std::scoped_lock lock(clients_mutex_);
+  for (const std::shared_ptr<Client>& client : clients_) {
+    const ClientRecord& record = client->record();
+    if (record.reach_bytes >= pool_bytes) continue;
+    return problem(EBUSY,
+                   fmt::format("the direct client {} has addresses for a pool of only {}; "
+                               "ask for no more than that, or end it and try again",
+                               name_of_process(record.process), format_size(record.reach_bytes)));
+  }
+  reach_bytes_min_ = pool_bytes;
+  return {};
 }
 
 bool AttachServer::watch(int operation, int descriptor, std::uint32_t events, void* tag) const {
@@ -264,7 +289,8 @@ bool AttachServer::serve(Connection& connection) {
   ClientRequest request{};
   if (!receive_message(connection.socket->get(), request)) return false;
   if (!connection.client)
-    return request.kind == ClientRequest::kJoin && admit(connection, request.coffer);
+    return request.kind == ClientRequest::kJoin &&
+           admit(connection, request.coffer, request.reach_bytes);
   if (request.kind == ClientRequest::kLeave) {
     // The client waits for the connection to close, so the coffer is free of it when its call
     // returns.
@@ -305,7 +331,7 @@ void AttachServer::answer_slowly(const Connection& connection,
   if (!helpers_.start(work).valid()) work();
 }
 
-bool AttachServer::admit(Connection& connection, CofferId coffer) {
+bool AttachServer::admit(Connection& connection, CofferId coffer, std::uint64_t wanted_reach) {
   const auto turn_away = [&](int error) {
     // It may ask again about a coffer that is frozen.
     return send_message(connection.socket->get(), AttachReply{error}) && error == EAGAIN;
@@ -335,18 +361,16 @@ bool AttachServer::admit(Connection& connection, CofferId coffer) {
   // If the client never gets the file, closing ours lets the recovery thread take its number back.
   const Descriptor block = open_with_liveness_lock(*connection.client);
   const int error = errno;
+  AttachReply reply{0, connection.client->number(), volume_.superblock(), rules_, mount_device_};
+  reply.limit_bytes = volume_.coffers().pool.extent_limit() * kExtentBytes;
   {
     const std::scoped_lock lock(clients_mutex_);
+    reply.reach_bytes = reach_for(std::max(wanted_reach, reach_bytes_min_), reply.limit_bytes);
+    connection.client->record().reach_bytes = reply.reach_bytes;
     clients_.push_back(connection.client);
   }
   recovery_worker_->alert();
   if (!block) return turn_away(error);
-  const AttachReply reply{0,
-                          connection.client->number(),
-                          volume_.superblock(),
-                          rules_,
-                          mount_device_,
-                          volume_.coffers().pool.extent_limit() * kExtentBytes};
   return send_message(
       connection.socket->get(), reply,
       std::array{block.get(), mount_block_of(volume_)->memory.file(), liveness_.file()});

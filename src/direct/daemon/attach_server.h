@@ -54,6 +54,9 @@ class AttachServer {
   void set_mount_device(dev_t device) { mount_device_ = device; }
   // True if a client has a file open for writing.
   bool has_writers();
+  // Sees to it that every client, present or to come, can reach a pool of that size, or else names
+  // one that cannot. It replaces the size that was last asked for.
+  Outcome<> require_reach(std::uint64_t pool_bytes);
   // The daemon's proof goes with its locks when it opens the pool anew. False if it cannot write.
   bool renew_proof() const;
 
@@ -79,7 +82,7 @@ class AttachServer {
   // False if the connection is to be closed.
   bool serve(Connection& connection);
   void answer_slowly(const Connection& connection, std::function<bool(const Descriptor&)> answer);
-  bool admit(Connection& connection, CofferId coffer);
+  bool admit(Connection& connection, CofferId coffer, std::uint64_t wanted_reach);
   // Returns true if any client is left.
   bool recover_departed();
   // Returns true if some coffer is still to be unshared.
@@ -102,7 +105,8 @@ class AttachServer {
   Descriptor spare_;  // Closed to make room for a connection that must be refused.
   bool has_logged_refusal_ = false;
 
-  std::mutex clients_mutex_;
+  std::mutex clients_mutex_;  // Guards these two.
+  std::uint64_t reach_bytes_min_;
   std::vector<std::shared_ptr<Client>> clients_;
 
   HelperThreads helpers_;

@@ -109,6 +109,15 @@ std::unique_ptr<Coffer> ShareableCoffers::open(CofferTable& table, const Pool& p
   return coffer;
 }
 
+void ShareableCoffers::note_size(std::uint64_t pool_bytes) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, known] : sharings_) {
+    if (const std::shared_ptr<Sharing> sharing = known.lock())
+      sharing->block.fit_file_to(pool_bytes);
+  }
+  block.header().pool_bytes = pool_bytes_ = pool_bytes;
+}
+
 bool ShareableCoffers::has_clients(CofferId id) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Sharing> sharing = sharings_[id].lock();
@@ -121,6 +130,7 @@ Result<std::shared_ptr<Sharing>> ShareableCoffers::sharing_for(const Pool& pool)
   if (sharing && sharing->is_awaiting_coffer()) return sharing;
   sharing = std::make_shared<Sharing>(
       pool, PMFUSE_TRY(SharedBlock::create(pool.extent_limit() * kExtentBytes)));
+  sharing->block.fit_file_to(pool_bytes_);
   sharings_[pool.coffer()] = sharing;
   return sharing;
 }

@@ -42,7 +42,7 @@ class ShareableCoffers final : public CofferFactory {
   std::unique_ptr<Coffer> open(CofferTable& table, const Pool& pool,
                                const OpenedCoffer& opened) override;
   DirectoryChanges& directory_changes() override { return block.header().directory_changes; }
-  void note_size(std::uint64_t pool_bytes) override { block.header().pool_bytes = pool_bytes; }
+  void note_size(std::uint64_t pool_bytes) override;
 
   // The Sharing of a coffer that is being opened again under its clients, or else a new one.
   Result<std::shared_ptr<Sharing>> sharing_for(const Pool& pool);
@@ -51,7 +51,8 @@ class ShareableCoffers final : public CofferFactory {
   const MountBlock block;
 
  private:
-  std::mutex mutex_;  // Guards the table. A leaf.
+  std::mutex mutex_;  // Guards these two. A leaf.
+  std::uint64_t pool_bytes_ = 0;
   std::map<CofferId, std::weak_ptr<Sharing>> sharings_;
 };
 

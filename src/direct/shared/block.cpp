@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "core/alloc/mark_bitmap.h"
+#include "core/fs/inode_bits.h"
 #include "direct/shared/futex.h"
 #include "format/objects.h"
 
@@ -31,6 +32,29 @@ SharedBlock::Layout::Layout(std::uint64_t pool_bytes)
       entries(touched + in_whole_pages(kClientsMax * entry_pages * sizeof(std::uint32_t))),
       end(entries + entry_pages * kPageBytes) {}
 
+SharedMemory::Parts SharedBlock::parts_for(std::uint64_t pool_bytes) {
+  const Layout at(pool_bytes);
+  // The marks are four tables: see MarkBitmap.
+  const std::uint64_t by_line = pool_bytes / kLineBytes / 8;
+  const std::uint64_t by_inode = InodeBits::bytes_for(pool_bytes);
+  const std::uint64_t by_extent = at.touchers - at.marks - by_line - 2 * by_inode;
+  return {at.hints,
+          at.marks - at.hints,
+          by_line,
+          by_inode,
+          by_inode,
+          by_extent,
+          at.touched - at.touchers,
+          at.entries - at.touched,
+          at.end - at.entries};
+}
+
+void SharedBlock::fit_file_to(std::uint64_t pool_bytes) const {
+  const std::uint64_t bytes = layout_.entries + pool_bytes / kInodeBytes * sizeof(InodeEntry);
+  // The file was made with its full size, so it can have this one.
+  PMFUSE_CHECK(::ftruncate(memory.file(), static_cast<off_t>(bytes)) == 0);
+}
+
 Result<SharedBlock> SharedBlock::create(std::uint64_t pool_bytes) {
   return SharedBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-coffer", bytes_for(pool_bytes))),
                      pool_bytes);
@@ -51,19 +75,25 @@ void SharedBlock::for_each_entry(VisitEntry visit) const {
 }
 
 // The bit comes last, so a page whose bit is set is in the list. Two threads may both list a page,
-// so the list can overflow, and then stands for every page.
+// so the list can overflow, and then the bits are all there is to go by.
 void SharedBlock::list_touched_page(unsigned client, std::uint64_t page) const {
   const std::uint32_t index = header().clients[client].touched_pages++;
-  if (index < layout_.entry_pages) touched_by(client)[index] = static_cast<std::uint32_t>(page);
+  if (index < layout_.entry_pages) {
+    touched_by(client, index) = static_cast<std::uint32_t>(page);
+  } else {
+    header().clients[client].has_touched_more = true;
+  }
   touchers()[page] |= 1ULL << client;
 }
 
 void SharedBlock::take_touched(unsigned client, VisitEntry visit) const {
-  const std::uint64_t count = header().clients[client].touched_pages.exchange(0);
-  const bool has_overflowed = count > layout_.entry_pages;
+  ClientRecord& record = header().clients[client];
+  const std::uint64_t listed = record.touched_pages.exchange(0);
+  const bool has_overflowed = record.has_touched_more.exchange(false);
+  const std::uint64_t count = has_overflowed ? layout_.entry_pages : listed;
   for (std::uint64_t index = 0; index < std::min(count, layout_.entry_pages); ++index) {
-    const std::uint64_t page = has_overflowed ? index : touched_by(client)[index].load();
-    if (page >= layout_.entry_pages) continue;
+    const std::uint64_t page = has_overflowed ? index : touched_by(client, index).load();
+    if (page >= layout_.entry_pages || (touchers()[page] >> client & 1) == 0) continue;
     touchers()[page] &= ~(1ULL << client);
     for (std::uint64_t at = page * kEntriesPerPage; at < (page + 1) * kEntriesPerPage; ++at)
       visit(at * kInodeBytes, entry(at * kInodeBytes));

@@ -1,6 +1,7 @@
 // The memory that a shared coffer's processes have in common. It holds no pointer, and is of no use
 // after the daemon has gone: all that matters is in the pool. It is sparse, and laid out for the
-// largest size to which the pool can grow during the mount.
+// largest size to which the pool can grow during the mount. A client maps the start of each table,
+// and so sees a block that is laid out for its own reach (media/device/grow_limit.h).
 //
 //   +--------+-------------+--------------+-------+---------------+---------------+
 //   | header | extent list | extent hints | marks | touched pages | inode entries |
@@ -64,6 +65,8 @@ struct alignas(kLineBytes) ClientRecord {
   std::atomic<std::uint32_t> lease_answers;
   std::atomic<std::uint32_t> writers;        // Its files that are open for writing.
   std::atomic<std::uint32_t> touched_pages;  // See SharedBlock::note_touch().
+  std::atomic<bool> has_touched_more;        // Than its list has room for.
+  std::atomic<std::uint64_t> reach_bytes;    // The largest pool that it can address.
   std::atomic<bool> is_cut_off;              // A repair has removed an inode that it holds.
 };
 
@@ -92,10 +95,15 @@ class SharedBlock {
   using VisitEntry = absl::FunctionRef<void(Offset, InodeEntry&)>;
 
   static std::uint64_t bytes_for(std::uint64_t pool_bytes) { return Layout(pool_bytes).end; }
+  static SharedMemory::Parts parts_for(std::uint64_t pool_bytes);
   static Result<SharedBlock> create(std::uint64_t pool_bytes);
   SharedBlock(SharedMemory mapped, std::uint64_t pool_bytes)
       : SharedBlock(std::move(mapped), Layout(pool_bytes)) {}
   SharedBlock alias() const { return {memory.alias(), layout_}; }
+
+  // Ends the file after the entries of a pool of that size. A client's mlockall() would otherwise
+  // give memory to all the rest.
+  void fit_file_to(std::uint64_t pool_bytes) const;
 
   SharedHeader& header() const { return *memory.at<SharedHeader>(0); }
   // Every extent that the coffer has had since it was shared. The daemon appends, and nobody
@@ -148,8 +156,8 @@ class SharedBlock {
   }
   // By page of entries: a bit for each client that has it in its list.
   std::atomic<std::uint64_t>* touchers() const { return at<std::uint64_t>(layout_.touchers); }
-  std::atomic<std::uint32_t>* touched_by(unsigned client) const {
-    return at<std::uint32_t>(layout_.touched) + client * layout_.entry_pages;
+  std::atomic<std::uint32_t>& touched_by(unsigned client, std::uint64_t index) const {
+    return at<std::uint32_t>(layout_.touched)[index * kClientsMax + client];
   }
   void list_touched_page(unsigned client, std::uint64_t page) const;
 

@@ -31,11 +31,14 @@ static_assert(sizeof(MountHeader) <= kPageBytes);
 
 class MountBlock {
  public:
-  static std::uint64_t bytes_for(std::uint64_t pool_bytes) {
-    return kBitsOffset + kBitmapCount * InodeBits::bytes_for(pool_bytes);
+  static SharedMemory::Parts parts_for(std::uint64_t pool_bytes) {
+    SharedMemory::Parts parts(1 + kBitmapCount, InodeBits::bytes_for(pool_bytes));
+    parts[0] = kBitsOffset;
+    return parts;
   }
   static Result<MountBlock> create(std::uint64_t pool_bytes) {
-    return MountBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-mount", bytes_for(pool_bytes))));
+    const std::uint64_t bytes = kBitsOffset + kBitmapCount * InodeBits::bytes_for(pool_bytes);
+    return MountBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-mount", bytes)));
   }
   explicit MountBlock(SharedMemory mapped) : memory(std::move(mapped)) {}
   MountBlock alias() const { return MountBlock(memory.alias()); }

@@ -63,9 +63,10 @@ struct ClientRequest {
   };
 
   Kind kind;
-  CofferId coffer;       // For kJoin.
-  LeaseWish wish;        // For kLease.
-  std::uint32_t extent;  // For kRelease.
+  CofferId coffer;            // For kJoin.
+  LeaseWish wish;             // For kLease.
+  std::uint32_t extent;       // For kRelease.
+  std::uint64_t reach_bytes;  // For kJoin: what it would like.
 };
 
 // How the daemon runs the pool, so that its clients do the same.
@@ -91,7 +92,8 @@ struct AttachReply {
   PmSuperblock superblock;
   ClientConfig rules;
   dev_t device;               // The mount's st_dev.
-  std::uint64_t limit_bytes;  // The size to which the pool can grow.
+  std::uint64_t limit_bytes;  // The size for which the blocks are laid out.
+  std::uint64_t reach_bytes;  // The pool grows no larger while this client is there.
 };
 
 struct ClientReply {

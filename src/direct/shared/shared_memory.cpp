@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <numeric>
 #include <utility>
 
 namespace pmfuse {
@@ -17,12 +18,34 @@ Result<SharedMemory> SharedMemory::map(Descriptor file, std::uint64_t bytes) {
   struct stat status {};
   if (::fstat(file.get(), &status) != 0) return refuse(errno);
   if (static_cast<std::uint64_t>(status.st_size) != bytes) return refuse(EPROTO);
-  void* const base = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  return map_parts(std::move(file), {bytes}, {bytes});
+}
+
+Result<SharedMemory> SharedMemory::map_parts(Descriptor file, const Parts& in_file,
+                                             const Parts& wanted) {
+  const std::uint64_t bytes = std::reduce(wanted.begin(), wanted.end());
+  void* const base = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (base == MAP_FAILED) return refuse(errno);
+  SharedMemory memory(std::move(file), {static_cast<std::byte*>(base), bytes},
+                      /*owns_mapping=*/true);
+  std::byte* at = memory.bytes_.data();
+  std::uint64_t offset = 0;
+  std::uint64_t whole = 0;  // The parts before this one that can share its mapping.
+  for (std::size_t part = 0; part < wanted.size(); ++part) {
+    if (wanted[part] == in_file[part] && part + 1 < wanted.size()) {
+      whole += wanted[part];
+      continue;
+    }
+    if (::mmap(at, whole + wanted[part], PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+               memory.file(), static_cast<off_t>(offset)) == MAP_FAILED) {
+      return refuse(errno);
+    }
+    at += whole + wanted[part];
+    offset += std::exchange(whole, 0) + in_file[part];
+  }
   ::madvise(base, bytes, MADV_DONTFORK);
   ::madvise(base, bytes, MADV_DONTDUMP);
-  return SharedMemory(std::move(file), {static_cast<std::byte*>(base), bytes},
-                      /*owns_mapping=*/true);
+  return memory;
 }
 
 SharedMemory::SharedMemory(SharedMemory&& other) noexcept

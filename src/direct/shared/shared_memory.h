@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <span>
+#include <vector>
 
 #include "base/descriptor.h"
 #include "base/result.h"
@@ -12,9 +13,14 @@ namespace pmfuse {
 
 class SharedMemory {
  public:
+  using Parts = std::vector<std::uint64_t>;  // The lengths of tables that follow each other.
+
   static Result<SharedMemory> create(const char* name, std::uint64_t bytes);
   // EPROTO unless the file has that size.
   static Result<SharedMemory> map(Descriptor file, std::uint64_t bytes);
+  // Maps the first `wanted` bytes of each part, and leaves no gaps. Parts must be whole pages up to
+  // the last that is cut short.
+  static Result<SharedMemory> map_parts(Descriptor file, const Parts& in_file, const Parts& wanted);
   SharedMemory(SharedMemory&& other) noexcept;
   SharedMemory& operator=(SharedMemory&&) = delete;
   ~SharedMemory();

@@ -14,6 +14,7 @@
 
 #include "base/check.h"
 #include "base/sizes.h"
+#include "media/device/grow_limit.h"
 
 namespace pmfuse {
 namespace {
@@ -66,11 +67,13 @@ std::byte* reserve_addresses(std::uint64_t bytes, std::uint64_t alignment) {
 Outcome<std::unique_ptr<Mapping>> Mapping::create(const PoolFile& file, bool is_lazy,
                                                   std::uint64_t limit_bytes) {
   const std::uint64_t bytes = round_up(file.size_bytes(), file.alignment_bytes());
-  const std::uint64_t limit = file.kind() == PoolKind::kDevDax
-                                  ? bytes
-                                  : std::max(bytes, round_up(limit_bytes, file.alignment_bytes()));
+  const std::uint64_t limit =
+      file.kind() == PoolKind::kDevDax || limit_bytes <= bytes
+          ? bytes
+          : round_up(limit_bytes, std::max(kGrowLimitStep, file.alignment_bytes()));
   std::byte* base = reserve_addresses(limit, std::max(kExtentBytes, file.alignment_bytes()));
   if (base == nullptr) return cannot_map(file, limit, errno);
+  ::madvise(base, limit, MADV_DONTDUMP);
   if (!is_lazy && !map_range(base, 0, bytes, file)) {
     const int error = errno;
     ::munmap(base, limit);

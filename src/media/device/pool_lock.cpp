@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <csignal>
@@ -41,6 +42,7 @@ constexpr off_t kCountsBegin = off_t{1} << 59;
 // A direct mapping has one lock that names its process, and one for its token.
 constexpr off_t kMappersBegin = off_t{1} << 58;
 constexpr off_t kTokensBegin = off_t{1} << 57;
+constexpr off_t kMountsBegin = off_t{1} << 56;  // Followed by the device number.
 constexpr int kPidBits = 22;
 constexpr int kUseShift = kPidBits + 32;
 
@@ -65,13 +67,6 @@ off_t own_identity() { return off_t{own_pid_namespace()} << kPidBits | ::getpid(
 pid_t pid_on(off_t card) {
   const bool is_neighbour = static_cast<std::uint32_t>(card >> kPidBits) == own_pid_namespace();
   return is_neighbour ? static_cast<pid_t>(card % (1 << kPidBits)) : 0;
-}
-
-// Empty if it has just exited.
-std::string name_of_process(pid_t pid) {
-  if (pid == 0) return "a process in another container";
-  const std::string command = read_text(fmt::format("/proc/{}/comm", pid));
-  return command.empty() ? "" : fmt::format("{} (pid {})", command, pid);
 }
 
 struct flock proof_of(short type, std::uint64_t nonce) {
@@ -108,9 +103,10 @@ std::string mount_point_of(int fd, const std::string& process) {
   struct stat pool {};
   if (::fstat(fd, &pool) != 0) return "";
   for (const MountEntry& mount : read_mounts(process + "/mountinfo")) {
+    if (mount.type != "fuse.pmfuse") continue;
+    if (is_announced_mount(fd, mount)) return mount.mount_point;
     struct stat source {};
-    if (mount.type == "fuse.pmfuse" &&
-        ::stat((process + "/root" + mount.source).c_str(), &source) == 0 &&
+    if (::stat((process + "/root" + mount.source).c_str(), &source) == 0 &&
         source.st_dev == pool.st_dev && source.st_ino == pool.st_ino) {
       return mount.mount_point;
     }
@@ -131,7 +127,7 @@ Holder find_holder(int fd) {
   if (!card) return holder;
 
   const std::string process = fmt::format("/proc/{}", card->pid);
-  if (const std::string name = name_of_process(card->pid); !name.empty()) holder.name = name;
+  holder.name = name_of_process(card->pid);
   holder.is_leaving = card->use == PoolUse::kClosing || is_dying(process);
   if (holder.is_leaving || card->use != PoolUse::kServing || !holder.mount_point.empty())
     return holder;
@@ -190,11 +186,8 @@ bool is_idle_client(off_t identity, const std::vector<off_t>& counts) {
 // Such as "sqlite3 (pid 7), sh (pid 9)", or "" if there is none.
 std::string name_processes(const std::vector<off_t>& cards) {
   std::string names;
-  for (const off_t card : cards) {
-    const pid_t pid = pid_on(card);
-    const std::string name = name_of_process(pid);
-    names += (names.empty() ? "" : ", ") + (name.empty() ? fmt::format("pid {}", pid) : name);
-  }
+  for (const off_t card : cards)
+    names += (names.empty() ? "" : ", ") + name_of_process(pid_on(card));
   return names;
 }
 
@@ -313,6 +306,26 @@ bool lock_mapping(int fd, std::uint64_t token) {
 bool is_mapping_locked(int fd, std::uint64_t token) {
   struct flock found = token_of(F_WRLCK, token);
   return ::fcntl(fd, F_OFD_GETLK, &found) != 0 || found.l_type != F_UNLCK;
+}
+
+void announce_mount(int fd, dev_t device) {
+  struct flock own = range(F_RDLCK, kMountsBegin | static_cast<off_t>(device), 1);
+  ::fcntl(fd, F_OFD_SETLK, &own);
+}
+
+bool is_announced_mount(int fd, const MountEntry& mount) {
+  std::vector<off_t> locks;
+  find_locks(fd, kMountsBegin, kTokensBegin, locks);
+  return std::ranges::any_of(locks, [&](off_t lock) {
+    const dev_t device = lock - kMountsBegin;
+    return mount.device == fmt::format("{}:{}", major(device), minor(device));
+  });
+}
+
+std::string name_of_process(pid_t pid) {
+  if (pid == 0) return "a process in another container";
+  const std::string command = read_text(fmt::format("/proc/{}/comm", pid));
+  return command.empty() ? fmt::format("pid {}", pid) : fmt::format("{} (pid {})", command, pid);
 }
 
 void announce_use(int fd, PoolUse use) {

@@ -23,6 +23,7 @@
 
 #include "base/result.h"
 #include "media/device/mapped_medium.h"
+#include "media/device/system_files.h"
 
 namespace pmfuse {
 
@@ -50,5 +51,13 @@ bool is_mapping_locked(int fd, std::uint64_t token);
 
 // Replaces the caller's owner lock with one that says `use`.
 void announce_use(int fd, PoolUse use);
+
+// A daemon also names its mount with a lock, since the path in the mount table may lead to another
+// file by now.
+void announce_mount(int fd, dev_t device);
+bool is_announced_mount(int fd, const MountEntry& mount);
+
+// Such as "sqlite3 (pid 7)". A pid of 0 stands for one of another namespace.
+std::string name_of_process(pid_t pid);
 
 }  // namespace pmfuse

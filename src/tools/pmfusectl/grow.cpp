@@ -1,5 +1,6 @@
 // pmfusectl grow: lets a pool take more space. The daemon does it if the pool is mounted.
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <future>
@@ -7,6 +8,7 @@
 #include "base/sizes.h"
 #include "format/growth.h"
 #include "format/pool_search.h"
+#include "media/device/pool_lock.h"
 #include "tools/cli/command_line.h"
 #include "tools/doctor/mount_lookup.h"
 #include "tools/pmfusectl/answer.h"
@@ -25,6 +27,14 @@ Outcome<Growth> grow_mount(const std::string& directory, NewSize size, const std
                 answer.value("new_bytes", std::uint64_t{0}), answer.value("advice", "")};
 }
 
+std::optional<MountEntry> mount_holding(const std::string& pool) {
+  const Descriptor file(::open(pool.c_str(), O_RDONLY | O_CLOEXEC));
+  for (const MountEntry& mount : read_mounts("/proc/self/mountinfo")) {
+    if (is_announced_mount(file.get(), mount)) return mount;
+  }
+  return std::nullopt;
+}
+
 // Only the lock tells whether a file is mounted: the mount table has a path, which may lead to
 // another file by now.
 Outcome<Growth> grow_target(const std::string& target, NewSize size) {
@@ -33,7 +43,7 @@ Outcome<Growth> grow_target(const std::string& target, NewSize size) {
     return grow_mount(target, size, "");
   Outcome<Growth> unmounted = grow_unmounted(target, size);
   if (unmounted || unmounted.error().error != EBUSY) return unmounted;
-  if (const std::optional<MountEntry> mount = mount_of_pool(target, "")) {
+  if (const std::optional<MountEntry> mount = mount_holding(target)) {
     Outcome<Growth> mounted =
         grow_mount(mount->mount_point, size, fmt::format("{}:{}", status.st_dev, status.st_ino));
     if (mounted || (mounted.error().error != EXDEV && !means_dead_daemon(mounted.error().error)))
