@@ -65,6 +65,7 @@ TEST_F(Lifecycle, MountWaitsForADaemonThatHasYetToNoticeItsUnmount) {
   write_file(first / "file", "text");
   must(kill(first.pid(), SIGSTOP));
   first.directory().detach();
+  const MountedPool stranger;  // It is likely to get the device number that the first had.
   Child second({built_program("pmfuse"), first.pool().path(), directory.path()});
   EXPECT_TRUE(eventually([&] { return !second.output().empty(); }));
   EXPECT_THAT(second.output(), HasSubstr("waiting for"));

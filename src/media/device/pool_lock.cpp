@@ -42,7 +42,7 @@ constexpr off_t kCountsBegin = off_t{1} << 59;
 // A direct mapping has one lock that names its process, and one for its token.
 constexpr off_t kMappersBegin = off_t{1} << 58;
 constexpr off_t kTokensBegin = off_t{1} << 57;
-constexpr off_t kMountsBegin = off_t{1} << 56;  // Followed by the device number.
+constexpr off_t kMountsBegin = off_t{1} << 56;  // Followed by a hash: see lock_of_mount().
 constexpr int kPidBits = 22;
 constexpr int kUseShift = kPidBits + 32;
 
@@ -67,6 +67,13 @@ off_t own_identity() { return off_t{own_pid_namespace()} << kPidBits | ::getpid(
 pid_t pid_on(off_t card) {
   const bool is_neighbour = static_cast<std::uint32_t>(card >> kPidBits) == own_pid_namespace();
   return is_neighbour ? static_cast<pid_t>(card % (1 << kPidBits)) : 0;
+}
+
+// The device number alone will not do. It goes to the next mount as soon as this one has gone,
+// which its daemon may not have noticed yet.
+off_t lock_of_mount(const MountEntry& mount) {
+  const std::size_t hash = std::hash<std::string>()(mount.device + " " + mount.source);
+  return kMountsBegin | static_cast<off_t>(hash % kMountsBegin);
 }
 
 struct flock proof_of(short type, std::uint64_t nonce) {
@@ -309,17 +316,16 @@ bool is_mapping_locked(int fd, std::uint64_t token) {
 }
 
 void announce_mount(int fd, dev_t device) {
-  struct flock own = range(F_RDLCK, kMountsBegin | static_cast<off_t>(device), 1);
-  ::fcntl(fd, F_OFD_SETLK, &own);
+  for (const MountEntry& mount : read_mounts("/proc/self/mountinfo")) {
+    if (mount.device != fmt::format("{}:{}", major(device), minor(device))) continue;
+    struct flock own = range(F_RDLCK, lock_of_mount(mount), 1);
+    ::fcntl(fd, F_OFD_SETLK, &own);
+  }
 }
 
 bool is_announced_mount(int fd, const MountEntry& mount) {
-  std::vector<off_t> locks;
-  find_locks(fd, kMountsBegin, kTokensBegin, locks);
-  return std::ranges::any_of(locks, [&](off_t lock) {
-    const dev_t device = lock - kMountsBegin;
-    return mount.device == fmt::format("{}:{}", major(device), minor(device));
-  });
+  struct flock found = range(F_WRLCK, lock_of_mount(mount), 1);
+  return ::fcntl(fd, F_OFD_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 }
 
 std::string name_of_process(pid_t pid) {
