@@ -105,9 +105,10 @@ TEST_F(Growing, ProgramsCarryOnAndUseTheNewSpace) {
   struct statvfs space {};
   ASSERT_EQ(pmfuse_statvfs(fs, ".", &space), 0);
   EXPECT_GT(space.f_blocks * space.f_frsize, 90 * kMiB);
-  // The kernel has brought only the other writer's records, each in a few pieces at most.
+  // The kernel has brought only the other writer's records. Each takes two requests, or now and
+  // then three, so those of both writers would take four.
   const Finished writes = mount.shell("pmfusectl stats . | sed -n '/^requests/,$s/^  write *//p'");
-  EXPECT_LT(std::stoi(writes.output), 2 * kGrows * kRecordsPerGrow + 100);
+  EXPECT_LT(std::stoi(writes.output), 3 * kGrows * kRecordsPerGrow);
   EXPECT_EQ(pmfuse_munmap(early, 2 * kMiB) + pmfuse_munmap(late, 2 * kMiB) + pmfuse_release(fs), 0);
 
   mount.unmount();
