@@ -57,6 +57,7 @@ struct Server {
   std::mutex snapshot_mutex;                      // Held to take or delete one, or to dissolve.
   std::atomic<std::uint64_t> snapshot_inodes{0};  // How far that has got.
 
+  std::mutex reshaping_mutex;  // Held to adopt or dissolve, and to start a scrub. Before the above.
   // How many inodes 'coffer adopt' has copied, and of how many.
   std::atomic<std::uint64_t> adopted_inodes{0};
   std::atomic<std::uint64_t> inodes_to_adopt{0};

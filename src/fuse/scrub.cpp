@@ -77,8 +77,18 @@ Json scrub_as_json(Scrubber& scrubber, bool with_findings) {
 
 Outcome<std::string> start_scrub(const ControlCall& call) {
   Scrubber& scrubber = call.request.server().scrubber;
+  call.request.session().workers().expect_to_block();
+  const std::scoped_lock no_reshaping(call.request.server().reshaping_mutex);
   PMFUSE_TRY(outcome_of_start(scrubber.start_scrub()));
   return text_of(scrub_as_json(scrubber, /*with_findings=*/false));
+}
+
+Outcome<std::unique_lock<std::mutex>> keep_scrubs_away(const ControlCall& call) {
+  std::unique_lock lock(call.request.server().reshaping_mutex);
+  if (!call.request.server().scrubber.is_busy()) return lock;
+  return problem(EBUSY,
+                 "a scrub or 'coffer set --checksums' is running; try again later, or after "
+                 "'pmfusectl scrub --stop'");
 }
 
 Outcome<std::string> stop_scrub(const ControlCall& call) {

@@ -143,6 +143,25 @@ TEST_F(Scrubs, CanRunInTheBackgroundAndBeCutShort) {
   expect_sound(mount);
 }
 
+// Unless the scrub has ended first, which is unlikely, the command must be refused.
+TEST_F(Scrubs, NoFileChangesCoffersUnderOne) {
+  MountedPool mount;
+  ASSERT_THAT(mount.shell("mkdir d; pmfusectl coffer create c; cd c; seq 3000 | xargs touch"),
+              Succeeds());
+  for (const ControlWords& command : {ControlWords{kAdoptCofferCommand, "d", "", ""},
+                                      ControlWords{kDissolveCofferCommand, "c"}}) {
+    ask_daemon(mount.path(), {kStartScrubCommand}).value();
+    const Outcome<std::string> done = ask_daemon(mount.path(), command);
+    const auto scrub = json_from(mount, "pmfusectl scrub --stop --json .");
+    if (done) {
+      EXPECT_GT(scrub["inodes"], 3000);
+    } else {
+      EXPECT_THAT(done.error().message, HasSubstr("a scrub"));
+    }
+  }
+  expect_sound(mount);
+}
+
 TEST_F(Scrubs, CoffersInheritOrChooseTheirChecksums) {
   MountedPool mount = small_mount("checksums=off");
   ASSERT_THAT(mount.shell("pmfusectl coffer create a; pmfusectl coffer create --mode sync "

@@ -11,6 +11,7 @@
 #include "base/printable.h"
 #include "fuse/coffers/commands.h"
 #include "fuse/coffers/users.h"
+#include "fuse/scrub.h"
 
 namespace pmfuse {
 namespace {
@@ -63,12 +64,8 @@ Outcome<CofferId> evict_and_adopt(const ControlCall& call, const CofferSettings&
     if (use.held.empty()) return made;
     PMFUSE_TRY(check_no_process_is_inside(call, use));
     if (std::exchange(held_before, use.held.size()) == use.held.size()) ++fruitless;
-    if (fruitless == kFruitlessEvictionsMax || round == kEvictionsMax || should_give_up_waiting()) {
-      if (use.is_by_client || !server.scrubber.is_busy()) return made;
-      return problem(EBUSY,
-                     "it is in use, perhaps by a scrub or by 'coffer set --checksums'; try again "
-                     "later, or after 'pmfusectl scrub --stop'");
-    }
+    if (fruitless == kFruitlessEvictionsMax || round == kEvictionsMax || should_give_up_waiting())
+      return made;
     // A close reaches the daemon a little after it returns.
     if (fruitless != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1 << fruitless));
     server.reopen_grants.drop_names(session);
@@ -89,8 +86,9 @@ Outcome<std::string> serve_adopt_coffer(const ControlCall& call) {
   if (session.options().read_only) return coffer_problem(EROFS);
   const CofferSettings settings = PMFUSE_TRY(settings_of_new_coffer(call, 3));
   request.server().monitor.remember(request.engine().coffer_of(call.directory));
-  request.server().adopted_inodes = request.server().inodes_to_adopt = 0;
   session.workers().expect_to_block();
+  const std::unique_lock no_scrub = PMFUSE_TRY(keep_scrubs_away(call));
+  request.server().adopted_inodes = request.server().inodes_to_adopt = 0;
 
   Outcome<CofferId> made = evict_and_adopt(call, settings);
   if (!made && request.has_found_space_after(Result<>(refuse(made.error().error))))

@@ -19,6 +19,7 @@ Outcome<std::string> serve_dissolve_coffer(const ControlCall& call) {
   if (session.options().read_only) return coffer_problem(EROFS);
   call.request.server().monitor.remember(coffer.parent);
   session.workers().expect_to_block();
+  const std::unique_lock no_scrub = PMFUSE_TRY(keep_scrubs_away(call));
   Json json = coffer_as_json(engine, coffer);
 
   const auto dissolve = [&] {
