@@ -202,7 +202,10 @@ class Adoption {
     if (!home) return refuse(ENOSPC);
     id_ = *home;
     // Without a gate it goes as a deleted coffer does. A failed medium fails every later call.
-    absl::Cleanup release = [&] { std::ignore = table_.extents.release_coffer(id_); };
+    bool has_gate = false;
+    const absl::Cleanup release = [&] {
+      if (!has_gate) std::ignore = table_.extents.release_coffer(id_);
+    };
     const std::vector<Gate> inner_gates = PMFUSE_TRY(fill_new_coffer(call));
     std::unique_ptr<Coffer> coffer = PMFUSE_TRY(open_new_coffer(table_, id_));
 
@@ -231,7 +234,7 @@ class Adoption {
     for (const Gate& inner : inner_gates)
       draft.set(gate_link_at(inner.coffer), Pointer(inner.inode));
     table_.directory_changes.report_all();
-    std::move(release).Cancel();
+    has_gate = true;
     publish_gate(transaction);
 
     CofferEntry& entry = table_.make_entry(id_);
