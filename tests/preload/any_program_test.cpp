@@ -68,7 +68,7 @@ TEST_F(Preload, ThreadSanitizerBlamesNothingOnTheLibrary) {
       struct stat status;
       for (int i = 0; i < 300; ++i) {
         const int file = open(name, O_CREAT | O_RDWR, 0644);
-        DIR *const folder = opendir(".");
+        DIR *const folder = opendir("own");
         if (write(file, name, 40) != 40 || stat(name, &status) || !readdir(folder) ||
             closedir(folder) || close(file) || unlink(name)) _exit(1);
       }
@@ -76,13 +76,15 @@ TEST_F(Preload, ThreadSanitizerBlamesNothingOnTheLibrary) {
     }
     int main(void) {
       pthread_t other;
-      return pthread_create(&other, 0, work, "the name of one file, long enough for the heap") ||
-             work("the name of another, long enough for the heap") || pthread_join(other, 0);
+      // The working directory needs a lease, and a thread does not wait for another to get that.
+      return mkdir("own", 0755) ||
+             pthread_create(&other, 0, work, "own/the name of one, long enough for the heap") ||
+             work("own/the name of another, long enough for the heap") || pthread_join(other, 0);
     }
   )",
                                           "-fsanitize=thread", "setarch -R");
   EXPECT_EQ(finished.status, 0) << finished;
-  EXPECT_THAT(finished.output, testing::ContainsRegex("a name +600\n"));
+  EXPECT_THAT(finished.output, testing::ContainsRegex("a name +601\n"));
 }
 
 TEST_F(Preload, ASanitizerStillFindsAFault) {
