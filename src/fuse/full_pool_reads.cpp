@@ -59,8 +59,10 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
   // When readahead fails, the kernel asks again for the one page that it needs.
   const bool is_readahead = range.end - range.begin > static_cast<std::uint64_t>(getpagesize());
   CopySpace& copy_space = request.server().copy_space;
-  if (error != EROFS && (files.has_reservations() || !copy_space.is_empty())) {
-    if (is_readahead) return request.reply_error(error);
+  if (error != EROFS && is_readahead && (files.has_reservations() || !copy_space.is_empty()))
+    return request.reply_error(error);
+  // Space may come back from what is set aside, or from a removed file whose FORGET is late.
+  if (error != EROFS && !is_readahead) {
     const auto make_ready = [&]() -> Result<> {
       request.server().sharing_windows.note_cached(ino, range);
       PMFUSE_TRY(files.reserve(request.session(), ino, range, flags, reader));

@@ -291,6 +291,20 @@ TEST_P(Clones, SpaceThatLoadsHaveSetAsideComesBack) {
   EXPECT_TRUE(eventually([&] { return free_bytes(mount.path()) == empty; }));
 }
 
+// The fault's READ may overtake the FORGET that frees the space.
+TEST_P(Clones, AStoreGetsTheSpaceOfAFileThatHasJustBeenRemoved) {
+  const MountedPool mount = small_pool();
+  const std::string path = make_clone(mount);
+  std::filesystem::resize_file(path, 4 * kMiB);
+  for (const off_t at : {off_t{0}, off_t{3 * kMiB}}) {  // A shared page, and a hole.
+    const FileMapping file(path);
+    fill_up(mount / "filler");
+    must(unlink((mount / "filler").c_str()));
+    file.store(at, "new");
+    EXPECT_EQ(read_at(open_file(path, O_RDONLY | O_DIRECT), at, 3), "new");
+  }
+}
+
 TEST_P(Clones, TheRestOfAPartlyWrittenPageStaysReserved) {
   const MountedPool mount = small_pool();
   std::vector<std::string> paths;
