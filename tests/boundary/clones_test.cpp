@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <filesystem>
+
 #include <absl/cleanup/cleanup.h>
 
 #include "boundary/fixture.h"
