@@ -6,7 +6,8 @@
 #
 #   pjdfstest  POSIX semantics. A case may fail only if it also fails on ext4, on a loop device
 #   fsx        Random reads, writes, mappings, truncates, holes, copies and clones, against a model.
-#              It also has short runs under the preload library, and with direct mappings
+#              It also has short runs under the preload library, and with direct mappings, and
+#              runs beside git, SQLite and others through 200 restarts and 20 grows
 #
 #   --operations N  How many fsx does in each mode, in rounds of 10000 (default: 1000000)
 #   --quick         The same as --operations 20000
@@ -152,9 +153,15 @@ run_fsx() {
       fail "see $logs/fsx-$mode.log"
     fi
   done
+  if PMFUSE_BUILD_DIR=$build_dir PMFUSE_APPS=long "$source_dir/tests/restart/soak_test.sh" \
+    >"$logs/fsx-restarts.log" 2>&1; then
+    printf 'fsx        %-13s passed\n' restarts
+  else
+    fail "see $logs/fsx-restarts.log"
+  fi
 }
 
-"$source_dir/tools/install-deps.sh" --conformance
+"$source_dir/tools/install-deps.sh" --conformance --test
 for suite in "${suites[@]}"; do install_suite "$suite"; done
 build_programs pmfuse fsck.pmfuse mkfs.pmfuse pmfusectl pmfuse-preload
 

@@ -4,8 +4,8 @@
 # By their names in Debian 12.
 declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf fuse3 libfuse3-dev libpmem2-dev libblkid-dev libabsl-dev
-           libcli11-dev libexpected-dev libfmt-dev libisal-dev libxxhash-dev nlohmann-json3-dev
-           scdoc"
+           libcereal-dev libcli11-dev libexpected-dev libfmt-dev libisal-dev libxxhash-dev
+           nlohmann-json3-dev scdoc"
   [test]="libgtest-dev libgmock-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr e2fsprogs fio git
           jq lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 xz-utils"
   [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
@@ -39,6 +39,7 @@ declare -A names_in_fedora=(
   [libabsl-dev]=abseil-cpp-devel
   [libacl1-dev]=libacl-devel
   [libblkid-dev]=libblkid-devel
+  [libcereal-dev]=cereal-devel
   [libclang-rt-dev]=compiler-rt
   [libcli11-dev]=cli11-devel
   [libexpected-dev]=expected-devel
@@ -85,6 +86,7 @@ declare -A names_in_arch=(
   [libabsl-dev]=abseil-cpp
   [libacl1-dev]=acl
   [libblkid-dev]=util-linux-libs
+  [libcereal-dev]=cereal
   [libclang-rt-dev]=compiler-rt
   [libcli11-dev]=cli11
   [libexpected-dev]=tl-expected

@@ -1,6 +1,6 @@
 pmfuse_layer(base
   SOURCES background_worker.cpp cpu.cpp helper_threads.cpp locks.cpp log.cpp memory.cpp
-          printable.cpp sizes.cpp
+          pause.cpp printable.cpp sizes.cpp
   USES absl::function_ref absl::inlined_vector fmt::fmt tl::expected Threads::Threads)
 
 # Linking this lets a program's malloc use the reserve of memory.h. A sanitizer needs its own malloc.

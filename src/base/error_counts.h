@@ -31,6 +31,11 @@ class ErrorCounter {
   }
   ErrorCounts counts() const { return {enospc_, edquot_, eio_}; }
 
+  template <class Handover>
+  void carry(Handover& handover) {
+    handover(enospc_, edquot_, eio_);
+  }
+
  private:
   std::atomic<std::uint64_t> enospc_{0};
   std::atomic<std::uint64_t> edquot_{0};

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/pause.h"
+
 namespace pmfuse {
 
 std::shared_future<void> HelperThreads::start(std::function<void()> work) {
@@ -10,7 +12,11 @@ std::shared_future<void> HelperThreads::start(std::function<void()> work) {
   running_.remove_if([](const std::shared_future<void>& one) { return ends_within(one, {}); });
   try {
     std::list<std::shared_future<void>> started(1);  // Nothing may throw once the thread runs.
-    started.front() = std::async(std::launch::async, std::move(work));
+    auto run = [work = std::move(work), active = ActiveWork(ActiveWork::Continuing())]() mutable {
+      const ActiveWork until_done = std::move(active);  // The future keeps the lambda for longer.
+      work();
+    };
+    started.front() = std::async(std::launch::async, std::move(run));
     running_.splice(running_.end(), started);
     return running_.back();
   } catch (const std::exception&) {

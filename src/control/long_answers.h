@@ -11,12 +11,16 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class LongAnswers {
  public:
   // Returns an answer that fits as it is, and otherwise keeps it and returns kAnswerIsLong.
   Outcome<std::string> shorten(uid_t caller, Outcome<std::string> answer);
   // The answer is dropped once its end has been asked for.
   Outcome<std::string> page(uid_t caller, std::uint64_t ticket, std::uint64_t offset);
+
+  void carry(Handover& handover);
 
  private:
   struct Kept {

@@ -75,6 +75,10 @@ inline constexpr char kCompactCommand[] = "compact";
 // is empty, or the DEVICE:INODE of the file that the caller takes for the pool. Answers in JSON.
 inline constexpr char kGrowCommand[] = "grow";
 
+// OPTIONS. Starts a restart, and answers with its number. EALREADY while another is under way.
+inline constexpr char kRestartCommand[] = "restart";
+// NUMBER. A query, which the old daemon or the new one answers in JSON.
+inline constexpr char kRestartStatusCommand[] = "restart-status";
 // For direct clients; words end with a NUL. Answers with the daemon's address, the id of the
 // directory's coffer, and the pool's path.
 inline constexpr char kDirectAddressCommand[] = "direct-address";

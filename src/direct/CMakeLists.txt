@@ -20,6 +20,10 @@ pmfuse_layer(direct
           mmap/grants.cpp
   USES pmfuse_attach)
 
+# Apart from the layers that it belongs to, since the libraries must not carry C++'s streams.
+pmfuse_layer(handover
+  SOURCES ../base/handover.cpp ../volume/handover.cpp daemon/handover.cpp
+  USES pmfuse_direct cereal::cereal)
 add_subdirectory(vfs)
 add_subdirectory(capi)
 add_subdirectory(preload)

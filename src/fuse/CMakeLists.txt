@@ -11,7 +11,7 @@ add_library(pmfuse_commands OBJECT
   coffers/adopt.cpp
   coffers/check.cpp coffers/compact.cpp coffers/delete.cpp coffers/settings.cpp coffers/users.cpp
   coffers/dissolve.cpp control.cpp snapshots/commands.cpp
-  direct_commands.cpp grow.cpp scrub.cpp stats.cpp)
+  direct_commands.cpp grow.cpp restart/commands.cpp scrub.cpp stats.cpp)
 target_compile_options(pmfuse_commands PRIVATE -O0)
 target_compile_definitions(pmfuse_commands PRIVATE PMFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(pmfuse_commands PUBLIC
@@ -26,4 +26,7 @@ pmfuse_layer(fuse
           snapshots/instant.cpp snapshots/paused_programs.cpp snapshots/store_log.cpp
           snapshots/storers.cpp
           credentials.cpp flags.cpp services.cpp sharing_windows.cpp writable_files.cpp writes.cpp
-  USES pmfuse_commands pmfuse_direct pmfuse_provision)
+          restart/launch.cpp restart/restarter.cpp restart/state.cpp restart/successor.cpp
+          restart/trial.cpp
+  USES pmfuse_commands pmfuse_handover pmfuse_provision)
+target_compile_definitions(pmfuse_fuse PRIVATE PMFUSE_VERSION="${PROJECT_VERSION}")

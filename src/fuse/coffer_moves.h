@@ -18,6 +18,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class CofferMoves {
  public:
   explicit CofferMoves(Volume& engine) : engine_(engine) {}
@@ -25,6 +27,8 @@ class CofferMoves {
   // Call each before the change.
   void note_destination(pid_t thread, Ino ino);
   Result<> prepare_removal(pid_t thread, Ino directory);
+
+  void carry(Handover& handover);
 
  private:
   struct Destination {

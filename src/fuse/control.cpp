@@ -17,6 +17,7 @@
 #include "fuse/direct_commands.h"
 #include "fuse/flags.h"
 #include "fuse/grow.h"
+#include "fuse/restart/commands.h"
 #include "fuse/scrub.h"
 #include "fuse/services.h"
 #include "fuse/snapshots/commands.h"
@@ -71,6 +72,8 @@ constexpr ControlCommand kCommands[] = {
     {kSettleCommand, 0, settle},
     {kRemountCommand, 3, remount},
     {kGrowCommand, 2, serve_grow},
+    {kRestartCommand, 1, serve_restart},
+    {kRestartStatusCommand, 1, serve_restart_status, /*is_for_all_users=*/false, /*is_query=*/true},
     {kCompactCommand, 0, compact_coffers},
     {kCreateCofferCommand, 4, create_coffer},
     {kCreateCofferCommand, 5, create_coffer},

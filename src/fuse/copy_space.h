@@ -17,6 +17,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class CopySpace {
  public:
   CopySpace(Volume& engine, WritableFiles& files, HelperThreads& helpers)
@@ -34,6 +36,8 @@ class CopySpace {
 
   bool is_empty() const { return standby_bytes_ == 0; }
   std::uint64_t standby_pages_in(CofferId coffer);
+
+  void carry(Handover& handover);
 
  private:
   // Used only within WritableFiles::while_open(), which locks it.

@@ -8,12 +8,17 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/memory.h"
+#include "base/pause.h"
 #include "base/sizes.h"
+#include "direct/daemon/handover.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "format/provision.h"
 #include "fuse/callers.h"
 #include "fuse/handlers.h"
 #include "fuse/recorder.h"
+#include "fuse/restart/restarter.h"
+#include "fuse/restart/successor.h"
 #include "fuse/services.h"
 #include "fuse/session/interrupts.h"
 #include "fuse/session/mount_point.h"
@@ -101,14 +106,18 @@ Workers::Hooks hooks_for(Volume& engine, const Medium& medium, const DaemonOptio
 }
 
 // Nothing if someone has unmounted.
-std::optional<int> await_stop(Session& session, const DaemonOptions& options) {
-  std::optional<int> signal = session.wait();
-  // In front, SIGHUP means that the terminal has gone. Otherwise it is meant as "reload".
-  while (signal == SIGHUP && options.is_in_background) {
-    log(LogLevel::kInfo, "ignoring SIGHUP, since there is nothing to reload");
-    signal = session.wait();
+std::optional<int> await_stop(Server& server, Session& session, const DaemonOptions& options) {
+  while (true) {
+    const std::optional<int> signal = session.wait();
+    if (signal == Session::kWoken) {
+      server.restarter->run(server, session);
+    } else if (signal == SIGHUP && options.is_in_background) {
+      // In front, SIGHUP means that the terminal has gone. Otherwise it is meant as "reload".
+      log(LogLevel::kInfo, "ignoring SIGHUP; 'pmfusectl restart' restarts the daemon");
+    } else {
+      return signal;
+    }
   }
-  return signal;
 }
 
 // How a mount ended, as far as its users' data goes.
@@ -119,8 +128,12 @@ struct Ending {
   bool were_losses_reported = false;  // To the writers, by fsync or close.
 };
 
-Ending end_session(Server& server, Session& session, const std::string& mount_point,
-                   std::optional<int> signal) {
+Ending serve_until_stopped(Server& server, Session& session, const std::string& mount_point,
+                           const DaemonOptions& options) {
+  const std::optional<int> signal = await_stop(server, session, options);
+  note_daemon_stopping();
+  server.medium.announce(PoolUse::kClosing);
+
   WritableFiles& files = server.writable_files;
   const std::uint64_t lost_before = files.lost_bytes();
   Ending ending;
@@ -149,8 +162,15 @@ Ending end_session(Server& server, Session& session, const std::string& mount_po
   return ending;
 }
 
-// The log's last line, once the engine has persisted all that reached it.
-Outcome<> report(const Ending& ending, const std::string& pool, const std::string& mount_point) {
+// Persists all that has reached the engine, and writes the log's last line.
+Outcome<> close_pool(Volume& engine, const Ending& ending, const Launch& launch) {
+  const std::string& pool = launch.pool;
+  const std::string& mount_point = launch.mount_point;
+  if (const Result<> persisted = engine.unmount(); !persisted) {
+    return problem(persisted.error(),
+                   fmt::format("could not make everything durable: {}; run 'fsck.pmfuse {}'",
+                               std::strerror(persisted.error()), pool));
+  }
   const std::string ended =
       !ending.is_still_mounted
           ? "unmounted " + pool
@@ -179,6 +199,7 @@ Outcome<Ending> serve(Server& server, MappedMedium& medium, const std::string& m
                       const DaemonOptions& options, absl::FunctionRef<void()> on_usable) {
   set_give_up_check(should_give_up_waiting);
   Services services(server, medium, options);
+  services.start();
   // As late as can be, since the directory underneath shows from here until the mount.
   PMFUSE_TRY(remove_earlier_mounts(mount_point, server.pool_path));
   const std::unique_ptr<Session> session = PMFUSE_TRY(Session::mount(
@@ -195,22 +216,43 @@ Outcome<Ending> serve(Server& server, MappedMedium& medium, const std::string& m
   }
   on_usable();
 
-  const std::optional<int> signal = await_stop(*session, options);
-  note_daemon_stopping();
-  medium.announce(PoolUse::kClosing);
-  return end_session(server, *session, mount_point, signal);
+  return serve_until_stopped(server, *session, mount_point, options);
+}
+
+// The same for a mount that exists already, and is paused.
+Ending go_on_serving(Successor& successor, Server& server, const Launch& launch,
+                     const DaemonOptions& options, const std::string& failure) {
+  set_give_up_check(should_give_up_waiting);
+  Services services(server, server.medium, options);
+  const std::unique_ptr<Session> session = Session::take_over(
+      take_over_connection(successor.handover()), launch.mount_point, options.session,
+      all_handlers(), &server, hooks_for(server.engine, server.medium, options));
+  carry_server(successor.handover(), server, *session);
+
+  successor.commit();
+  services.resume(*session);
+  server.restarter->finish(failure);
+  end_pause();
+  services.let_clients_go();
+  session->start_guard();
+  if (failure.empty()) {
+    log(LogLevel::kInfo, "restarted as pmfuse {} on {}: {}", PMFUSE_VERSION, launch.mount_point,
+        services.describe_medium());
+  }
+  return serve_until_stopped(server, *session, launch.mount_point, options);
 }
 
 }  // namespace
 
-Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
-                     const DaemonOptions& options, absl::FunctionRef<void()> on_usable) {
+Outcome<> run_daemon(Launch launch, const DaemonOptions& options,
+                     absl::FunctionRef<void()> on_usable) {
+  const std::string pool = launch.pool;
   // The medium holds the pool's lock, so it is the first to come and the last to go.
   const std::unique_ptr<MappedMedium> medium =
       PMFUSE_TRY(open_pool(pool, options.pool, options.checksums));
   // Not before, so that waiting for the lock can be interrupted.
   block_stop_signals();
-  const std::string pool_path = absolute(pool);
+  launch.pool = absolute(pool);
   std::unique_ptr<Medium> recorder;
   if (!options.record_directory.empty())
     recorder = PMFUSE_TRY(crashtest::start_recording(*medium, options.record_directory));
@@ -222,17 +264,30 @@ Outcome<> run_daemon(const std::string& pool, const std::string& mount_point,
                     options.session.may_serve_clients() ? shareable_coffers : private_coffers);
   if (!engine) return problem(engine.error().error, pool + ": " + engine.error().message);
   PMFUSE_TRY(check_cache_mode(**engine, options.session));
-  report_unsafe_shutdowns(*medium, **engine, pool_path);
+  report_unsafe_shutdowns(*medium, **engine, launch.pool);
 
-  Server server{**engine, *medium, pool_path};
-  const Ending ending = PMFUSE_TRY(serve(server, *medium, mount_point, options, on_usable));
+  Restarter restarter(launch);
+  Server server{**engine, *medium, launch.pool};
+  server.restarter = &restarter;
+  const Ending ending = PMFUSE_TRY(serve(server, *medium, launch.mount_point, options, on_usable));
+  return close_pool(**engine, ending, launch);
+}
 
-  if (const Result<> persisted = (*engine)->unmount(); !persisted) {
-    return problem(persisted.error(),
-                   fmt::format("could not make everything durable: {}; run 'fsck.pmfuse {}'",
-                               std::strerror(persisted.error()), pool_path));
-  }
-  return report(ending, pool_path, mount_point);
+Outcome<> take_over_daemon(const TakeOverArguments& arguments, Launch launch,
+                           DaemonOptions options) {
+  block_stop_signals();
+  Successor successor(arguments, launch, options);
+  Successor::require(set_memory_aside());
+  const std::unique_ptr<MappedMedium> medium = successor.take_pool();
+  const MakeCofferFactory factory = take_over_shared_blocks(successor.handover());
+  const std::unique_ptr<Volume> engine = Successor::require(
+      take_over_volume(successor.handover(), *medium, options.for_engine(*medium), factory));
+
+  Restarter restarter(launch);
+  Server server{*engine, *medium, launch.pool};
+  server.restarter = &restarter;
+  return close_pool(*engine, go_on_serving(successor, server, launch, options, arguments.failure),
+                    launch);
 }
 
 }  // namespace pmfuse

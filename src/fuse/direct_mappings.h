@@ -14,6 +14,7 @@
 
 namespace pmfuse {
 
+class Handover;
 class Request;
 struct Server;
 
@@ -39,6 +40,8 @@ class DirectMappings {
 
   // Call while the session still serves. Returns how many files are still mapped.
   std::size_t stop();
+
+  void carry(Handover& handover, Session& session);
 
  private:
   Outcome<> answer(Request request, Ino ino, const fuse_file_info& file, MappingMessage& message);

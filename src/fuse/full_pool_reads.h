@@ -20,6 +20,7 @@
 
 namespace pmfuse {
 
+class Handover;
 class Request;
 
 class FullPoolReads {
@@ -32,6 +33,8 @@ class FullPoolReads {
   // Call before failing a WRITE of dirty pages, whatever the error.
   void signal_writers(Request request, Ino ino, FileRange lost, int error);
   std::uint64_t refused_faults() const { return refused_faults_; }
+
+  void carry(Handover& handover);
 
  private:
   struct Unreserved {

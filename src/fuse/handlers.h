@@ -27,6 +27,7 @@
 
 namespace pmfuse {
 
+class Restarter;
 class Services;
 
 // What the handlers serve.
@@ -70,7 +71,9 @@ struct Server {
   std::atomic<dev_t> proved_device{0};  // The mount's, once the pool has a proof of it.
   DirectMappings mappings{*this, medium};
 
-  Services* services = nullptr;  // Set before any request is served.
+  // These two are set before any request is served.
+  Services* services = nullptr;
+  Restarter* restarter = nullptr;
 };
 
 void add_name_handlers(fuse_lowlevel_ops& handlers);

@@ -6,6 +6,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "base/pause.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "direct/daemon/shared_inodes.h"
 #include "fuse/callers.h"
@@ -53,6 +54,7 @@ void Leases::submit(Session& session, LeaseRequest request) {
   const std::scoped_lock lock(mutex_);
   if (is_stopped_) return request.answer();
   const auto pass = [this, &session] {
+    const ActiveWork work;
     serve(session);
     return false;
   };

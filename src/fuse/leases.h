@@ -26,6 +26,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class Leases {
  public:
   Leases(Volume& engine, OpenFiles& open_files);
@@ -56,6 +58,8 @@ class Leases {
   bool is_size_in_doubt(Ino file);
   // For a descriptor of the current request's caller. False if that cannot be told.
   bool is_only_descriptor(const Session& session, int fd) const;
+
+  void carry(Handover& handover);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -15,6 +15,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class MissingNames {
  public:
   using Names = std::unordered_set<std::string>;
@@ -29,6 +31,8 @@ class MissingNames {
   void forget(Ino directory, IsHeld is_held);
   // Nothing while the kernel may remember names that are not listed.
   std::optional<Names> take(Ino directory);
+
+  void carry(Handover& handover);
 
  private:
   using Clock = std::chrono::steady_clock;

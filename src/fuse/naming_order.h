@@ -16,6 +16,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class NamingOrder {
  public:
   explicit NamingOrder(Volume& engine) : engine_(engine) {}
@@ -33,6 +35,8 @@ class NamingOrder {
     if (was_synced && named) note_named(ino);
     return named;
   }
+
+  void carry(Handover& handover);
 
  private:
   bool persist_last_before(Ino ino);

@@ -19,6 +19,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class OpenFiles {
  public:
   // With no `block` the mount has no clients, and nothing is counted.
@@ -52,6 +54,8 @@ class OpenFiles {
   // open.
   void note_create_of_existing(Ino ino);
   bool is_size_in_doubt(Ino ino);
+
+  void carry(Handover& handover);
 
  private:
   struct File {

@@ -164,6 +164,25 @@ Outcome<> check_only_flags_change(const DaemonOptions& present, const std::strin
   return {};
 }
 
+Outcome<> check_restart_can_change(const DaemonOptions& present, const std::string& list) {
+  constexpr std::string_view kChangeable[] = {
+      "threads",     "busy_poll",  "commit",  "persisters", "persist_interval",
+      "write_split", "separation", "hot_ext", "cold_ext",   "cleaner"};
+  const std::vector<std::string> lists = {list};
+  for (const Option& option : split_options(lists)) {
+    DaemonOptions wanted = present;
+    if (!PMFUSE_TRY(take_session_option(wanted.session, option)) &&
+        !PMFUSE_TRY(take(wanted, option)))
+      return option.bad("there is no such option; see 'pmfuse --help'");
+    const auto is_named = [&](std::string_view name) { return option.has_name(name); };
+    if (wanted == present || std::ranges::any_of(kChangeable, is_named)) continue;
+    return option.bad(wanted.session.generic_flags() != present.session.generic_flags()
+                          ? "a restart cannot change it; use 'mount -o remount'"
+                          : "a restart cannot change it; unmount and mount again");
+  }
+  return {};
+}
+
 MountOptions DaemonOptions::for_engine(const MappedMedium& medium) const {
   return {
       .read_only = session.read_only,

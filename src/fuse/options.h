@@ -39,6 +39,9 @@ Outcome<DaemonOptions> parse_daemon_options(const std::vector<std::string>& list
 Outcome<> check_only_flags_change(const DaemonOptions& present, const std::string& list,
                                   std::uint64_t pool_bytes);
 
+// For a restart. Fails if the list would change what the kernel, the clients or the pool rely on.
+Outcome<> check_restart_can_change(const DaemonOptions& present, const std::string& list);
+
 // The options, for --help.
 extern const char* const kOptionsHelp;
 

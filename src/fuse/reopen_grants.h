@@ -20,6 +20,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class ReopenGrants {
  public:
   explicit ReopenGrants(Volume& engine) : engine_(engine) {}
@@ -43,6 +45,8 @@ class ReopenGrants {
   // does.
   bool has_names();
   void drop_names(Session& session);
+
+  void carry(Handover& handover);
 
  private:
   Volume& engine_;

@@ -28,11 +28,19 @@ Outcome<> await_last_writer(Session& session, WritableFiles& files) {
   return {};
 }
 
+// A mount that is serving can do without any of its background threads.
+void warn_if_out_of_threads(absl::FunctionRef<void()> start) {
+  try {
+    start();
+  } catch (const std::system_error&) {
+    log_line(LogLevel::kWarning, out_of_threads().value().message);
+  }
+}
+
 }  // namespace
 
 Services::Services(Server& server, MappedMedium& medium, DaemonOptions options)
     : server_(server), medium_(medium), options_(std::move(options)) {
-  start();
   server_.services = this;
 }
 
@@ -49,11 +57,7 @@ std::string Services::describe_medium() {
 
 void Services::restart_reclaim() {
   const std::scoped_lock lock(mutex_);
-  try {
-    reclaimer_.emplace(server_.engine).start();
-  } catch (const std::system_error&) {
-    log_line(LogLevel::kWarning, out_of_threads().value().message);
-  }
+  warn_if_out_of_threads([&] { reclaimer_.emplace(server_.engine).start(); });
 }
 
 void Services::renew_description() {
@@ -66,16 +70,12 @@ void Services::start() {
   reclaimer_.emplace(server_.engine).start();
   if (options_.cleaner) cleaner_.emplace(server_.engine).start();
   if (!attach_server_) open_attach_server();
+  receiver_ = attach_server_.get();
 }
 
-void Services::open_attach_server() {
-  // A client's stores would be missing from a trace.
-  if (!options_.session.serves_clients() || !options_.record_directory.empty() ||
-      mount_block_of(server_.engine) == nullptr) {
-    return;
-  }
-  // A client learns the address through the mount, so there is a session by the time these run.
-  const AttachServer::Hooks hooks{
+// A client learns the address through the mount, so there is a session by the time these run.
+AttachServer::Hooks Services::attach_hooks() {
+  return {
       .on_lease_request =
           [this](LeaseRequest request) { server_.leases.submit(*session_, std::move(request)); },
       .on_departure =
@@ -88,8 +88,16 @@ void Services::open_attach_server() {
             server_.writable_files.give_back_all(*session_);
             server_.copy_space.give_back_all(*session_);
           }};
+}
+
+void Services::open_attach_server() {
+  // A client's stores would be missing from a trace.
+  if (!options_.session.serves_clients() || !options_.record_directory.empty() ||
+      mount_block_of(server_.engine) == nullptr) {
+    return;
+  }
   Outcome<std::unique_ptr<AttachServer>> opened =
-      AttachServer::open(server_.engine, medium_, hooks);
+      AttachServer::open(server_.engine, medium_, attach_hooks());
   // The mount can do without.
   if (!opened) return log_line(LogLevel::kWarning, opened.error().message);
   attach_server_ = *std::move(opened);
@@ -154,12 +162,8 @@ Outcome<> Services::apply(Session& session, const DaemonOptions& wanted) {
     log(LogLevel::kInfo, "remounted {} {}", server_.pool_path,
         read_only ? "read-only" : "for reading and writing");
   }
-  try {
-    start();
-    start_for(session);
-  } catch (const std::system_error&) {
-    log_line(LogLevel::kWarning, out_of_threads().value().message);
-  }
+  warn_if_out_of_threads([&] { start(); });
+  warn_if_out_of_threads([&] { start_for(session); });
   return changed;
 }
 
@@ -180,12 +184,43 @@ Outcome<Growth> Services::grow(std::optional<std::uint64_t> size_bytes) {
   PMFUSE_TRY(server_.engine.grow(growth.new_bytes));
   log(LogLevel::kInfo, "grew {} from {} to {}", server_.pool_path, format_size(growth.old_bytes),
       format_size(growth.new_bytes));
-  try {
-    medium_.start_prefault();
-  } catch (const std::system_error&) {
-    log_line(LogLevel::kWarning, out_of_threads().value().message);
-  }
+  warn_if_out_of_threads([&] { medium_.start_prefault(); });
   return growth;
+}
+
+DaemonOptions Services::options() {
+  const std::scoped_lock lock(mutex_);
+  return options_;
+}
+
+std::optional<pid_t> Services::hold_clients_back(std::chrono::microseconds patience) {
+  AttachServer* const receiver = receiver_;
+  return receiver != nullptr ? receiver->hold_clients_back(patience) : std::nullopt;
+}
+
+void Services::let_clients_go() {
+  if (AttachServer* const receiver = receiver_) receiver->let_clients_go();
+}
+
+bool Services::has_clients() {
+  AttachServer* const receiver = receiver_;
+  return receiver != nullptr && receiver->has_clients();
+}
+
+void Services::drop_page_tables() {
+  const std::scoped_lock lock(mutex_);
+  medium_.drop_page_tables();
+}
+
+void Services::restart_prefault() {
+  const std::scoped_lock lock(mutex_);
+  warn_if_out_of_threads([&] { medium_.start_prefault(); });
+}
+
+void Services::resume(Session& session) {
+  receiver_ = attach_server_.get();
+  warn_if_out_of_threads([&] { start(); });
+  warn_if_out_of_threads([&] { note_mounted(session); });
 }
 
 Outcome<> check_cache_mode(Volume& engine, const SessionOptions& options) {

@@ -16,10 +16,14 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class Services {
  public:
   // It must outlive the session.
   Services(Server& server, MappedMedium& medium, DaemonOptions options);
+  // Starts the work that needs no mount. Throws std::system_error.
+  void start();
   void note_mounted(Session& session);
   // Does not wait for a remount.
   std::string describe_medium();
@@ -33,9 +37,20 @@ class Services {
   Outcome<Growth> grow(std::optional<std::uint64_t> size_bytes);
   MappedMedium& medium() const { return medium_; }
 
+  // For a restart, on the main thread. See AttachServer, and MappedMedium.
+  DaemonOptions options();
+  std::optional<pid_t> hold_clients_back(std::chrono::microseconds patience);
+  void let_clients_go();
+  bool has_clients();
+  void drop_page_tables();
+  void restart_prefault();
+  void carry(Handover& handover);
+  // For the next daemon: start() and note_mounted(), which must not fail now.
+  void resume(Session& session);
+
  private:
-  void start();
   void renew_description();
+  AttachServer::Hooks attach_hooks();
   void open_attach_server();
   void start_for(const Session& session);
   void stop();
@@ -52,6 +67,8 @@ class Services {
   std::optional<ReclaimThread> reclaimer_;
   std::optional<CleanerThread> cleaner_;
   std::unique_ptr<AttachServer> attach_server_;  // Null if there are to be no direct clients.
+  // The same, for a restart, which must not wait for the mutex with clients held back.
+  std::atomic<AttachServer*> receiver_{nullptr};
 };
 
 // Refuses to write through a writeback cache to a pool that has a direct coffer.

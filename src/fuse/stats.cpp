@@ -6,8 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/printable.h"
 #include "format/superblock.h"
 #include "fuse/coffers/commands.h"
+#include "fuse/restart/restarter.h"
 #include "fuse/scrub.h"
 #include "fuse/services.h"
 #include "volume/coffer_table.h"
@@ -66,6 +68,7 @@ Json measured_coffer_as_json(const CofferStatus& coffer) {
 Outcome<std::string> stats(const ControlCall& call) {
   const Request request = call.request;
   Volume& engine = request.engine();
+  const Restarter& restarter = *request.server().restarter;
   Monitor& monitor = request.server().monitor;
   const Medium& medium = engine.coffers().pool.medium();
   const SessionOptions& options = request.session().options();
@@ -84,6 +87,10 @@ Outcome<std::string> stats(const ControlCall& call) {
       {"label", label_of(engine.superblock())},
       {"uuid", uuid_of(engine.superblock())},
       {"pid", getpid()},
+      {"version", PMFUSE_VERSION},
+      {"program", printable(restarter.program())},
+      {"program_replaced", restarter.is_program_replaced()},
+      {"restarts", restarter.restarts()},
       {"cache", name_of(options.cache)},
       {"commit", name_of(engine.options().commit)},
       {"threads", request.session().workers().size()},

@@ -13,6 +13,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 struct Watched {
   bool has(Ino ino) const { return may_be_any || inodes.contains(ino); }
 
@@ -28,6 +30,8 @@ class SeenThreads {
     if (!has(thread)) word_of(thread) |= bit_of(thread);
   }
   bool has(pid_t thread) const { return (word_of(thread).load() & bit_of(thread)) != 0; }
+
+  void carry(Handover& handover);
 
  private:
   static constexpr std::size_t kIdsMax = 1 << 22;  // Linux's PID_MAX_LIMIT.

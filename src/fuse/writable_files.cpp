@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "fuse/callers.h"
+#include "volume/handover.h"
 
 namespace pmfuse {
 namespace {
@@ -424,6 +425,16 @@ void WritableFiles::give_back_all(Session& session) {
   run_drops([this, &session] {
     for (const FilePointer& file : all())
       give_back(session, *file, [&] { return may_drop_for_space(session, *file); });
+  });
+}
+
+void WritableFiles::carry(Handover& handover) {
+  handover(reserved_bytes_, lost_bytes_);
+  handover.for_keys(files_, [&](Ino ino) {
+    File& file = *files_.try_emplace(ino, std::make_shared<File>(ino)).first->second;
+    handover(file.opens, file.losses, file.last_error, file.users, file.reserved, file.dropping,
+             file.next_limit, file.cached_pages_have_space, file.has_reserved, file.pins_mount,
+             file.had_writeback);
   });
 }
 

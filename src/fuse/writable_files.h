@@ -33,6 +33,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class WritableFiles {
  public:
   // A longer drop is cut into steps of this size, which show that it makes progress.
@@ -98,6 +100,8 @@ class WritableFiles {
   // the session still serves.
   void stop(Session& session);
   bool is_stopping() const { return is_stopping_; }
+
+  void carry(Handover& handover);
 
  private:
   struct File;

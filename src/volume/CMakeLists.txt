@@ -1,5 +1,6 @@
 pmfuse_layer(volume
-  SOURCES admin.cpp coffer.cpp coffer_table.cpp dissolve.cpp gates.cpp lookup.cpp lost_data.cpp
+  SOURCES admin.cpp carried_inode.cpp
+          coffer.cpp coffer_table.cpp dissolve.cpp gates.cpp lookup.cpp lost_data.cpp
           monitor.cpp preparation.cpp provisional_pages.cpp shared_pages.cpp standby_pages.cpp
           volume.cpp
           adopt/adopt.cpp adopt/survey.cpp

@@ -99,8 +99,6 @@ class CofferFactory {
   DirectoryChanges directory_changes_;
 };
 
-// `limit_bytes` is the size to which the pool can grow during the mount.
-using MakeCofferFactory = std::unique_ptr<CofferFactory> (*)(std::uint64_t limit_bytes);
 std::unique_ptr<CofferFactory> private_coffers(std::uint64_t limit_bytes);
 
 // Gives up after some milliseconds. For a thread that the holder of the lock may be waiting for.

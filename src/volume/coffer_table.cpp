@@ -45,16 +45,19 @@ std::uint64_t StaleReferences::forget(Offset inode, std::uint64_t references) {
 }
 
 CofferTable::CofferTable(Medium& medium, const PmSuperblock& superblock,
-                         const MountOptions& mount_options, MakeCofferFactory make_factory)
+                         const MountOptions& mount_options, const MakeCofferFactory& make_factory,
+                         RunningCoffers running)
     : options(mount_options),
       size_bytes(superblock.size_bytes),
       pool(medium, superblock, {&size_bytes, pool_bytes_in(medium.limit_bytes())}),
       extents(pool),
       generations(pool, 2ULL * options.backlog_records, cpus_of(options)),
       factory(make_factory(pool.extent_limit() * kExtentBytes)),
+      running_(std::move(running)),
       entries_(pool.extent_limit()) {
   factory->note_size(size_bytes);
   open_all();
+  running_.clear();
 }
 
 void CofferTable::open_all() {
@@ -96,7 +99,14 @@ bool CofferTable::release_gateless() {
 
 std::unique_ptr<Coffer> CofferTable::open(CofferId id, bool with_threads) {
   const Pool own = pool_of(id);
-  OpenedCoffer opened = open_coffer(own, generations, options.read_only);
+  // A coffer that is running is marked as in use already, so opening it must store nothing.
+  const auto running = running_.find(id);
+  const bool is_running = running != running_.end();
+  OpenedCoffer opened = open_coffer(own, generations, options.read_only || is_running);
+  if (is_running && !options.read_only && !opened.was_damaged) {
+    opened.epoch = running->second.epoch;
+    opened.needs_reclaim = running->second.needs_reclaim;
+  }
   if (!with_threads) opened.epoch = kNoEpoch;
   extents.set_quota(id, opened.quota_extents);
   auto coffer = factory->open(*this, own, opened);

@@ -18,6 +18,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 // Entries are never freed, so a call may wait for one whose coffer is being deleted.
 struct CofferEntry {
   struct alignas(kLineBytes) Part {
@@ -75,6 +77,8 @@ class StaleReferences {
   // Takes up to that many, and returns how many are left over.
   std::uint64_t forget(Offset inode, std::uint64_t references);
 
+  void carry(Handover& handover);
+
  private:
   std::atomic<bool> is_empty_{true};
   std::mutex mutex_;
@@ -85,7 +89,7 @@ class CofferTable {
  public:
   // Recovers and opens every coffer. Throws Damage if the root coffer cannot be opened.
   CofferTable(Medium& medium, const PmSuperblock& superblock, const MountOptions& mount_options,
-              MakeCofferFactory make_factory);
+              const MakeCofferFactory& make_factory, RunningCoffers running);
   // Closes them all. No call may overlap or follow it.
   Result<> close();
   // After they have been closed: turns off the features that the pool no longer uses.
@@ -167,6 +171,7 @@ class CofferTable {
   void open_all();
   void forget_in(CofferId id, Result<Call>& call, Offset inode, std::uint64_t references);
 
+  RunningCoffers running_;                          // Empty once the mount has opened them.
   ZeroedArray<std::atomic<CofferEntry*>> entries_;  // By id.
 
   std::atomic<bool> has_gates_{false};

@@ -5,22 +5,13 @@
 #include "core/fs/clone.h"
 #include "core/fs/inode_ops.h"
 #include "format/dissolve.h"
+#include "volume/carried_inode.h"
 #include "volume/cleaner/sharers.h"
 #include "volume/preparation.h"
 #include "volume/reclaim/recount.h"
 
 namespace pmfuse {
 namespace {
-
-// An inode that somebody holds. The medium does not tell all of it: one that has lost its last name
-// need not have been written since.
-struct CarriedInode {
-  HeldInode held;
-  std::uint64_t birth_time;
-  bool is_linkable;
-  bool may_have_capability;
-  InodeState state;
-};
 
 // For a frozen coffer that is about to go.
 Result<std::vector<CarriedInode>> pack_inodes(Coffer& child) {
@@ -32,33 +23,11 @@ Result<std::vector<CarriedInode>> pack_inodes(Coffer& child) {
     PMFUSE_TRY(call.fs.sync());          // A write that was lost must not go unreported.
     verify_map(call.fs.pool, child.id);  // It is about to lose its checksum.
     std::vector<CarriedInode> packed;
-    for (const HeldInode& held : call.fs.held_inodes()) {
-      const Pin inode(call, call.fs.inodes.acquire_cached(held.inode));
-      const ReadLock lock(call, *inode);  // A shared coffer reads its state only now.
-      packed.push_back(
-          {held, inode->birth_time, inode->is_linkable, inode->may_have_capability, inode->state});
-    }
+    for (const HeldInode& held : call.fs.held_inodes()) packed.push_back(pack_inode(call, held));
     return packed;
   } catch (...) {
     return call.fail();
   }
-}
-
-void unpack_inode(FileSystem& parent, CarriedInode& carried) {
-  const HeldInode& held = carried.held;
-  const auto fill = [&](CachedInode& inode) {
-    inode.offset = held.inode;
-    inode.generation = held.generation;
-    inode.birth_time = carried.birth_time;
-    inode.type = carried.state.attributes.mode & S_IFMT;
-    inode.is_linkable = carried.is_linkable;
-    inode.may_have_capability = carried.may_have_capability;
-    inode.state = std::move(carried.state);
-    inode.is_live = true;
-    return true;
-  };
-  parent.inodes.acquire(held.inode, fill, /*replace_dead=*/true);
-  parent.inodes.acquire_cached(held.inode, held.references - 1);
 }
 
 Outcome<> check_has_no_clients(const Coffer& coffer) {
@@ -87,7 +56,7 @@ void hand_over_to_parent(CofferEntry& child, Coffer& parent, std::span<CarriedIn
   parent.cleaner.sharers().forget();
   // The two caches share the bits that show what is held, so the old one goes first.
   child.coffer.reset();
-  for (CarriedInode& inode : inodes) unpack_inode(parent.fs(), inode);
+  for (CarriedInode& inode : inodes) unpack_inode(parent.fs(), std::move(inode));
 
   std::vector<std::uint32_t> extents = table.extents.extents_of(child.id);
   table.extents.merge(child.id, parent.id);

@@ -16,6 +16,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 // Keeps Feature::kProvisional on for as long as a pool may have such pages, and no longer, so that
 // an older build can read it after a clean unmount.
 class ProvisionalFeature {
@@ -44,6 +46,8 @@ class ProvisionalPages {
   void release_all(Call& call);
   // For two frozen coffers, when this one gets the other's files.
   void take_over(ProvisionalPages& other);
+
+  void carry(Handover& handover);
 
  private:
   std::mutex mutex_;  // Guards the table. A leaf.

@@ -2,26 +2,9 @@
 
 #include "base/log.h"
 #include "core/persist/intent.h"
+#include "volume/carried_inode.h"
 
 namespace pmfuse {
-namespace {
-
-// Adds references to the inode, if it is still there.
-bool hold_again(Call& call, const HeldInode& held) {
-  try {
-    const Pin inode = call.try_pin(held.inode);
-    // A repair may have had to make the root anew, and it is still the root.
-    if (!inode || (inode->generation != held.generation && held.inode != call.fs.root()))
-      return false;
-    const ReadLock lock(call, *inode);  // A shared coffer reads its state only now.
-    return call.fs.inodes.acquire_cached(held.inode, held.references) != nullptr;
-  } catch (const Damage& damage) {
-    call.fs.health.report(damage);
-    return false;
-  }
-}
-
-}  // namespace
 
 Reopening::Reopening(CofferTable& table, CofferEntry& entry) : table_(table), entry_(entry) {
   if (entry.coffer) held_ = entry.coffer->fs().held_inodes();

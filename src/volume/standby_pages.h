@@ -12,6 +12,7 @@
 
 namespace pmfuse {
 
+class Handover;
 class Volume;
 
 class StandbyPages {
@@ -29,6 +30,8 @@ class StandbyPages {
   // These two need no space. What the first fails to free goes with the second.
   void release(FileRange range);
   void release_all();
+
+  void carry(Handover& handover);
 
  private:
   Result<> in_call(absl::FunctionRef<Result<>(Call&)> work);

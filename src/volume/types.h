@@ -1,6 +1,9 @@
 // The arguments and results of the calls that concern coffers, or the whole pool.
 #pragma once
 
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 
 #include "base/error_counts.h"
@@ -32,6 +35,17 @@ struct CofferInfo {
   std::uint64_t extents;
   unsigned clients;  // Direct clients that are attached.
 };
+
+// The coffers that the program before this one had open (handover.h).
+struct RunningCoffer {
+  Epoch epoch;
+  bool needs_reclaim;
+};
+using RunningCoffers = std::map<CofferId, RunningCoffer>;
+
+// See coffer.h. `limit_bytes` is the size to which the pool can grow during the mount.
+class CofferFactory;
+using MakeCofferFactory = std::function<std::unique_ptr<CofferFactory>(std::uint64_t limit_bytes)>;
 
 // What a run of the cleaner did.
 struct Compaction {

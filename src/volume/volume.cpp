@@ -35,7 +35,8 @@ Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOption
 }
 
 Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOptions& options,
-                                               MakeCofferFactory make_factory) {
+                                               const MakeCofferFactory& make_factory,
+                                               RunningCoffers running) {
   PMFUSE_TRY(finish_dissolve(medium, options.read_only));
   const FoundSuperblock found = PMFUSE_TRY(find_superblock(medium));
   if (!found.primary_is_sound || !found.backup_is_sound) {
@@ -44,8 +45,8 @@ Outcome<std::unique_ptr<Volume>> Volume::mount(Medium& medium, const MountOption
   }
   try {
     if (!options.read_only && !finish_superblock_update(medium, found)) throw Damage(kMediumFailed);
-    return std::unique_ptr<Volume>(
-        new Volume(std::make_unique<CofferTable>(medium, found.superblock, options, make_factory)));
+    return std::unique_ptr<Volume>(new Volume(std::make_unique<CofferTable>(
+        medium, found.superblock, options, make_factory, std::move(running))));
   } catch (const Damage& damage) {
     if (medium.has_failed())
       return problem(EIO,

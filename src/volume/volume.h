@@ -8,7 +8,6 @@
 namespace pmfuse {
 
 class Coffer;
-class CofferFactory;
 class Persister;
 
 class Volume final : public Engine {
@@ -17,9 +16,9 @@ class Volume final : public Engine {
   // persister threads. The medium must outlive the volume.
   static Outcome<std::unique_ptr<Volume>> mount(Medium& medium, const MountOptions& options);
   // The same, with another kind of coffer (coffer.h).
-  static Outcome<std::unique_ptr<Volume>> mount(
-      Medium& medium, const MountOptions& options,
-      std::unique_ptr<CofferFactory> (*make_factory)(std::uint64_t limit_bytes));
+  static Outcome<std::unique_ptr<Volume>> mount(Medium& medium, const MountOptions& options,
+                                                const MakeCofferFactory& make_factory,
+                                                RunningCoffers running = {});
   // Drops all references, persists everything and marks the pool clean. No call may overlap or
   // follow it. The destructor calls it if nobody has.
   Result<> unmount();

@@ -37,8 +37,8 @@ void MountedPool::mount(const std::optional<std::string>& options) {
   if (daemon_) throw std::logic_error("the pool is mounted already");
   directory_.detach();
   options_ = options.value_or(options_);
-  daemon_.emplace(std::vector<std::string>{built_program("pmfuse"), pool_.path(), path(), "-f",
-                                           "-o", options_.empty() ? "defaults" : options_});
+  daemon_.emplace(std::vector<std::string>{program_, pool_.path(), path(), "-f", "-o",
+                                           options_.empty() ? "defaults" : options_});
   while (daemon_->output().find("pmfuse: mounted ") == std::string::npos) {
     if (daemon_->has_exited()) {
       reap();

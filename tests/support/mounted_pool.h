@@ -49,6 +49,8 @@ class MountedPool {
   pid_t pid() const { return daemon_->pid(); }
   std::string log() const;  // Of every daemon so far.
 
+  // For the next mount, in place of this build's pmfuse.
+  void use_program(const std::string& path) { program_ = path; }
   // Without options, these use the last ones.
   void mount(const std::optional<std::string>& options = {});
   void remount(const std::optional<std::string>& options = {});
@@ -67,6 +69,7 @@ class MountedPool {
 
   TestPool pool_;
   TestDirectory directory_;
+  std::string program_ = built_program("pmfuse");
   std::string options_;
   std::string earlier_log_;
   std::optional<Child> daemon_;

@@ -95,11 +95,17 @@ std::uint64_t FileSystem::now() const {
   return pack_time({time.tv_sec, static_cast<std::uint32_t>(time.tv_nsec)});
 }
 
+void FileSystem::for_each_held(VisitHeld visit) const {
+  inodes.for_each_held([&](const CachedInode& inode) {
+    // One reference to the root is the file system's own.
+    const std::uint64_t references = inode.references - (inode.offset == root() ? 1 : 0);
+    if (references != 0) visit({inode.offset, inode.generation, references}, inode);
+  });
+}
+
 std::vector<HeldInode> FileSystem::held_inodes() const {
-  std::vector<HeldInode> held = inodes.held();
-  // One reference to the root is the file system's own.
-  for (HeldInode& one : held) one.references -= one.inode == root() ? 1 : 0;
-  std::erase_if(held, [](const HeldInode& one) { return one.references == 0; });
+  std::vector<HeldInode> held;
+  for_each_held([&](const HeldInode& one, const CachedInode& /*inode*/) { held.push_back(one); });
   return held;
 }
 

@@ -85,6 +85,8 @@ class FileSystem {
   }
   std::uint64_t now() const;
   // The references that the engine's callers hold.
+  using VisitHeld = absl::FunctionRef<void(const HeldInode&, const CachedInode&)>;
+  void for_each_held(VisitHeld visit) const;
   std::vector<HeldInode> held_inodes() const;
 
   void count(Operation operation) {

@@ -213,18 +213,15 @@ std::vector<CachedInode*> InodeCache::take_orphans() {
   return orphans;
 }
 
-std::vector<HeldInode> InodeCache::held() const {
-  std::vector<HeldInode> held;
+void InodeCache::for_each_held(absl::FunctionRef<void(const CachedInode&)> visit) const {
   for (const Shard& shard : shards_) {
     const LockGuard lock(shard.lock);
     for (const CachedInode* const first : shard.buckets) {
       for (const CachedInode* inode = first; inode != nullptr; inode = inode->next_in_bucket) {
-        if (inode->references != 0 && inode->is_live)
-          held.push_back({inode->offset, inode->generation, inode->references});
+        if (inode->references != 0 && inode->is_live) visit(*inode);
       }
     }
   }
-  return held;
 }
 
 std::uint64_t InodeCache::size() const {

@@ -49,7 +49,8 @@ class InodeCache {
   std::vector<CachedInode*> take_orphans();
   // Evicts the inodes that have no reference, as far as their records are known to be durable.
   void trim();
-  std::vector<HeldInode> held() const;
+  // Visits the live inodes that have references.
+  void for_each_held(absl::FunctionRef<void(const CachedInode&)> visit) const;
   std::uint64_t size() const;
 
  private:

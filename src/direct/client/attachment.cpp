@@ -222,7 +222,7 @@ Attachment::~Attachment() {
   parts_->block.reset();
   parts_->medium.reset();
   ClientReply none{};
-  if (parts_->liveness->is_alive() &&
+  if (parts_->daemon->is_alive() &&
       send_message(parts_->socket.get(), ClientRequest{ClientRequest::kLeave}))
     receive_message(parts_->socket.get(), none);
 }
@@ -244,7 +244,7 @@ Attachment::Call::~Call() {
 
 Attachment::Call::operator bool() const {
   const Parts& parts = *attachment_.parts_;
-  return parts.liveness->is_alive() && !parts.member().record().is_cut_off;
+  return parts.daemon->is_alive() && !parts.member().record().is_cut_off;
 }
 
 Engine& Attachment::engine() { return *parts_->engine; }

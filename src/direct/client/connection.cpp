@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <mutex>
 #include <thread>
@@ -102,6 +103,25 @@ std::pair<dev_t, ino_t> identity_of(int descriptor) {
   struct stat status {};
   ::fstat(descriptor, &status);
   return {status.st_dev, status.st_ino};
+}
+
+// Not poll(3), in which the program could cancel the thread.
+bool RemoteDaemonService::outlives_lock() const {
+  std::uint32_t count = 0;
+  do {
+    count = liveness_.restart_count();
+    if (liveness_.is_locked()) return true;
+  } while (count % 2 == 0 && count != liveness_.restart_count());
+  if (count % 2 == 0) return false;
+
+  const int saved_errno = errno;
+  const std::scoped_lock lock(socket_lock);
+  pollfd hang_up{socket_.get(), 0};
+  timespec no_wait{};
+  const bool is_connected = identity_of(socket_.get()) == identity_ &&
+                            ::syscall(SYS_ppoll, &hang_up, 1, &no_wait, nullptr, 0) <= 0;
+  errno = saved_errno;
+  return is_connected;
 }
 
 bool RemoteDaemonService::send(const ClientRequest& request) const {

@@ -55,14 +55,16 @@ class RemoteDaemonService final : public DaemonService {
     const ClientReply reply = ask({ClientRequest::kUsage});
     return reply.value == 0 ? std::nullopt : std::optional(reply.usage);
   }
-  bool is_alive() const override { return liveness_.is_alive(); }
+  bool is_alive() const override { return liveness_.is_locked() || outlives_lock(); }
+  bool is_restarting() const override { return liveness_.is_restarting(); }
 
   // For a request that has no reply.
   [[nodiscard]] bool tell(const ClientRequest& request);
 
-  Lock socket_lock;
+  mutable Lock socket_lock;
 
  private:
+  bool outlives_lock() const;
   bool send(const ClientRequest& request) const;
   ClientReply ask(const ClientRequest& request);
 

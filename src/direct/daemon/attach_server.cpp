@@ -10,6 +10,7 @@
 
 #include "base/cpu.h"
 #include "base/log.h"
+#include "base/pause.h"
 #include "base/sizes.h"
 #include "direct/daemon/mount_alarm.h"
 #include "media/device/grow_limit.h"
@@ -107,8 +108,10 @@ bool answer(const Descriptor& socket, const Client& client, const ClientRequest&
 
 }  // namespace
 
-AttachServer::AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness liveness)
+AttachServer::AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness liveness,
+                           Hooks hooks)
     : volume_(volume),
+      hooks_(std::move(hooks)),
       pool_file_(medium.file().fd()),
       rules_(rules_of(volume.coffers().options, medium)),
       liveness_(std::move(liveness)),
@@ -120,51 +123,62 @@ AttachServer::AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness 
       reach_bytes_min_(volume.size_bytes()),
       reclaim_until_(std::chrono::steady_clock::time_point::max()) {}
 
+tl::unexpected<Problem> AttachServer::cannot_listen(int error) {
+  return problem(error, fmt::format("cannot listen for direct clients: {}", error_text(error)));
+}
+
 Outcome<std::unique_ptr<AttachServer>> AttachServer::open(Volume& volume, MappedMedium& medium,
                                                           Hooks hooks) {
-  const auto failed = [](int error) {
-    return problem(error, fmt::format("cannot listen for direct clients: {}", error_text(error)));
-  };
   Result<DaemonLiveness> liveness = DaemonLiveness::create();
-  if (!liveness) return failed(liveness.error());
-  std::unique_ptr<AttachServer> made(new AttachServer(volume, medium, *std::move(liveness)));
-  AttachServer& self = *made;
-  self.hooks_ = std::move(hooks);
-  const sockaddr_un address = socket_address_of(self.address_);
+  if (!liveness) return cannot_listen(liveness.error());
+  std::unique_ptr<AttachServer> made(
+      new AttachServer(volume, medium, *std::move(liveness), std::move(hooks)));
+  const int socket = made->socket_.get();
+  const sockaddr_un address = socket_address_of(made->address_);
   // Whoever closes a descriptor can be made to wait, so the listener should be sent none.
   constexpr int kOff = 0;
-  ::setsockopt(self.socket_.get(), SOL_SOCKET, kPassRightsOption, &kOff, sizeof kOff);
-  if (!self.socket_ || !self.stop_ || !self.events_ ||
-      !self.watch(EPOLL_CTL_ADD, self.stop_.get(), EPOLLIN, nullptr) ||
-      ::bind(self.socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) !=
-          0 ||
-      ::listen(self.socket_.get(), SOMAXCONN) != 0 ||
-      !self.watch(EPOLL_CTL_ADD, self.socket_.get(), kEachConnection, &self.socket_) ||
-      !self.renew_proof()) {
-    return failed(errno);
+  ::setsockopt(socket, SOL_SOCKET, kPassRightsOption, &kOff, sizeof kOff);
+  if (::bind(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::listen(socket, SOMAXCONN) != 0 || !made->renew_proof()) {
+    return cannot_listen(errno);
   }
-  const auto reclaim = [&self] {
-    if (self.tend_coffers(/*is_unmounting=*/false)) {
-      self.has_shared_coffers_ = true;
-      self.recovery_worker_->alert();
+  PMFUSE_TRY(made->start());
+  return made;
+}
+
+Outcome<> AttachServer::start() {
+  const auto watch_connection = [&](Connection& connection) {
+    return watch(EPOLL_CTL_ADD, connection.socket->get(), EPOLLIN, &connection);
+  };
+  if (!stop_ || !events_ || !watch(EPOLL_CTL_ADD, stop_.get(), EPOLLIN, nullptr) ||
+      !watch(EPOLL_CTL_ADD, socket_.get(), kEachConnection, &socket_) ||
+      !std::ranges::all_of(connections_, watch_connection)) {
+    return cannot_listen(errno);
+  }
+  const auto reclaim = [this] {
+    if (tend_coffers(/*is_unmounting=*/false)) {
+      has_shared_coffers_ = true;
+      recovery_worker_->alert();
     }
     return false;
   };
-  const auto recover = [&self] {
+  const auto recover = [this] {
+    const ActiveWork work;
     // A dying process closes its socket and its mappings at about the same time.
-    const bool heard_hang_up = self.heard_hang_up_.exchange(false);
-    if (self.recover_departed() && heard_hang_up) std::this_thread::sleep_for(1ms);
-    if (self.has_shared_coffers_.exchange(false)) self.reclaim_worker_->alert();
-    return self.recover_departed();
+    const bool heard_hang_up = heard_hang_up_.exchange(false);
+    if (recover_departed() && heard_hang_up) std::this_thread::sleep_for(1ms);
+    if (has_shared_coffers_.exchange(false)) reclaim_worker_->alert();
+    return recover_departed();
   };
   try {
-    self.reclaim_worker_.emplace(kReclaimDelay, reclaim, "pmfuse-reclaim");
-    self.recovery_worker_.emplace(kRecoveryInterval, recover, "pmfuse-recover");
-    self.listener_ = std::thread([&self] { self.listen(); });
+    reclaim_worker_.emplace(kReclaimDelay, reclaim, "pmfuse-reclaim");
+    recovery_worker_.emplace(kRecoveryInterval, recover, "pmfuse-recover");
+    listener_ = std::thread([this] { listen(); });
   } catch (const std::system_error& error) {
-    return failed(error.code().value());
+    return cannot_listen(error.code().value());
   }
-  return made;
+  while (!liveness_.is_locked()) std::this_thread::sleep_for(20us);
+  return {};
 }
 
 AttachServer::~AttachServer() {
@@ -213,13 +227,14 @@ bool AttachServer::watch(int operation, int descriptor, std::uint32_t events, vo
 
 void AttachServer::listen() {
   become_background_thread("pmfuse-direct");
+  MountAlarm alarm(*mount_block_of(volume_));  // First, so that no client trusts an earlier one.
   const std::scoped_lock alive(liveness_);
-  MountAlarm alarm(*mount_block_of(volume_));
   // Without its bell the alarm stays off after the first change, which only slows clients.
   std::ignore = watch(EPOLL_CTL_ADD, alarm.bell(), EPOLLIN, &alarm);
   // One event at a time, since serving one can end another's connection.
   for (epoll_event event{};
        TEMP_FAILURE_RETRY(::epoll_wait(events_.get(), &event, 1, -1)) == 1 && event.data.ptr;) {
+    const ActiveWork work;
     if (event.data.ptr == &socket_) {
       accept_connection();
     } else if (event.data.ptr == &alarm) {
@@ -228,6 +243,7 @@ void AttachServer::listen() {
                !serve(connection)) {
       hang_up(connection);
     }
+    has_connections_ = !connections_.empty();
   }
   connections_.clear();
   socket_ = Descriptor();

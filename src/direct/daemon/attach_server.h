@@ -24,6 +24,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 // A LeaseWish, and who made it.
 struct LeaseRequest {
   void answer() const { sharing->block.header().clients[client].answer_lease(); }
@@ -46,6 +48,9 @@ class AttachServer {
   // It must not outlive the mount, whose volume must have shareable coffers.
   static Outcome<std::unique_ptr<AttachServer>> open(Volume& volume, MappedMedium& medium,
                                                      Hooks hooks);
+  // The same, for the clients of the daemon before a restart. They stay held back.
+  static Outcome<std::unique_ptr<AttachServer>> take_over(Handover& handover, Volume& volume,
+                                                          MappedMedium& medium, Hooks hooks);
   // The clients' new calls fail from here on.
   ~AttachServer();
 
@@ -60,6 +65,14 @@ class AttachServer {
   // The daemon's proof goes with its locks when it opens the pool anew. False if it cannot write.
   bool renew_proof() const;
 
+  // For a restart. Keeps clients from starting calls, and waits for those that are running. If one
+  // does not end in time, it returns that client's process.
+  std::optional<pid_t> hold_clients_back(std::chrono::microseconds patience);
+  void let_clients_go();
+  // A process that is about to become a client counts as one.
+  bool has_clients();
+  void hand_over(Handover& handover);
+
  private:
   struct Connection {
     std::shared_ptr<Descriptor> socket;
@@ -71,7 +84,10 @@ class AttachServer {
     bool is_admitted() const { return client || guest; }
   };
 
-  AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness liveness);
+  AttachServer(Volume& volume, MappedMedium& medium, DaemonLiveness liveness, Hooks hooks);
+  static tl::unexpected<Problem> cannot_listen(int error);
+  Outcome<> start();
+  void carry(Handover& handover);
 
   [[nodiscard]] bool watch(int operation, int descriptor, std::uint32_t events, void* tag) const;
   void listen();
@@ -99,8 +115,9 @@ class AttachServer {
   const Descriptor stop_;
   const Descriptor events_;  // An epoll set.
   std::atomic<dev_t> mount_device_{0};
+  std::atomic<bool> has_connections_{false};
 
-  // These belong to the listener.
+  // These belong to the listener, or during a pause to whoever has made it.
   std::list<Connection> connections_;
   Descriptor spare_;  // Closed to make room for a connection that must be refused.
   bool has_logged_refusal_ = false;

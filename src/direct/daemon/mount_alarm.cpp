@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <cstring>
@@ -31,6 +32,9 @@ MountAlarm::MountAlarm(const MountBlock& block)
     : block_(block),
       table_(::open("/proc/thread-self/mountinfo", O_RDONLY | O_CLOEXEC)),
       bell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  // The ring of the daemon before a restart may still be winding up. It keeps the old page.
+  unset();
+  ::madvise(&block_.ring_word(0), kPageBytes, MADV_REMOVE);
   const int bell = bell_.get();
   layout_.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
                   IORING_SETUP_TASKRUN_FLAG | kRingInOwnMemory;

@@ -121,15 +121,26 @@ void ShareableCoffers::note_size(std::uint64_t pool_bytes) {
 bool ShareableCoffers::has_clients(CofferId id) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Sharing> sharing = sharings_[id].lock();
-  return sharing && sharing->is_awaiting_coffer();
+  return inherited_.contains(id) || (sharing && sharing->is_awaiting_coffer());
+}
+
+void ShareableCoffers::drop_inherited() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, unused] : std::exchange(inherited_, {})) {
+    for (ClientRecord& client : unused.header().clients) client.is_cut_off = true;
+  }
 }
 
 Result<std::shared_ptr<Sharing>> ShareableCoffers::sharing_for(const Pool& pool) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Sharing> sharing = sharings_[pool.coffer()].lock();
   if (sharing && sharing->is_awaiting_coffer()) return sharing;
-  sharing = std::make_shared<Sharing>(
-      pool, PMFUSE_TRY(SharedBlock::create(pool.extent_limit() * kExtentBytes)));
+  if (auto inherited = inherited_.extract(pool.coffer())) {
+    sharing = std::make_shared<Sharing>(pool, std::move(inherited.mapped()));
+  } else {
+    sharing = std::make_shared<Sharing>(
+        pool, PMFUSE_TRY(SharedBlock::create(pool.extent_limit() * kExtentBytes)));
+  }
   sharing->block.fit_file_to(pool_bytes_);
   sharings_[pool.coffer()] = sharing;
   return sharing;
@@ -197,7 +208,7 @@ Result<std::unique_ptr<FreeSpace>> ShareableCoffer::unshare() {
     }
   }
   // A clean unmount promises exact maps, and the free lists will know nothing of these unmarks.
-  if (own.health.is_writable() && !shared_->space.persist_maps()) return refuse(EIO);
+  if (!persist_maps()) return refuse(EIO);
   std::unique_ptr<FreeSpace> old_books = process_.lists().reload();
   earlier_client_errors_ = client_errors();
   own.space = &process_.lists();

@@ -37,7 +37,9 @@ void set_give_up_check(bool (*check)());
 
 class ShareableCoffers final : public CofferFactory {
  public:
-  explicit ShareableCoffers(MountBlock own_block) : block(std::move(own_block)) {}
+  // `inherited` has the blocks of the coffers that were shared before a restart.
+  explicit ShareableCoffers(MountBlock own_block, std::map<CofferId, SharedBlock> inherited = {})
+      : block(std::move(own_block)), inherited_(std::move(inherited)) {}
 
   std::unique_ptr<Coffer> open(CofferTable& table, const Pool& pool,
                                const OpenedCoffer& opened) override;
@@ -47,11 +49,14 @@ class ShareableCoffers final : public CofferFactory {
   // The Sharing of a coffer that is being opened again under its clients, or else a new one.
   Result<std::shared_ptr<Sharing>> sharing_for(const Pool& pool);
   bool has_clients(CofferId id);
+  // Once the mount has opened all the coffers: cuts off the clients of those that would not open.
+  void drop_inherited();
 
   const MountBlock block;
 
  private:
-  std::mutex mutex_;  // Guards these two. A leaf.
+  std::mutex mutex_;  // Guards these three. A leaf.
+  std::map<CofferId, SharedBlock> inherited_;
   std::uint64_t pool_bytes_ = 0;
   std::map<CofferId, std::weak_ptr<Sharing>> sharings_;
 };
@@ -91,6 +96,11 @@ class ShareableCoffer final : public Coffer, public DaemonService {
   Result<std::unique_ptr<ClientHalt>> halt_clients(bool for_repair) override;
   // For when a client has stopped making calls, since the cleaner may then run.
   void note_clients_clones();
+  // For a shared coffer with no call running. The allocator that follows this one will not know
+  // which maps have changed. False if the medium failed.
+  [[nodiscard]] bool persist_maps() {
+    return !fs().health.is_writable() || shared_->space.persist_maps();
+  }
 
   std::optional<std::uint32_t> take_whole_extent(std::uint32_t previous,
                                                  std::uint64_t wanted) override;

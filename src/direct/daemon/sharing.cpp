@@ -112,6 +112,15 @@ Result<std::unique_ptr<Client>> Client::admit(Volume& volume, CofferId id) {
       new Client(coffer.sharing(), number, coffer.table.extents.cleaner_signal));
 }
 
+std::unique_ptr<Client> Client::inherit(Volume& volume, CofferId id, unsigned number) {
+  const Result<CofferGuard> guard = volume.coffers().try_guard(id);
+  const auto sharing = guard ? static_cast<ShareableCoffer&>(**guard).sharing() : nullptr;
+  if (!sharing) return nullptr;
+  sharing->client_numbers_ |= 1ULL << number;
+  return std::unique_ptr<Client>(
+      new Client(sharing, number, volume.coffers().extents.cleaner_signal));
+}
+
 Client::~Client() {
   if (!is_recovered_) return;
   sharing_->last_use_ = std::chrono::steady_clock::now();

@@ -75,6 +75,8 @@ class Guest {
   Guest(const Guest&) = delete;
   Guest& operator=(const Guest&) = delete;
 
+  const std::shared_ptr<Sharing>& sharing() const { return sharing_; }
+
  private:
   const std::shared_ptr<Sharing> sharing_;
 };
@@ -85,6 +87,8 @@ class Client {
   // EINPROGRESS until share_coffer() has been called, EUSERS if the coffer has no room, and EAGAIN
   // while it is frozen.
   static Result<std::unique_ptr<Client>> admit(Volume& volume, CofferId id);
+  // For one that had that number before a restart. Null if its coffer is no longer shared.
+  static std::unique_ptr<Client> inherit(Volume& volume, CofferId id, unsigned number);
   // Unless recover_client() has been called, the number stays taken for the rest of the mount.
   ~Client();
   Client(const Client&) = delete;

@@ -3,6 +3,7 @@
 #include <random>
 #include <thread>
 
+#include "base/pause.h"
 #include "media/device/pool_file.h"
 #include "media/device/pool_lock.h"
 #include "volume/volume.h"
@@ -67,6 +68,7 @@ Result<std::shared_ptr<MappingGrants::File>> MappingGrants::find_or_add(Ino ino)
 }
 
 bool MappingGrants::poll() {
+  const ActiveWork work;
   const auto start = std::chrono::steady_clock::now();
   if (start >= next_poll_) {
     settle_all();

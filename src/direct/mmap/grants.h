@@ -20,6 +20,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class MappingGrants {
  public:
   // `on_end` runs once for each call of add(), with no lock held, when that grant has failed or
@@ -43,6 +45,8 @@ class MappingGrants {
 
   // Before the volume is unmounted. Returns how many files are still mapped.
   std::size_t stop();
+
+  void carry(Handover& handover);
 
  private:
   struct File {

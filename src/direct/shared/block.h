@@ -72,7 +72,7 @@ struct alignas(kLineBytes) ClientRecord {
 
 struct SharedHeader {
   // Rises with each change to anything in this folder that another build could misread.
-  static constexpr std::uint32_t kVersion = 10;
+  static constexpr std::uint32_t kVersion = 11;
 
   std::atomic<std::uint32_t> extent_count;  // In the list.
   // Rises once extents have lost kOwned, or `atime` has changed.

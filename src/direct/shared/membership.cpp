@@ -27,15 +27,16 @@ void nap() {
 // A CPU keeps to one call slot, whose lines and allocation cursors are then its own.
 std::optional<unsigned> Membership::take_slot(IfTaken if_taken) const {
   SharedHeader& header = block.header();
+  const auto is_halted = [&] { return header.is_halted || daemon.is_restarting(); };
   for (unsigned tries = 0, naps = 0, slot = current_cpu(); daemon.is_alive(); ++tries, ++slot) {
     slot %= kIntentSlotCount;
     std::atomic<std::uint64_t>& state = header.call_slots[slot].state;
     std::uint64_t vacant = state.load(std::memory_order_relaxed) & ~CallSlot::kHolderMask;
-    const bool must_wait = !is_daemon() && header.is_halted;
+    const bool must_wait = !is_daemon() && is_halted();
     if (!must_wait && state.compare_exchange_strong(vacant, vacant + client + 1)) {
       // Asked again with the slot taken: whoever halts either sees this call slot taken, or is seen
       // here.
-      if (is_daemon() || (!header.is_halted && !record().is_cut_off)) return slot;
+      if (is_daemon() || (!is_halted() && !record().is_cut_off)) return slot;
       release_slot(slot);
       if (record().is_cut_off) break;
     } else if (must_wait || tries % kIntentSlotCount == kIntentSlotCount - 1) {

@@ -41,6 +41,8 @@ class DaemonService {
   // Empty if a map is damaged.
   virtual std::optional<SpaceManager::Usage> usage() = 0;
   virtual bool is_alive() const = 0;
+  // A client may start no call meanwhile, as in a halt.
+  virtual bool is_restarting() const { return false; }
   // Asked every few milliseconds by a thread that waits for another process's lock or call slot.
   virtual bool keeps_waiting() const { return is_alive(); }
 };

@@ -36,9 +36,11 @@ class MountBlock {
     parts[0] = kBitsOffset;
     return parts;
   }
+  static std::uint64_t bytes_for(std::uint64_t pool_bytes) {
+    return kBitsOffset + kBitmapCount * InodeBits::bytes_for(pool_bytes);
+  }
   static Result<MountBlock> create(std::uint64_t pool_bytes) {
-    const std::uint64_t bytes = kBitsOffset + kBitmapCount * InodeBits::bytes_for(pool_bytes);
-    return MountBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-mount", bytes)));
+    return MountBlock(PMFUSE_TRY(SharedMemory::create("pmfuse-mount", bytes_for(pool_bytes))));
   }
   explicit MountBlock(SharedMemory mapped) : memory(std::move(mapped)) {}
   MountBlock alias() const { return MountBlock(memory.alias()); }

@@ -8,6 +8,8 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
+#include <csignal>
+
 #include <fmt/format.h>
 
 #include "base/cpu.h"
@@ -54,7 +56,7 @@ pid_t start_shell(int lifeline, int abort_file) {
 
 // The lifeline's other end must close when the daemon is killed, although a stuck thread keeps the
 // daemon's descriptors open. So it belongs to this thread, which has descriptors of its own.
-void guard(dev_t device, int connection, const std::future<void>& stopping) {
+void guard(dev_t device, int connection, std::future<bool> stopping) {
   become_background_thread("pmfuse-guard");
   if (close_range(connection + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) return;
   close_range(0, connection - 1, 0);
@@ -68,7 +70,7 @@ void guard(dev_t device, int connection, const std::future<void>& stopping) {
   close(connection);
   const pid_t shell = is_ours ? start_shell(lifeline[0], abort_file.get()) : -1;
   if (shell < 0) return;
-  stopping.wait();
+  if (stopping.get()) kill(shell, SIGKILL);
   close(lifeline[1]);
   waitpid(shell, nullptr, 0);
 }
@@ -84,7 +86,7 @@ AbortGuard::AbortGuard(dev_t device, int connection) {
 }
 
 AbortGuard::~AbortGuard() {
-  stopping_.set_value();
+  stopping_.set_value(is_dismissed_);
   if (thread_.joinable()) thread_.join();
 }
 

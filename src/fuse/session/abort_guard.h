@@ -23,8 +23,12 @@ class AbortGuard {
   AbortGuard(const AbortGuard&) = delete;
   AbortGuard& operator=(const AbortGuard&) = delete;
 
+  // Has the destructor leave the connection alone.
+  void dismiss() { is_dismissed_ = true; }
+
  private:
-  std::promise<void> stopping_;
+  bool is_dismissed_ = false;
+  std::promise<bool> stopping_;  // Gives `is_dismissed_`.
   std::thread thread_;
 };
 

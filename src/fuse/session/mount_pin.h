@@ -17,6 +17,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class MountPin {
  public:
   // Until this is called, the pin does nothing.
@@ -32,6 +34,8 @@ class MountPin {
   void check_mount_table();
   // Lets go for good.
   void stop();
+
+  void carry(Handover& handover);
 
  private:
   Descriptor if_ours(int fd) const;

@@ -13,6 +13,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 class PageDrops {
  public:
   void begin(std::uint64_t ino);
@@ -24,6 +26,8 @@ class PageDrops {
   bool was_overtaken(std::uint64_t ino, std::uint64_t begin, std::uint64_t end);
   // No WRITE of the file is on its way.
   void forget(std::uint64_t ino) { was_overtaken(ino, 0, 0); }
+
+  void carry(Handover& handover);
 
  private:
   struct File {

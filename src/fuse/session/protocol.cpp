@@ -164,6 +164,10 @@ void amend_reply(std::span<iovec> reply) {
   }
 }
 
+std::uint64_t agreed_features() { return added_features; }
+
+void set_agreed_features(std::uint64_t features) { added_features = features; }
+
 void ask_to_map_uncached_opens() { wanted_features |= kDirectIoAllowMmap; }
 
 bool kernel_maps_uncached_opens() { return (added_features & kDirectIoAllowMmap) != 0; }

@@ -31,6 +31,11 @@ void offer_birth_time(timespec time);
 // STATX its own kind of reply.
 void amend_reply(std::span<iovec> reply);
 
+// Those that amend_reply() has added to the reply to INIT. After a restart they are not up for
+// choice, since the kernel has had its answer.
+std::uint64_t agreed_features();
+void set_agreed_features(std::uint64_t features);
+
 // From Linux 6.6 the kernel can make a shared mapping of an open that bypasses its cache, if it is
 // asked before the reply to INIT.
 void ask_to_map_uncached_opens();

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/mount.h>
 #include <sys/signalfd.h>
 
@@ -100,6 +101,8 @@ Session::Session(std::string mount_point, SessionOptions options, void* server,
   const sigset_t signals = stop_signals();
   arrivals_ = Descriptor(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!arrivals_) throw std::system_error(errno, std::generic_category(), "cannot make a signalfd");
+  wakeups_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wakeups_) throw std::system_error(errno, std::generic_category(), "cannot make an eventfd");
 }
 
 Outcome<std::unique_ptr<Session>> Session::mount(const std::string& source,
@@ -111,13 +114,49 @@ Outcome<std::unique_ptr<Session>> Session::mount(const std::string& source,
   session->add_own_handlers(handlers);
   PMFUSE_TRY(session->connect(source, handlers));
   PMFUSE_TRY(session->add_missing_flags());
+  PMFUSE_TRY(session->receive_init());
   PMFUSE_TRY(session->answer_init());
-  if (session->device_number_) {
-    if (kernel_only_queues_writeback()) session->pin_.start(mount_point, *session->device_number_);
-    session->abort_guard_.emplace(*session->device_number_, fuse_session_fd(session->session_));
-  }
+  if (session->device_number_ && kernel_only_queues_writeback())
+    session->pin_.start(mount_point, *session->device_number_);
+  session->start_guard();
   session->workers_.start(session->session_);
   return session;
+}
+
+// libfuse serves nothing until it has answered INIT. The kernel ignores the second answer.
+std::unique_ptr<Session> Session::take_over(KernelConnection connection,
+                                            const std::string& mount_point,
+                                            const SessionOptions& options,
+                                            fuse_lowlevel_ops handlers, void* server,
+                                            Workers::Hooks hooks) {
+  std::unique_ptr<Session> session(new Session(mount_point, options, server, std::move(hooks)));
+  session->add_own_handlers(handlers);
+  session->device_number_ = connection.device_number;
+  session->init_request_ = std::move(connection.init_request);
+  const Outcome<> ready = session->make_libfuse_session("pmfuse", handlers).and_then([&] {
+    PMFUSE_CHECK(
+        fuse_session_custom_io(session->session_, &kAmendingIo, connection.device.release()) == 0);
+    return session->answer_init();
+  });
+  if (!ready) throw std::runtime_error(ready.error().message);
+  set_agreed_features(connection.added_features);
+  session->workers_.start(session->session_);
+  return session;
+}
+
+KernelConnection Session::connection() const {
+  Descriptor device(fcntl(fuse_session_fd(session_), F_DUPFD_CLOEXEC, 0));
+  if (!device) throw std::system_error(errno, std::generic_category(), "cannot copy a descriptor");
+  return {std::move(device), device_number_, init_request_, agreed_features()};
+}
+
+void Session::start_guard() {
+  if (device_number_) abort_guard_.emplace(*device_number_, fuse_session_fd(session_));
+}
+
+void Session::dismiss_guard() {
+  if (abort_guard_) abort_guard_->dismiss();
+  abort_guard_.reset();
 }
 
 Session::~Session() {
@@ -175,7 +214,8 @@ void Session::negotiate(fuse_conn_info& connection) const {
   connection.time_gran = 1;
 }
 
-Outcome<> Session::connect(const std::string& source, const fuse_lowlevel_ops& handlers) {
+Outcome<> Session::make_libfuse_session(const std::string& source,
+                                        const fuse_lowlevel_ops& handlers) {
   fuse_set_log_func(log_for_libfuse);
   std::string program = "pmfuse";
   std::string list = libfuse_options(source, options());
@@ -184,6 +224,11 @@ Outcome<> Session::connect(const std::string& source, const fuse_lowlevel_ops& h
   session_ = fuse_session_new(&arguments, &handlers, sizeof handlers, this);
   fuse_opt_free_args(&arguments);
   if (session_ == nullptr) return problem(EINVAL, "libfuse refused the options, as it says above");
+  return {};
+}
+
+Outcome<> Session::connect(const std::string& source, const fuse_lowlevel_ops& handlers) {
+  PMFUSE_TRY(make_libfuse_session(source, handlers));
   if (fuse_session_mount(session_, mount_point_.c_str()) != 0) {
     return problem(EPERM, fmt::format("cannot mount on {}, for the reason above", mount_point_));
   }
@@ -207,23 +252,33 @@ Outcome<> Session::add_missing_flags() {
 }
 
 // INIT is always the first request, and the kernel holds back all others until it is answered.
-Outcome<> Session::answer_init() {
+Outcome<> Session::receive_init() {
   fuse_buf request{};
-  const bool received = fuse_session_receive_buf(session_, &request) > 0;
-  if (received) {
-    current_request = static_cast<const fuse_in_header*>(request.mem);
-    fuse_session_process_buf(session_, &request);
-    current_request = nullptr;
-  }
+  const int bytes = fuse_session_receive_buf(session_, &request);
+  if (bytes > 0) init_request_.assign(static_cast<const char*>(request.mem), bytes);
   std::free(request.mem);
-  if (received && fuse_session_exited(session_) == 0) return {};
+  if (bytes > 0) return {};
+  return problem(EPROTO, "the kernel has not begun its protocol");
+}
+
+Outcome<> Session::answer_init() {
+  std::string bytes = init_request_;
+  const fuse_buf request{.size = bytes.size(), .mem = bytes.data()};
+  current_request = static_cast<const fuse_in_header*>(request.mem);
+  fuse_session_process_buf(session_, &request);
+  current_request = nullptr;
+  if (fuse_session_exited(session_) == 0) return {};
   return problem(EPROTO, "the kernel and libfuse could not agree on a protocol");
 }
 
 std::optional<int> Session::wait() {
-  pollfd events[] = {
-      {arrivals_.get(), POLLIN}, {workers_.ended_fd(), POLLIN}, {pin_.mount_table_fd(), POLLPRI}};
+  pollfd events[] = {{arrivals_.get(), POLLIN},
+                     {workers_.ended_fd(), POLLIN},
+                     {pin_.mount_table_fd(), POLLPRI},
+                     {wakeups_.get(), POLLIN}};
   while (events[0].revents == 0 && events[1].revents == 0) {
+    if (eventfd_t count = 0; events[3].revents != 0 && eventfd_read(wakeups_.get(), &count) == 0)
+      return kWoken;
     if (poll(events, std::size(events), -1) > 0 && events[2].revents != 0) pin_.check_mount_table();
   }
   signalfd_siginfo arrival{};
@@ -232,6 +287,8 @@ std::optional<int> Session::wait() {
   }
   return arrival.ssi_signo;
 }
+
+void Session::wake() const { eventfd_write(wakeups_.get(), 1); }
 
 bool Session::is_at_mount_point() const {
   return device_number_ && device_number_at(mount_point_) == device_number_;

@@ -30,6 +30,14 @@ inline constexpr double kCacheSeconds = 365.0 * 24 * 60 * 60;
 // Holds SIGTERM, SIGINT and SIGHUP back for Session::wait(). Call it before starting any thread.
 void block_stop_signals();
 
+// What the next daemon needs to go on with a mount.
+struct KernelConnection {
+  Descriptor device;
+  std::optional<dev_t> device_number;
+  std::string init_request;
+  std::uint64_t added_features = 0;
+};
+
 class Session {
  public:
   // Mounts, and returns once the kernel's INIT is answered and the workers run. `mount_point` comes
@@ -40,13 +48,27 @@ class Session {
                                                  const SessionOptions& options,
                                                  fuse_lowlevel_ops handlers, void* server,
                                                  Workers::Hooks hooks = {});
+  // The same for a mount that another daemon has made. It starts no guard, and leaves the pin and
+  // the page drops to the caller. It throws if it fails, since to be destroyed would be to unmount.
+  static std::unique_ptr<Session> take_over(KernelConnection connection,
+                                            const std::string& mount_point,
+                                            const SessionOptions& options,
+                                            fuse_lowlevel_ops handlers, void* server,
+                                            Workers::Hooks hooks);
   // Unmounts if it can, and finishes the requests in hand. No handler runs afterwards.
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  // Blocks until someone unmounts, or until a stop signal, which it returns.
+  // Blocks until someone unmounts, or until a stop signal, which it returns, or until wake().
   std::optional<int> wait();
+  static constexpr int kWoken = 0;
+  void wake() const;
+
+  // For a restart. An exec would set the guard off (abort_guard.h).
+  KernelConnection connection() const;
+  void dismiss_guard();
+  void start_guard();
   // False once the mount point leads elsewhere, as after a lazy unmount.
   bool is_at_mount_point() const;
   // False if the mount is busy. It then stays, so that once the daemon has gone, calls by path fail
@@ -113,8 +135,10 @@ class Session {
   }
   void add_own_handlers(fuse_lowlevel_ops& handlers) const;
   void negotiate(fuse_conn_info& connection) const;
+  Outcome<> make_libfuse_session(const std::string& source, const fuse_lowlevel_ops& handlers);
   Outcome<> connect(const std::string& source, const fuse_lowlevel_ops& handlers);
   Outcome<> add_missing_flags();
+  Outcome<> receive_init();
   Outcome<> answer_init();
 
   const std::string mount_point_;
@@ -124,12 +148,14 @@ class Session {
   void* const server_;
   fuse_session* session_ = nullptr;
   std::optional<dev_t> device_number_;  // Once mounted.
+  std::string init_request_;
   bool has_tried_unmount_ = false;
   MountPin pin_;
   PageDrops page_drops_;
   std::optional<AbortGuard> abort_guard_;
   Workers workers_;
   Descriptor arrivals_;  // Of stop signals.
+  Descriptor wakeups_;
   // Held shared while waiting for a kernel lock, which only a working session can free.
   std::shared_mutex kernel_waits_;
   std::atomic<bool> is_closing_{false};

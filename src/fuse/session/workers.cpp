@@ -8,11 +8,13 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include "base/check.h"
 #include "base/cpu.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/pause.h"
 #include "fuse/session/interrupts.h"
 #include "fuse/session/observer.h"
 
@@ -59,6 +61,7 @@ struct Workers::Inbox {
 
   alignas(kPage) std::byte room[kPage + kWriteBytesMax + kPage];
   std::size_t bytes;
+  std::optional<ActiveWork> work;  // From before a request is read until it has been served.
 };
 
 Workers::Workers(unsigned threads, std::chrono::microseconds busy_poll, Hooks hooks)
@@ -141,6 +144,7 @@ void Workers::work(Worker& worker, Inbox& inbox) {
 }
 
 bool Workers::try_receive(Worker& worker, Inbox& inbox) {
+  inbox.work.emplace();
   bump(worker.phase);
   const ssize_t bytes = read(device_, inbox.start(), sizeof inbox.room - Inbox::kStart);
   if (bytes >= static_cast<ssize_t>(sizeof(fuse_in_header))) {
@@ -149,6 +153,7 @@ bool Workers::try_receive(Worker& worker, Inbox& inbox) {
     return true;
   }
   bump(worker.phase);
+  inbox.work.reset();
   // ENOENT is a request that was interrupted on the way, and ENODEV is the unmount.
   if (errno == EAGAIN || errno == EINTR || errno == ENOENT) return false;
   if (errno != ENODEV) log(LogLevel::kError, "cannot read /dev/fuse: {}", std::strerror(errno));
@@ -226,6 +231,7 @@ void Workers::serve(Worker& worker, Inbox& inbox) {
   }
   worker.opcode.store(0, std::memory_order_relaxed);
   make_even(worker.phase);
+  inbox.work.reset();
   if (fuse_session_exited(session_) != 0) stop();
 }
 
@@ -259,6 +265,7 @@ void Workers::watch() {
   while (!stopping_) {
     const std::uint64_t seen = received_;
     std::this_thread::sleep_for(kWatchdogTick);
+    { const ActiveWork outlast_pause; }  // A pause is no reason to hire spares.
     stuck_ = count_stuck();
     const bool is_stalled = !has_listener_ && received_ == seen;
     stalled_ticks = is_stalled ? stalled_ticks + 1 : 0;

@@ -14,6 +14,7 @@
 
 namespace pmfuse {
 
+class Handover;
 class Volume;
 
 class StoreLog {
@@ -50,6 +51,8 @@ class StoreLog {
 
   // With no coffer, lets them go on.
   void hold_writes(std::optional<CofferId> coffer);
+
+  void carry(Handover& handover);
 
  private:
   struct Writer {

@@ -128,6 +128,10 @@ class RealMedium final : public MappedMedium {
   void announce(PoolUse use) override { announce_use(file_.fd(), use); }
   void start_prefault() override { mapping_->start_prefault(); }
   void prefault() override { mapping_->prefault(); }
+  void drop_page_tables() override {
+    mapping_->drop_page_tables(
+        [this](Offset at, std::uint64_t bytes) { return is_lost(at, bytes); });
+  }
   bool map_extent(std::uint64_t extent, int key) override {
     return mapping_->map_extent(file_.fd(), extent, key);
   }

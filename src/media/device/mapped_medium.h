@@ -116,6 +116,8 @@ class MappedMedium : public Medium {
   // Fault the pages of a writable pool in: on a thread of its own, or before returning.
   virtual void start_prefault() = 0;
   virtual void prefault() = 0;
+  // Undoes that, while other threads go on using the pool. An exec would do it with all waiting.
+  virtual void drop_page_tables() = 0;
   // For a client: maps one extent under that protection key, or with -1 under none. A child of a
   // fork does not inherit it. Sets errno if it fails.
   [[nodiscard]] virtual bool map_extent(std::uint64_t extent, int key) = 0;

@@ -210,6 +210,17 @@ void Mapping::start_prefault() {
   ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
+void Mapping::drop_page_tables(absl::FunctionRef<bool(Offset, std::uint64_t)> is_lost) {
+  if (read_only_) return;  // It has not been faulted in, and may have private copies.
+  stop_prefault();
+  prefaulted_extents_ = 0;
+  const std::uint64_t step = std::max(kExtentBytes, alignment_bytes_);
+  for (Offset offset = 0; offset < size_bytes_; offset += step) {
+    const std::uint64_t bytes = std::min(step, size_bytes_ - offset);
+    if (!is_lost(offset, bytes)) ::madvise(base_ + offset, bytes, MADV_DONTNEED);
+  }
+}
+
 bool replace_pages(std::byte* at, std::size_t bytes, const std::byte* contents) {
   void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return false;

@@ -46,6 +46,8 @@ class Mapping {
 
   void prefault();
   void start_prefault();
+  // Leaves alone the ranges that are `is_lost`, where private pages stand in for the file's.
+  void drop_page_tables(absl::FunctionRef<bool(Offset, std::uint64_t)> is_lost);
 
  private:
   Mapping(std::byte* base, std::uint64_t size_bytes, std::uint64_t limit_bytes,

@@ -142,6 +142,9 @@ Outcome<PoolFile> PoolFile::open(const std::string& path, const OpenOptions& opt
   } else if (!options.without_lock) {
     PMFUSE_TRY(lock_pool(fd.get(), path, options.read_only, options.lock_wait));
   }
+  // The file may have been removed during the wait for its lock.
+  if (struct stat status{}; ::fstat(fd.get(), &status) == 0 && status.st_nlink == 0)
+    return cannot_open(path, ENOENT, options.read_only);
   PoolFile file(path, std::move(fd), options.read_only, Undo::kNothing);
   PMFUSE_TRY(file.inspect());
   if (may_create && file.size_bytes_ == 0 && file.kind_ != PoolKind::kDevDax) {
@@ -160,6 +163,14 @@ Outcome<PoolFile> PoolFile::open_known(const std::string& path, PoolKind kind,
   PoolFile file(path, std::move(fd), /*read_only=*/false, Undo::kNothing);
   file.kind_ = kind;
   file.alignment_bytes_ = alignment_bytes;
+  return file;
+}
+
+Outcome<PoolFile> PoolFile::inherit(const std::string& path, Descriptor fd, bool read_only,
+                                    std::uint64_t size_bytes) {
+  PoolFile file(path, std::move(fd), read_only, Undo::kNothing);
+  PMFUSE_TRY(file.inspect());
+  file.size_bytes_ = std::min(file.size_bytes_, size_bytes);
   return file;
 }
 
@@ -189,8 +200,6 @@ Outcome<> PoolFile::inspect() {
   struct statfs file_system {};
   if (::fstat(fd(), &status) != 0 || ::fstatfs(fd(), &file_system) != 0)
     return cannot("examine", path_, errno);
-  // The file was removed during the wait for its lock.
-  if (status.st_nlink == 0) return cannot_open(path_, ENOENT, read_only_);
 
   if (S_ISCHR(status.st_mode)) {
     const std::string directory = sysfs_directory_of("char", status.st_rdev);

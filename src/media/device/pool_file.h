@@ -23,6 +23,11 @@ class PoolFile {
   // lock, and knows neither the size nor the hardware.
   static Outcome<PoolFile> open_known(const std::string& path, PoolKind kind,
                                       std::uint64_t alignment_bytes);
+  // For a file that the program before this one had open, with whatever lock it had taken. The file
+  // counts as no larger than `size_bytes`.
+  static Outcome<PoolFile> inherit(const std::string& path, Descriptor fd, bool read_only,
+                                   std::uint64_t size_bytes);
+
   PoolFile(PoolFile&&) = default;
   PoolFile& operator=(PoolFile&&) = delete;
   ~PoolFile();

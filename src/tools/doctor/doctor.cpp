@@ -12,6 +12,7 @@
 #include "media/device/system_files.h"
 #include "tools/doctor/advice.h"
 #include "tools/doctor/mount_lookup.h"
+#include "tools/doctor/old_daemons.h"
 #include "tools/doctor/pool_exam.h"
 #include "tools/doctor/pool_list.h"
 
@@ -78,6 +79,7 @@ class Doctor {
       report_.find(Verdict::kNote, "PM",
                    "no persistent memory found; pmfuse can emulate it in a file");
     list_pools(environment_, report_);
+    if (pool.empty()) find_old_daemons(environment_, report_);
 
     if (!pool.empty()) examine_pool(pool, environment_, report_);
     advise_on_memory(pool, environment_, machine_, report_);

@@ -20,6 +20,7 @@
 #include "media/device/flush_policy.h"
 #include "media/device/pool_file.h"
 #include "tools/doctor/mount_lookup.h"
+#include "tools/doctor/old_daemons.h"
 
 namespace pmfuse {
 namespace {
@@ -123,6 +124,7 @@ class PoolExam {
       using Field = nlohmann::json::json_pointer;
       note_room_to_grow(stats.value(Field("/pool_space/growable_bytes"), std::uint64_t{0}),
                         shell_word(mount_point));
+      check_age_of_daemon(mount_point, *answer, report_);
     } else {
       find(!answer && answer.error().error == ETIMEDOUT ? Verdict::kProblem : Verdict::kNote,
            answer ? mounted : fmt::format("{}, but {}", mounted, answer.error().message));

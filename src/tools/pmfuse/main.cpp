@@ -2,12 +2,15 @@
 
 #include <sched.h>
 
+#include <cstdio>
 #include <system_error>
 
 #include "base/log.h"
 #include "base/memory.h"
 #include "format/pool_search.h"
 #include "fuse/daemon.h"
+#include "fuse/restart/successor.h"
+#include "fuse/restart/trial.h"
 #include "fuse/session/preflight.h"
 #include "media/device/pool_mounts.h"
 #include "tools/cli/command_line.h"
@@ -30,7 +33,36 @@ struct ProgramArguments {
   std::vector<std::string> option_lists;
   std::string record_directory;
   bool persists_newest_first = false;
+  // From the daemon before a restart.
+  std::string handover;
+  bool is_trial = false;
+  std::string failure;
 };
+
+Launch launch_of(const ProgramArguments& arguments, const std::string& pool,
+                 const std::string& mount_point) {
+  Launch launch{.program = own_program(), .pool = pool, .mount_point = mount_point};
+  if (arguments.foreground) launch.flags.emplace_back("--foreground");
+  if (arguments.quiet) launch.flags.emplace_back("--quiet");
+  if (arguments.sloppy) launch.flags.emplace_back("--sloppy");
+  for (const std::string& list : arguments.option_lists)
+    launch.options += (launch.options.empty() ? "" : ",") + list;
+  return launch;
+}
+
+Outcome<> take_over(const ProgramArguments& arguments, DaemonOptions options) {
+  const TakeOverArguments from{std::atoi(arguments.handover.c_str()), arguments.sloppy,
+                               arguments.failure};
+  const Launch launch = launch_of(arguments, arguments.pool, arguments.mount_point);
+  options.is_in_background = !arguments.foreground;
+  if (!arguments.is_trial) {
+    if (options.is_in_background) log_to_syslog();
+    return take_over_daemon(from, launch, std::move(options));
+  }
+  PMFUSE_TRY(check_can_take_over(from, launch, options));
+  fmt::print(stderr, "{}", kTrialPassed);
+  return {};
+}
 
 Outcome<> mount_and_serve(const ProgramArguments& arguments, DaemonOptions options) {
   const std::string pool =
@@ -49,7 +81,7 @@ Outcome<> mount_and_serve(const ProgramArguments& arguments, DaemonOptions optio
   PMFUSE_TRY(set_memory_aside());
   // In front, a service manager may have chosen the score. Otherwise it is only the caller's.
   keep_from_oom_killer(/*keeps_chosen_score=*/arguments.foreground);
-  return run_daemon(pool, mount_point, options, [&] {
+  return run_daemon(launch_of(arguments, pool, mount_point), options, [&] {
     if (background) background->detach();
   });
 }
@@ -90,6 +122,10 @@ int run(int argc, const char* const* argv) {
               "Write a trace into this directory, for pmfusectl crashtest");
   line.flag("--newest-first", arguments.persists_newest_first,
             "Persist unrelated changes in reverse order, for pmfusectl crashtest");
+  line.option("--take-over", arguments.handover, "Go on from this handover, for pmfusectl restart");
+  line.flag("--trial", arguments.is_trial, "With --take-over: only say whether that would work");
+  line.option("--failure", arguments.failure,
+              "With --take-over: why the mount has been given back");
   line.footer(kOptionsHelp);
   if (const auto status = line.parse(argc, argv, kBadUsage)) return *status;
 
@@ -97,7 +133,8 @@ int run(int argc, const char* const* argv) {
   const Outcome<DaemonOptions> options =
       parse_daemon_options(arguments.option_lists, arguments.sloppy);
   if (!options) return report(options.error(), kBadUsage);
-  const Outcome<> served = mount_within_limits(arguments, *options);
+  const Outcome<> served = arguments.handover.empty() ? mount_within_limits(arguments, *options)
+                                                      : take_over(arguments, *options);
   return served ? 0 : report(served.error(), kFailed);
 }
 

@@ -1,6 +1,6 @@
 add_executable(pmfusectl answer.cpp coffer.cpp compact.cpp
   crashcheck.cpp crashtest.cpp doctor.cpp explain.cpp grow.cpp health.cpp inspect.cpp main.cpp problems.cpp
-  prometheus.cpp run.cpp scrub.cpp job.cpp stats.cpp sync.cpp
+  prometheus.cpp restart.cpp run.cpp scrub.cpp job.cpp stats.cpp sync.cpp
   clone.cpp file_copy.cpp paths.cpp snapshot.cpp tree_walk.cpp)
 target_link_libraries(pmfusectl PRIVATE
   pmfuse_cli pmfuse_control pmfuse_crashcheck pmfuse_crashtest pmfuse_device pmfuse_doctor

@@ -12,6 +12,8 @@
 
 namespace pmfuse {
 
+class Handover;
+
 // Guarded by the file's inode lock. The first two only grow, until the last mapping has ended.
 struct MappedFile {
   // See Host::note_mapped_space().
@@ -41,6 +43,8 @@ class MappedFiles {
   // Held while clients are halted to free an extent, since halts do not nest. It comes before any
   // coffer's lock.
   std::mutex cleaning_mutex;
+
+  void carry(Handover& handover);
 
  private:
   const ExtentTable& extents_;

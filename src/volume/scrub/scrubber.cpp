@@ -94,7 +94,11 @@ void Scrubber::stop_scrub() {
 
 std::optional<ScrubStatus> Scrubber::scrub_status(bool with_report) {
   const std::scoped_lock lock(mutex_);
-  if (!scrub_job_) return std::nullopt;
+  if (!scrub_job_ && !earlier_scrub_) return std::nullopt;
+  if (!scrub_job_) {
+    return ScrubStatus{earlier_scrub_->job, earlier_scrub_->finding_count,
+                       with_report ? earlier_scrub_->report : ScrubReport{}};
+  }
   return ScrubStatus{scrub_job_->status(), scrub_->finding_count(),
                      with_report ? scrub_->report() : ScrubReport{}};
 }
@@ -117,7 +121,9 @@ Result<> Scrubber::start_conversion(CofferId id) {
 std::optional<JobStatus> Scrubber::conversion_status(CofferId id) {
   const std::scoped_lock lock(mutex_);
   const auto found = conversions_.find(id);
-  return found != conversions_.end() ? std::optional(found->second->status()) : std::nullopt;
+  if (found != conversions_.end()) return found->second->status();
+  const auto earlier = earlier_conversions_.find(id);
+  return earlier != earlier_conversions_.end() ? std::optional(earlier->second) : std::nullopt;
 }
 
 bool Scrubber::is_busy() {

@@ -3,11 +3,14 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <thread>
 
 #include "volume/scrub/scrub.h"
 
 namespace pmfuse {
+
+class Handover;
 
 struct JobStatus {
   bool is_running;
@@ -49,6 +52,9 @@ class Scrubber {
   // Waits for all the threads. It must come before the unmount.
   void stop_all();
 
+  // No job may be running.
+  void carry(Handover& handover);
+
  private:
   class Job;
 
@@ -62,6 +68,10 @@ class Scrubber {
   std::shared_ptr<Scrub> scrub_;
   std::unique_ptr<Job> scrub_job_;
   std::map<CofferId, std::unique_ptr<Job>> conversions_;
+  // What the jobs before a handover came to, and the texts to which their findings point.
+  std::optional<ScrubStatus> earlier_scrub_;
+  std::map<CofferId, JobStatus> earlier_conversions_;
+  std::set<std::string> damage_texts_;
 };
 
 }  // namespace pmfuse

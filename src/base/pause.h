@@ -1,0 +1,33 @@
+// Brings a process to rest, with no piece of work half done, so that its state can be handed over
+// (handover.h). No thread has to end: each waits at the start of its next piece.
+//
+// One piece may be waiting for another that has yet to start. So a pause is only ever tried, and if
+// the work in hand does not end soon, everything goes on.
+#pragma once
+
+#include <chrono>
+#include <utility>
+
+namespace pmfuse {
+
+// A piece of work. There is no pause while one of these lives.
+class ActiveWork {
+ public:
+  // Waits while there is a pause, or one is being tried. The thread must hold no lock.
+  ActiveWork();
+  // For work that an active piece passes to another thread. It does not wait.
+  struct Continuing {};
+  explicit ActiveWork(Continuing /*tag*/);
+  ActiveWork(ActiveWork&& other) noexcept : is_counted_(std::exchange(other.is_counted_, false)) {}
+  ActiveWork& operator=(ActiveWork&&) = delete;
+  ~ActiveWork();
+
+ private:
+  bool is_counted_ = true;
+};
+
+// For one thread only. If it returns true, no work is active or starts until end_pause().
+[[nodiscard]] bool try_pause(std::chrono::microseconds patience);
+void end_pause();
+
+}  // namespace pmfuse

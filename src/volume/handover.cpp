@@ -1,0 +1,173 @@
+#include "volume/handover.h"
+
+#include "volume/carried_inode.h"
+#include "volume/reclaim/recount.h"
+#include "volume/scrub/scrubber.h"
+#include "volume/standby_pages.h"
+
+namespace pmfuse {
+
+template <class Archive>
+void serialize(Archive& archive, HeldInode& held) {
+  archive(held.inode, held.generation, held.references);
+}
+
+// The state goes as a twin, whose layout the pool's format fixes.
+template <class Archive>
+void serialize(Archive& archive, CarriedInode& inode) {
+  PmTwin twin{inode.state.attributes, inode.state.xattrs ? *inode.state.xattrs : PmInlineXattrs{}};
+  archive(inode.held, inode.birth_time, inode.version, inode.is_linkable, inode.may_have_capability,
+          cereal::binary_data(&twin, sizeof twin));
+  inode.state = state_of(twin);
+}
+
+template <class Archive>
+void serialize(Archive& archive, MappedFile& file) {
+  archive(file.ranges, file.writable, file.spare, file.stamped_time);
+}
+
+template <class Archive>
+void serialize(Archive& archive, JobStatus& job) {
+  int error = job.result ? 0 : job.result.error();
+  archive(job.is_running, error, job.inodes_done, job.inodes_total, job.bytes_done, job.time_taken);
+  if (error != 0) job.result = refuse(error);
+}
+
+namespace {
+
+struct HeldInodes {
+  std::vector<HeldInode> named;
+  std::vector<CarriedInode> nameless;
+};
+
+// Throws Damage.
+HeldInodes list_held(Call& call) {
+  HeldInodes held;
+  std::vector<HeldInode> nameless;
+  held.named.reserve(call.fs.inodes.size());
+  call.fs.for_each_held([&](const HeldInode& one, const CachedInode& inode) {
+    (inode.attributes().link_count != 0 ? held.named : nameless).push_back(one);
+  });
+  for (const HeldInode& one : nameless) held.nameless.push_back(pack_inode(call, one));
+  return held;
+}
+
+Result<HeldInodes> persist_and_list(Coffer& coffer) {
+  Call call = PMFUSE_TRY(coffer.begin_call());
+  try {
+    PMFUSE_TRY(call.fs.sync());  // A write that was lost must not go unreported.
+    HeldInodes held = list_held(call);
+    call.fs.inodes.trim();  // Nobody would ever clear the bits that show the rest as cached.
+    return held;
+  } catch (...) {
+    return call.fail();
+  }
+}
+
+void hold_all(CofferTable& table, CofferId id, HeldInodes held) {
+  Result<Call> call = table.enter(id);
+  for (CarriedInode& inode : held.nameless) {
+    if (!call) held.named.push_back(inode.held);
+    if (call) unpack_inode(call->fs, std::move(inode));
+  }
+  for (const HeldInode& one : held.named) {
+    if (!call || !hold_again(*call, one)) table.stale_references.add(one.inode, one.references);
+  }
+}
+
+// The coffer is null if it has turned out to be broken.
+void carry_coffer(Handover& handover, Coffer* coffer, HeldInodes& held) {
+  handover(held.named, held.nameless);
+  ProvisionalPages unwanted;
+  (coffer != nullptr ? coffer->provisional : unwanted).carry(handover);
+  const bool has_given_up =
+      handover.pass(coffer != nullptr && coffer->reclaim().recount().has_given_up());
+  if (has_given_up && coffer != nullptr) coffer->reclaim().recount().give_up();
+}
+
+void carry_table(Handover& handover, CofferTable& table) {
+  table.mapped_files.carry(handover);
+  table.stale_references.carry(handover);
+  handover(table.bad_checksums);
+}
+
+void carry_running(Handover& handover, RunningCoffers& coffers) {
+  handover.for_keys(coffers,
+                    [&](CofferId id) { handover(coffers[id].epoch, coffers[id].needs_reclaim); });
+}
+
+}  // namespace
+
+// The order is free: only a thread that has the creation mutex waits for a second coffer.
+FrozenVolume::FrozenVolume(Volume& volume)
+    : table_(volume.coffers()), creation_lock_(table_.creation_mutex) {
+  for (const CofferId id : table_.ids()) frozen_.emplace_back(table_, *table_.entry_of(id));
+}
+
+Outcome<> FrozenVolume::hand_over(Handover& handover) {
+  RunningCoffers running;
+  for (const CofferId id : table_.ids()) {
+    if (Coffer* const coffer = table_.entry_of(id)->coffer.get())
+      running[id] = {coffer->fs().opened.epoch, coffer->reclaim().is_pending()};
+  }
+  carry_running(handover, running);
+  carry_table(handover, table_);
+  for (const auto& [id, unused] : running) {
+    Coffer& coffer = *table_.entry_of(id)->coffer;
+    Result<HeldInodes> held = persist_and_list(coffer);
+    if (!held) {
+      return problem(EIO,
+                     "not everything could be made durable; see the log, and 'pmfusectl health'");
+    }
+    carry_coffer(handover, &coffer, *held);
+  }
+  handover.end_section("volume");
+  return {};
+}
+
+Outcome<std::unique_ptr<Volume>> take_over_volume(Handover& handover, Medium& medium,
+                                                  const MountOptions& options,
+                                                  const MakeCofferFactory& make_factory) {
+  RunningCoffers running;
+  carry_running(handover, running);
+  std::unique_ptr<Volume> volume =
+      PMFUSE_TRY(Volume::mount(medium, options, make_factory, running));
+  CofferTable& table = volume->coffers();
+  carry_table(handover, table);
+  for (const auto& [id, unused] : running) {
+    const CofferEntry* const entry = table.entry_of(id);
+    HeldInodes held;
+    carry_coffer(handover, entry != nullptr ? entry->coffer.get() : nullptr, held);
+    hold_all(table, id, std::move(held));
+  }
+  handover.end_section("volume");
+  return volume;
+}
+
+void ProvisionalPages::carry(Handover& handover) { handover(ranges_); }
+
+void MappedFiles::carry(Handover& handover) { handover(is_empty_, files_); }
+
+void StaleReferences::carry(Handover& handover) { handover(is_empty_, counts_); }
+
+// A restart must not make a damaged pool look healthy.
+void Scrubber::carry(Handover& handover) {
+  for (const auto& [id, job] : conversions_) earlier_conversions_[id] = *conversion_status(id);
+  handover.for_keys(earlier_conversions_, [&](CofferId id) { handover(earlier_conversions_[id]); });
+  handover(resolved_checksums_);
+
+  std::optional<ScrubStatus> last = scrub_status(/*with_report=*/true);
+  if (!handover.pass(last.has_value())) return;
+  ScrubStatus& status = earlier_scrub_.emplace(std::move(last).value_or(ScrubStatus{}));
+  handover(status.job, status.finding_count, status.report.unlisted, status.report.added_sums);
+  handover.for_elements(status.report.findings, [&](ScrubFinding& finding) {
+    std::string what = handover.is_reading() ? "" : finding.damage.what;
+    handover(finding.kind, finding.coffer, finding.ino, finding.path, finding.damage.offset, what,
+             finding.ranges);
+    finding.damage.what = damage_texts_.insert(what).first->c_str();
+  });
+}
+
+void StandbyPages::carry(Handover& handover) { handover(holder_, generation_, ranges_); }
+
+}  // namespace pmfuse

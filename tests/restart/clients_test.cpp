@@ -1,0 +1,136 @@
+// Direct clients and direct mappings through a restart.
+
+#include <pmfuse/pmfuse.h>
+
+#include "direct/stopping.h"
+#include "restart/fixture.h"
+
+namespace pmfuse {
+namespace {
+
+class RestartedClients : public MountTest {};
+
+using Attached = std::unique_ptr<pmfuse_fs, int (*)(pmfuse_fs*)>;
+
+Attached attach(const std::string& path) {
+  Attached fs(pmfuse_attach(path.c_str(), 0), pmfuse_release);
+  if (!fs) throw std::runtime_error(pmfuse_last_error());
+  return fs;
+}
+
+int make_unlinked(const Attached& fs, const std::string& content) {
+  const int file = must(pmfuse_open(fs.get(), "brief", O_RDWR | O_CREAT, 0644));
+  must(pmfuse_unlink(fs.get(), "brief"));
+  require(pmfuse_write(fs.get(), file, content.data(), content.size()) == std::ssize(content),
+          "write");
+  return file;
+}
+
+// Returns the errno of the first call that fails.
+int churn(const std::string& path) {
+  const Attached fs = attach(path);
+  must(pmfuse_mkdir(fs.get(), "own", 0755));
+  make_unlinked(fs, noise(1, kMiB));
+  std::puts("ready");
+  std::fflush(stdout);
+  while (pmfuse_mkdir(fs.get(), "own/brief", 0755) == 0 &&
+         pmfuse_rmdir(fs.get(), "own/brief") == 0) {
+  }
+  return errno;
+}
+
+void await_ready(const Child& client) {
+  ASSERT_TRUE(eventually([&] { return client.output() == "ready\n"; })) << client.output();
+}
+
+TEST_F(RestartedClients, KeepTheirFilesAndMappingsAndStayDirect) {
+  MountedPool mount;
+  ASSERT_THAT(mount.shell("pmfusectl coffer create --direct db"), Succeeds());
+  const std::string content = noise(1, 2 * kMiB);
+  for (const std::string& path : {mount.path(), mount / "db"}) {
+    const Attached fs = attach(path);
+    const int removed = make_unlinked(fs, content);
+    const int file = must(pmfuse_open(fs.get(), "mapped", O_RDWR | O_CREAT, 0644));
+    must(pmfuse_ftruncate(fs.get(), file, 2 * kMiB));
+    void* const mapped = pmfuse_mmap(fs.get(), nullptr, 2 * kMiB, PROT_READ | PROT_WRITE,
+                                     MAP_SHARED_VALIDATE | MAP_SYNC, file, 0);
+    ASSERT_NE(mapped, MAP_FAILED) << pmfuse_last_error();
+    must(pmfuse_mkdir(fs.get(), "own", 0755));
+
+    restart(mount);
+    content.copy(static_cast<char*>(mapped), content.size());
+    EXPECT_TRUE(read_file(path + "/mapped") == content);
+    restart(mount, "commit=batched");
+
+    // This needs new extents, and so the new daemon.
+    const int fresh = must(pmfuse_open(fs.get(), "own/fresh", O_WRONLY | O_CREAT, 0644));
+    for (int piece = 0; piece < 4; ++piece)
+      EXPECT_EQ(pmfuse_write(fs.get(), fresh, content.data(), content.size()), 2 * kMiB);
+    EXPECT_EQ(statistic(mount.path(), "requests.write"), 0U);
+    std::string back(content.size(), '\0');
+    EXPECT_EQ(pmfuse_pread(fs.get(), removed, back.data(), back.size(), 0), 2 * kMiB);
+    EXPECT_TRUE(back == content);
+    EXPECT_EQ(pmfuse_mkdir(attach(path).get(), "newcomer", 0755), 0);
+    must(pmfuse_munmap(mapped, 2 * kMiB));
+  }
+  expect_clean_end(mount);
+  for (const char* name : {"mapped", "db/mapped"}) EXPECT_TRUE(read_file(mount / name) == content);
+}
+
+TEST_F(RestartedClients, StillCannotAddANameThatTheKernelTakesForMissing) {
+  const MountedPool mount;
+  must(mkdir((mount / "busy").c_str(), 0755));
+  const Descriptor held = open_file(mount / "busy", O_RDONLY);
+  EXPECT_EQ(access((mount / "busy/late").c_str(), F_OK), -1);
+  restart(mount);
+  EXPECT_THAT(mount.shell("pmfusectl run --eager -- mkdir busy/late"), Succeeds());
+  EXPECT_EQ(statistic(mount.path(), "requests.mkdir"), 0U);
+  EXPECT_EQ(access((mount / "busy/late").c_str(), F_OK), 0);
+}
+
+TEST_F(RestartedClients, AreClearedUpAfterByTheNewDaemon) {
+  MountedPool mount;
+  const off_t empty = free_bytes(mount.path());
+  Child client([&] { return churn(mount.path()); });
+  await_ready(client);
+  for (int round = 0; round < 3; ++round) restart(mount);
+  EXPECT_FALSE(client.has_exited());
+  client.signal(SIGKILL);
+  client.wait();
+  EXPECT_TRUE(eventually([&] { return free_bytes(mount.path()) > empty - kMiB / 2; }));
+  mount.unmount();
+  EXPECT_THAT(mount.fsck(), Succeeds());
+}
+
+TEST_F(RestartedClients, WaitWhileTheOldDaemonComesBack) {
+  MountedPool mount;
+  const Installation installation(mount);
+  Child client([&] { return churn(mount.path()); });
+  await_ready(client);
+  installation.install_faulty("crash");
+  EXPECT_THAT(try_restart(mount), FailsWith(1, "crashed"));
+  installation.install_real();
+  restart(mount);
+  EXPECT_FALSE(client.has_exited());
+}
+
+TEST_F(RestartedClients, LearnOfADaemonThatIsKilledHalfWay) {
+  MountedPool mount;
+  const Installation installation(mount);
+  Child client([&] { return churn(mount.path()); });
+  await_ready(client);
+  installation.install_faulty("stop");
+  Child command({built_program("pmfusectl"), "restart", mount.path()});
+  siginfo_t stop{};
+  must(waitid(P_PID, mount.pid(), &stop, WSTOPPED | WNOWAIT));
+  EXPECT_FALSE(client.has_exited());
+
+  mount.kill(SIGKILL);
+  ASSERT_TRUE(exits_in_time(client));
+  EXPECT_EQ(client.wait().status, ENOTCONN);
+  EXPECT_THAT(command.wait(), FailsWith(1, "daemon has gone"));
+  EXPECT_THAT(mount.fsck(), Succeeds());
+}
+
+}  // namespace
+}  // namespace pmfuse
