@@ -63,6 +63,11 @@ this one exists, and waits while it is finishing.
 	Persist unrelated changes in the reverse of the order in which they were made,
 	as the crash contract allows. This too is for *pmfusectl crashtest*.
 
+*--take-over* _FD_, *--trial*, *--failure* _TEXT_
+	Go on from the handover in _FD_; only say whether that would work; say why the
+	mount has been given back. A daemon gives these to the next at a
+	*pmfusectl restart*.
+
 *-h*, *--help*
 	Print a summary and exit.
 

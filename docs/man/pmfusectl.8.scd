@@ -18,6 +18,8 @@ pmfusectl - look at and control pmfuse pools and mounts
 
 *pmfusectl grow* [*--size* _SIZE_] [*--json*] _POOL_
 
+*pmfusectl restart* [*-o* _OPTIONS_] [*--json*] _MOUNTPOINT_
+
 *pmfusectl scrub* [*--background*|*--status*|*--stop*] [*--json*] _MOUNTPOINT_
 
 *pmfusectl coffer create* [*--quota* _SIZE_] [*--mode* async|sync] [*--checksums* on|off] [*--direct*] [*--json*] _PATH_
@@ -104,7 +106,7 @@ true of it just before.
 # STATS
 
 *pmfusectl stats* shows a mount's space, errors, backlog, flushes, fences, operations and FUSE
-requests. Counts start at the mount. The space is that of the directory's coffer. A histogram shows how full
+requests. Counts start at the mount, and most again at a restart. The space is that of the directory's coffer. A histogram shows how full
 the extents are, in that coffer and those inside it.
 
 *--json*
@@ -145,6 +147,21 @@ be enlarged only while it is not mounted.
 
 *--json*
 	Print one JSON object, with _old_bytes_ and _new_bytes_.
+
+# RESTART
+
+*pmfusectl restart* hands a live mount to the program that is now at the path by which its daemon was
+started. The process keeps its id, and programs notice only a pause. If that program is missing or
+broken, is too old for the pool or refuses an option, the old daemon goes on serving and the command
+says why. It is for root and for the user who mounted the pool.
+
+*-o*, *--options* _OPTIONS_
+	Change these options of *pmfuse*(8), separated by commas: *threads*, *busy_poll*, *commit*,
+	*persisters*, *persist_interval*, *write_split*, *separation*, *hot_ext*, *cold_ext* or *cleaner*.
+	The others stay as they are.
+
+*--json*
+	Print one JSON object, with _program_, _pid_, _old_version_, _version_ and _pause_seconds_.
 
 # SCRUB
 

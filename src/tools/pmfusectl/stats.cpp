@@ -50,7 +50,7 @@ int run_stats(int argc, const char* const* argv) {
   CommandLine line(
       "pmfusectl stats",
       "Show a mount's space, extents, errors, backlog, flushes, fences, operations and FUSE "
-      "requests. Counts start at the mount.");
+      "requests. Counts start at the mount, and most again at a restart.");
   line.flag("--json", as_json, "Print one JSON object");
   line.flag("--prometheus", for_prometheus, "Print Prometheus's text format");
   line.required("MOUNTPOINT", mount_point, "Any directory of the mount");

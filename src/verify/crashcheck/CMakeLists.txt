@@ -14,10 +14,10 @@ pmfuse_layer(crashcheck
           explorer.cpp images.cpp inspect.cpp maintenance.cpp mappings.cpp mount_session.cpp
           mutation.cpp observe.cpp pending_records.cpp repairs.cpp scratch_pool.cpp shortage.cpp
           checksum_cases.cpp growth_cases.cpp reshaping.cpp snapshots.cpp standby.cpp
-          usability_check.cpp
+          restart_cases.cpp usability_check.cpp
           overlap/actors.cpp overlap/orders.cpp overlap/overlap.cpp overlap/scheduler.cpp
           overlap/stage.cpp
           workloads/cleaning.cpp workloads/clones.cpp workloads/coffers.cpp
           workloads/random.cpp workloads/scenarios.cpp workloads/sequences.cpp
           workloads/workload.cpp
-  USES pmfuse_oracle pmfuse_simulated pmfuse_direct pmfuse_check absl::flat_hash_set)
+  USES pmfuse_oracle pmfuse_simulated pmfuse_handover pmfuse_check absl::flat_hash_set)

@@ -15,6 +15,7 @@
 #include "verify/crashcheck/observe.h"
 #include "verify/crashcheck/repairs.h"
 #include "verify/crashcheck/reshaping.h"
+#include "verify/crashcheck/restart_cases.h"
 #include "verify/crashcheck/snapshots.h"
 #include "verify/crashcheck/standby.h"
 #include "verify/fsck/fsck.h"
@@ -203,17 +204,15 @@ Outcome<> check_dissolve(const Options& options, RunCounters& counters) {
 }  // namespace
 
 std::vector<std::string_view> maintenance_names() {
-  return {"format",         "status",        "feature",
-          "known-sums",     "repair",        "repair-coffers",
-          "repair-online",  "mapping",       "mapping-extents",
-          "mapping-shared", "mapping-clone", "map-sums",
-          "checksums",      "snapshot",      "undone-share",
-          "standby-pages",  "grow",          "dissolve",
-          "adopt"};
+  return {"format",         "status",        "feature",   "known-sums",      "repair",
+          "repair-coffers", "repair-online", "mapping",   "mapping-extents", "mapping-shared",
+          "mapping-clone",  "map-sums",      "checksums", "snapshot",        "undone-share",
+          "standby-pages",  "grow",          "dissolve",  "adopt",           "restart"};
 }
 
 Outcome<> check_maintenance(std::string_view name, const Options& options, RunCounters& counters) {
   if (name == "grow") return check_growth(options, counters);
+  if (name == "restart") return check_restarts(options, counters);
   if (name == "snapshot") return check_snapshots(options, counters);
   if (name == "standby-pages") return check_standby_pages(options, counters);
   if (name == "dissolve") return check_dissolve(options, counters);
