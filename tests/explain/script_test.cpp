@@ -87,7 +87,16 @@ TEST(Script, PrintsAsItIsParsed) {
 
 TEST(Script, NamesEachMistakeAndItsLine) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"touch a", "there is no command 'touch'"},
+      {"touch a", "there is no command 'touch'; write 'create PATH'"},
+      {"mv a b", "write 'rename PATH PATH'"},
+      {"echo hi >a", "after 'truncate FILE 0' for a '>'"},
+      {"sync a", "for one file, write 'fsync FILE'"},
+      {"mkdir -p d", "a command has no options"},
+      {"chmod 600 a", "in 'chmod FILE MODE'"},
+      {"Create a", "did you mean 'create'?"},
+      {"renmae a b", "did you mean 'rename'?"},
+      {"persit", "did you mean 'persist'?"},
+      {"frobnicate", "--help lists them"},
       {"\x1b[2J", "there is no command '\\x1b[2J'"},
       {"create", "too few words for 'create PATH'"},
       {"write a", "too few words"},

@@ -183,6 +183,10 @@ int run_crashcheck(int argc, const char* const* argv) {
   // An empty script, as from "$(cat MISSING)", must not pass for a request to run every case.
   if (script.empty())
     return refuse_usage("--script: there is no command in it; try 'create a; persist'");
+  if (script != no_script && access(script.c_str(), F_OK) == 0 &&
+      !crashcheck::parse_script("", script)) {
+    return refuse_usage("--script takes commands; to run a file, write --script \"$(cat FILE)\"");
+  }
   if (script != no_script) options.script = script;
   const bool whole_plan = options.only.empty() && options.script.empty();
   if (each_site && (!whole_plan || !dropped.empty() || list))

@@ -4,15 +4,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/printable.h"
 #include "tools/cli/command_line.h"
+#include "tools/doctor/report.h"
 #include "tools/pmfusectl/command.h"
 #include "verify/crashcheck/crashcheck.h"
+#include "verify/crashcheck/script/hints.h"
 
 namespace pmfuse {
 namespace {
@@ -23,8 +27,36 @@ tl::unexpected<Problem> cannot(std::string_view verb, std::string_view path) {
                                     std::strerror(error)));
 }
 
+// If `words` are no file but commands, as `crashcheck --script` takes them, says how to run those.
+Outcome<> check_is_no_script(const std::string& words) {
+  const std::string first = words.substr(0, words.find(' '));
+  const bool is_script = words.find_first_of(";\n") != words.npos ||
+                         crashcheck::parse_script("", words).has_value() ||
+                         (first != words && !crashcheck::advice_in_place_of(first).empty());
+  if (!is_script || access(words.c_str(), F_OK) == 0) return {};
+  std::string one_line = words;
+  std::ranges::replace(one_line, '\n', ';');
+  // A comment would swallow the later lines, and escaped bytes would be another script.
+  const bool can_quote = printable(one_line) == one_line && words.find('#') == words.npos;
+  return problem(ENOENT, fmt::format("pmfusectl explain: SCRIPT names a file, and these look like "
+                                     "commands. Give them on standard input:\n"
+                                     "  echo {} | pmfusectl explain -",
+                                     shell_word(can_quote ? one_line : "COMMANDS...")));
+}
+
+// The same for commands with no quotes round them, which the parser would call too many arguments.
+Outcome<> check_is_no_script(int argc, const char* const* argv) {
+  const auto* const options =
+      std::find_if(argv + 1, argv + argc, [](const char* word) { return word[0] == '-'; });
+  if (options - argv <= 2 || access(argv[1], F_OK) == 0) return {};
+  return check_is_no_script(fmt::format("{}", fmt::join(argv + 1, options, " ")));
+}
+
 // Reads one byte more than a script may have, so that the parser can tell.
 Outcome<crashcheck::ParsedScript> read_script(const std::string& path) {
+  PMFUSE_TRY(check_is_no_script(path));
+  if (path == "-" && isatty(STDIN_FILENO) != 0)
+    fmt::print(stderr, "Type commands, such as 'create a' and 'persist', and then Ctrl-D.\n");
   std::FILE* const file = path == "-" ? stdin : std::fopen(path.c_str(), "rb");
   if (file == nullptr) return cannot("read", path);
   std::string text(crashcheck::kScriptBytesMax + 1, '\0');
@@ -76,6 +108,8 @@ int run_explain(int argc, const char* const* argv) {
               "\nExample: echo 'create a; write a 5000; persist' | pmfusectl explain -\n\n"
               "Exit status: 0 if all is well, 1 if a power cut breaks the contract or the output "
               "cannot be written, 2 for a mistake in the script or the arguments.");
+  if (const Outcome<> usable = check_is_no_script(argc, argv); !usable)
+    return stop_explaining(usable.error().message, 2);
   if (const std::optional<int> status = line.parse(argc, argv)) return *status;
 
   const Outcome<Site> dropped = crashcheck::site_named(dropped_name);

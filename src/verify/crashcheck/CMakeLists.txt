@@ -1,7 +1,7 @@
 # The script language and the oracle link nothing of the engine, so they cannot share a mistake
 # with the engine.
 pmfuse_layer(script
-  SOURCES script/action.cpp script/parser.cpp
+  SOURCES script/action.cpp script/hints.cpp script/parser.cpp
   USES pmfuse_base)
 
 pmfuse_layer(oracle

@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/printable.h"
 #include "base/sizes.h"
+#include "verify/crashcheck/script/hints.h"
 
 namespace pmfuse::crashcheck {
 namespace {
@@ -66,7 +67,7 @@ constexpr std::array<Syntax, static_cast<std::size_t>(Verb::kCompact) + 1> kSynt
     {"delete-coffer PATH", "Delete an empty coffer (*)"},
     {"purge-coffer PATH", "Delete a coffer with its files (*)"},
     {"fsync FILE", "Make one file durable, with its names"},
-    {"sync", "Make everything durable"},
+    {"sync", "Make everything durable, as pmfusectl sync does"},
     {"persist [OPERATION]", "Persist the operation with that number, or else all"},
     {"overlap OPERATION OPERATION FENCE", "Persist the second at that fence of the first (*)"},
     {"step", "Persist the oldest pending record"},
@@ -232,18 +233,37 @@ Form form_of(const Syntax& syntax, const std::vector<std::string>& words, const 
   return {verb, {"FILE", "BYTES", "OFFSET"}};
 }
 
+tl::unexpected<Problem> unknown_verb(std::string_view word) {
+  std::vector<std::string_view> verbs;
+  verbs.reserve(kSyntax.size());
+  for (const Syntax& syntax : kSyntax) verbs.push_back(syntax.verb());
+  std::string advice(advice_in_place_of(word));
+  if (advice.empty()) {
+    const std::string_view like = verb_like(word, verbs);
+    advice = like.empty() ? "--help lists them" : fmt::format("did you mean '{}'?", like);
+  }
+  return mistake(fmt::format("there is no command {}; {}", in_quotes(word), advice));
+}
+
+// Words too many mostly come from the shell's command of the same name.
+std::string_view advice_on_extra_words(Verb verb, const std::vector<std::string>& words) {
+  if (verb == Verb::kSync) return "for one file, write 'fsync FILE'";
+  const auto is_option = [](const std::string& word) { return word.starts_with('-'); };
+  return std::ranges::any_of(words, is_option) ? "a command has no options"
+                                               : "quote a name that has spaces";
+}
+
 Outcome<Statement> parse_statement(std::size_t line, const Words& source, Handles& handles) {
   const std::vector<std::string>& words = source.words;
   const auto* const syntax = std::ranges::find(kSyntax, words[0], &Syntax::verb);
-  if (syntax == kSyntax.end())
-    return mistake(fmt::format("there is no command {}; --help lists them", in_quotes(words[0])));
+  if (syntax == kSyntax.end()) return unknown_verb(words[0]);
   const Form form = form_of(*syntax, words, handles);
   if (words.size() - 1 < form.kinds.size())
     return mistake(fmt::format("too few words for '{}'", syntax->usage));
   if (words.size() - 1 > form.kinds.size() ||
       (words.size() == 5 && form.verb == Verb::kWrite && words[3] != "at")) {
-    return mistake(
-        fmt::format("too many words for '{}'; quote a name that has spaces", syntax->usage));
+    return mistake(fmt::format("too many words for '{}'; {}", syntax->usage,
+                               advice_on_extra_words(form.verb, words)));
   }
 
   Action action{form.verb};
@@ -253,7 +273,10 @@ Outcome<Statement> parse_statement(std::size_t line, const Words& source, Handle
     if (is_text(kind)) {
       (i == 0 ? action.path : action.other) = PMFUSE_TRY(parse_text(kind, words[i + 1], handles));
     } else if (kind != "at") {
-      action.numbers[numbers++] = PMFUSE_TRY(parse_number(kind, words[i + 1]));
+      const Outcome<std::uint64_t> number = parse_number(kind, words[i + 1]);
+      if (!number)
+        return mistake(fmt::format("{}, in '{}'", number.error().message, syntax->usage));
+      action.numbers[numbers++] = *number;
     }
   }
   // Whatever the form, the action of a write holds the offset and then the bytes.
