@@ -450,7 +450,8 @@ output. A terminal gets colour, unless *NO_COLOR* is set.
 A script has up to 60 steps, separated by new lines or semicolons. Quotes, backslashes and comments
 are as in a shell, and a path may leave out its leading slash. *--help* lists the commands, such as
 *create*, *write*, *rename* and *fsync*, and marks the few that only *crashcheck --script* runs.
-Nothing is persisted until *fsync*, *persist*, *sync* or *step*.
+Nothing is persisted until *fsync*, *persist*, *sync* or *step*. A real persister may run at any moment,
+so the end of each step also lists every other tree that the crash contract allows, marked with _if_.
 
 *--html* _FILE_
 	In place of the text, write one self-contained page that steps through the trace and draws both

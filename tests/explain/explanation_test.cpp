@@ -1,4 +1,8 @@
 // What an explanation says of the engine: its events, its two views and its power cuts.
+#include <set>
+#include <string>
+#include <vector>
+
 #include <gmock/gmock.h>
 
 #include "verify/explain/explain.h"
@@ -49,6 +53,14 @@ const Box::Row& row_of(const Box& box, std::string_view field) {
   const auto row = std::ranges::find(box.rows, field, &Box::Row::field);
   if (row == box.rows.end()) throw std::runtime_error("no row " + std::string(field));
   return *row;
+}
+
+std::vector<std::string> allowed_at_end(std::string_view script) {
+  const Explanation explanation = explanation_of(script);
+  std::vector<std::string> trees;
+  for (const AllowedTree& allowed : explanation.steps.back().allowed.trees)
+    trees.push_back(allowed.tree + " " + allowed.condition);
+  return trees;
 }
 
 std::vector<std::string> commit_points(const ScriptStep& step) {
@@ -113,6 +125,92 @@ TEST(Explain, AnFsyncTakesOnlyTheRecordsThatItNeeds) {
   EXPECT_THAT(explanation.steps[6].events.back().pending, ElementsAre(3));
   EXPECT_THAT(trees_after(explanation, explanation.steps[6].events.back()),
               ElementsAre("a, b (10 bytes from step 5 and step 6)"));
+}
+
+TEST(Explain, AllowsAnEmptyFileAfterASaveByTruncation) {
+  EXPECT_THAT(
+      allowed_at_end("create a; write a 4; fsync a; truncate a 0; write a 4"),
+      ElementsAre("a (4 bytes from step 2) if no pending step survives", "a if step 4 survives",
+                  "a (1 to 3 bytes from step 5) if step 4 and part of step 5 survive",
+                  "a (4 bytes from step 5) if steps 4, 5 survive"));
+}
+
+TEST(Explain, AllowsUnrelatedStepsInAnyOrderButNoOthers) {
+  EXPECT_THAT(
+      allowed_at_end("create a; create b; sync; chmod a 600; chmod b 600; unlink b"),
+      UnorderedElementsAre("a, b if no pending step survives", "a (mode 600), b if step 4 survives",
+                           "a, b (mode 600) if step 5 survives", "a if steps 5, 6 survive",
+                           "a (mode 600), b (mode 600) if steps 4, 5 survive",
+                           "a (mode 600) if steps 4 to 6 survive"));
+  EXPECT_THAT(allowed_at_end("create a; create b; sync; chmod a 600; chmod b 600; fsync b"),
+              ElementsAre("a, b (mode 600) if no pending step survives",
+                          "a (mode 600), b (mode 600) if step 4 survives"));
+}
+
+TEST(Explain, AllowsAnOverwriteToComeEarlyOrTornButNotWithinAWord) {
+  EXPECT_THAT(allowed_at_end("create a; write a 16; sync; rename a b; write b 16 at 0"),
+              IsSupersetOf({"a (16 bytes from step 5) if step 5 survives",
+                            "a (16 bytes from step 2 and step 5, torn) if part of step 5 survives",
+                            "b (16 bytes from step 2) if step 4 survives"}));
+  EXPECT_THAT(allowed_at_end("create a; write a 8; sync; write a 8 at 0"),
+              ElementsAre("a (8 bytes from step 2) if no pending step survives",
+                          "a (8 bytes from step 4) if step 4 survives"));
+}
+
+// The two lists have different sources: the oracle's history, and images of the real engine.
+TEST(Explain, EveryMountedTreeIsAmongTheAllowed) {
+  for (const std::string_view script :
+       {"create a; write a 100; link a b; chmod a 600; write b 50 at 80; unlink a; step; sync",
+        "mkdir d; mkdir e; create d/a; sync; rename d e/d; write e/d/a 9; chown e 1; persist 6",
+        "create a; write a 99; sync; write a 40 at 0; write a 40 at 20; punch a 8 80; fsync a",
+        "tmpfile / @h; write @h 9; link @h a; create b; copy a b 0 0 9; allocate b 0 99; sync"}) {
+    const Explanation explanation = explanation_of(script);
+    std::set<std::string> before = {"no files"};
+    for (const ScriptStep& step : explanation.steps) {
+      std::set<std::string> after;
+      for (const AllowedTree& allowed : step.allowed.trees) after.insert(allowed.tree);
+      before.insert(after.begin(), after.end());
+      for (const Event& event : step.events) {
+        EXPECT_THAT(event.kind == EventKind::kReturn ? after : before,
+                    IsSupersetOf(trees_after(explanation, event)))
+            << step.text << " in " << script;
+      }
+      before = after;
+    }
+  }
+}
+
+TEST(Explain, ListsATreeForEachStepWhenThereAreTooMany) {
+  std::string creates;
+  std::string changes;
+  for (const char name : std::string_view("abcdefg")) {
+    creates += std::string("create ") + name + ";";
+    changes += std::string(";chmod ") + name + " 600";
+  }
+  const Explanation explanation = explanation_of(creates + "sync" + changes);
+  const Allowed& six = explanation.steps[13].allowed;
+  EXPECT_TRUE(six.is_complete);
+  EXPECT_EQ(six.trees.size(), 64);
+  const Allowed& seven = explanation.steps[14].allowed;
+  EXPECT_FALSE(seven.is_complete);
+  ASSERT_EQ(seven.trees.size(), 8);
+  EXPECT_EQ(seven.trees.back().tree, "a, b, c, d, e, f, g (mode 600)");
+  EXPECT_THAT(to_text(explanation), HasSubstr("too many more to list"));
+}
+
+TEST(Explain, TheDurableViewShowsWhatAMountWouldReplay) {
+  const Explanation explanation = explanation_of("mkdir d; persist");
+  const auto root_link = [&](const std::string& headline) {
+    const Box::Row& row =
+        row_of(box_of(explanation, event_of(explanation, 2, headline).durable, "inode(/)"), "root");
+    return row.value + " > " + row.replayed_value;
+  };
+  EXPECT_EQ(root_link("flush intent"), "null > ");
+  EXPECT_EQ(root_link("fence intent"), "null > entry(d)");
+  EXPECT_EQ(root_link("fence commit"), "entry(d) > ");
+  const Box& made =
+      box_of(explanation, event_of(explanation, 2, "fence intent").durable, "inode(d)");
+  EXPECT_EQ(made.standing + " > " + made.replayed_standing, "unreachable > reachable");
 }
 
 TEST(Explain, TellsWhereAFilesBytesCameFrom) {

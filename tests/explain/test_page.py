@@ -43,6 +43,18 @@ class PageTest(ProgramTest):
         )
         self.assertEqual(seen["address"], "#3")
         self.assertEqual(seen["tree"], "notes (5000 bytes from step 5)")
+        for event, lesson in [
+            ("store inode(notes).twins[0]", "two copies of its attributes"),
+            ("store inode(notes).selector", "names the current twin"),
+            ("store intent.checksum", "seals the intent"),
+            ("fence intent", "A mount would replay it"),
+        ]:
+            self.assertIn(lesson, seen["lessons"][event])
+        self.assertIn("null ⇒ node(tmp)", seen["replays"][0])
+        self.assertEqual(
+            seen["allowed"]["create tmp: done"],
+            ["notes (100 bytes from step 2)", "notes (100 bytes from step 2), tmp"],
+        )
 
     def test_names_stay_text(self) -> None:
         seen = self.walk(HOSTILE_SCRIPT)

@@ -11,6 +11,9 @@
   const overlap = (a, b) =>
       a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const marks = new Set();
+  seen.lessons = {};
+  seen.replays = [];
+  seen.allowed = {};
   for (seen.events = 1;; seen.events++) {
     const frames = all(".frame").map((frame) => frame.getBoundingClientRect());
     const sides = ["#latest", "#durable"].map((side) => all(`${side} .frame`).length);
@@ -21,6 +24,13 @@
     if (sides.includes(0) || !text("cut")) seen.problems.push(`nothing at ${text("position")}`);
     for (const mark of ["dirty", "flushed", "durable", "arrow"])
       if (all(`svg .${mark}`).length) marks.add(mark);
+    seen.lessons[headlineNow()] ??= document.querySelector("#event p").textContent;
+    seen.allowed[headlineNow()] = all("#allowed code").map((tree) => tree.textContent);
+    if (headlineNow() === "fence intent")
+      seen.replays.push(all("#durable text.replayed").map((value) => value.firstChild.textContent));
+    if (all("#latest .replayed, #latest .replay").length) seen.problems.push("a replay in latest");
+    if (all("svg title").some((tip) => /^$|undefined/.test(tip.textContent)))
+      seen.problems.push(`a field has no explanation at ${text("position")}`);
     if (document.getElementById("next").disabled || seen.problems.length) break;
     document.getElementById("next").click();
   }

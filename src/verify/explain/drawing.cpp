@@ -1,7 +1,11 @@
 #include "verify/explain/drawing.h"
 
+#include <set>
+#include <span>
+
 #include <fmt/format.h>
 
+#include "format/checksum.h"
 #include "verify/explain/wording.h"
 
 namespace pmfuse::explain {
@@ -18,7 +22,8 @@ class DiagramBuilder {
 
   std::vector<Box> draw() && {
     // A mount would finish a committed intent, which changes what is reachable.
-    const bool shows_leaks = !is_latest() && !is_sealed_intent(intent_at(kCoffer, 0));
+    if (!is_latest()) read_replay(intent_at(kCoffer, 0));
+    const bool shows_leaks = !is_latest() && replayed_.empty();
     for (const auto& [offset, object] : symbols_.objects()) {
       const bool is_leak = shows_leaks && is_marked(medium_, object);
       Box box{object.id, std::string(name_of(object.kind)), object.name, offset,
@@ -33,18 +38,37 @@ class DiagramBuilder {
       // An object with no store yet is still on its free list, as far as anyone can see.
       if (!box.rows.empty()) boxes_[object.id] = std::move(box);
     }
-    reach(symbols_.object_at(root_inode_at(kCoffer))->id);
+    const std::set<int> reached = reach(/*after_replay=*/false);
+    const std::set<int> reached_after_replay = reach(/*after_replay=*/true);
     std::vector<Box> boxes;
-    for (auto& [id, box] : boxes_) boxes.push_back(std::move(box));
+    for (auto& [id, box] : boxes_) {
+      if (reached.contains(id)) box.standing = "reachable";
+      if (reached.contains(id) != reached_after_replay.contains(id))
+        box.replayed_standing = reached.contains(id) ? "unreachable" : "reachable";
+      boxes.push_back(std::move(box));
+    }
     return boxes;
   }
 
  private:
   bool is_latest() const { return attributes_ != nullptr; }
-  bool is_sealed_intent(Offset slot) const {
+  bool is_committed_intent(Offset slot) const {
     return (medium_.load(slot) & 0xff) == PmIntent::kCommitted;
   }
   bool is_junk(Offset offset) const { return !is_latest() && !caches_.has_been_durable(offset); }
+
+  // Notes what a mount would store, if the slot holds an intent that is committed and whole.
+  void read_replay(Offset slot) {
+    if (!is_committed_intent(slot)) return;
+    std::vector<PmCommitWord> words(medium_.load(slot) >> 8);
+    medium_.read(words.data(), slot + offsetof(PmIntent, words), std::span(words).size_bytes());
+    if (intent_checksum(words) != medium_.load(slot + offsetof(PmIntent, checksum))) return;
+    for (const PmCommitWord& word : words) {
+      if (word.link_count() == 0) replayed_[word.offset()] = word.value;
+      for (std::uint64_t i = 0; i < word.link_count(); ++i)
+        replayed_[word.offset() + i * sizeof(PmLink)] = Pointer(word.value).in_run(i).bits();
+    }
+  }
 
   Box::Row row(Offset offset, std::uint64_t bytes, std::string field, std::string value) const {
     std::string lines;
@@ -65,6 +89,7 @@ class DiagramBuilder {
       } else {
         drawn.value = value_of(object, field);
       }
+      draw_replay(field, drawn);
       box.rows.push_back(std::move(drawn));
     }
     if (!is_latest() || box.rows.empty()) return;
@@ -88,13 +113,31 @@ class DiagramBuilder {
     const Pointer pointer =
         follow(medium_, link.offset, is_latest() ? symbols_.epoch() : kNoEpoch).value_or(Pointer());
     drawn.value = symbols_.name_of(pointer);
+    drawn.points_to = target_of(link, pointer);
+  }
+
+  // A link to the parent gets no arrow.
+  int target_of(const Field& link, Pointer pointer) const {
     const Object* const target = symbols_.object_at(pointer.offset());
-    if (target != nullptr && link.name != "parent") drawn.points_to = target->id;
+    return target != nullptr && link.name != "parent" ? target->id : -1;
+  }
+
+  void draw_replay(const Field& field, Box::Row& drawn) const {
+    const auto found = replayed_.find(field.offset);
+    if (found == replayed_.end()) return;
+    const std::uint64_t word = found->second;
+    std::string value = field.is_link ? symbols_.name_of(Pointer(word)) : word_selector(word);
+    if (value == drawn.value) return;
+    drawn.replayed_value = std::move(value);
+    if (field.is_link) drawn.replayed_points_to = target_of(field, Pointer(word));
+  }
+
+  static std::string word_selector(std::uint64_t selector) {
+    return fmt::format("twins[{}]", twin_of(selector));
   }
 
   std::string value_of(const Object& object, const Field& field) const {
-    if (field.name == "selector")
-      return fmt::format("twins[{}]", twin_of(medium_.load(field.offset)));
+    if (field.name == "selector") return word_selector(medium_.load(field.offset));
     if (field.name.starts_with("twins")) return word_twin(medium_, field.offset);
     if (field.name == "name") return short_name(name_in_entry(medium_, object.offset));
     return object.kind == ObjectKind::kPage ? "" : "data";
@@ -119,7 +162,7 @@ class DiagramBuilder {
     const std::uint64_t header = medium_.load(slot.offset);
     box.rows.push_back(row(slot.offset, kLineBytes, "header", word_intent_header(header)));
     box.standing = "reachable";
-    if (!is_sealed_intent(slot.offset)) return;
+    if (!is_committed_intent(slot.offset)) return;
     Offset at = slot.offset + offsetof(PmIntent, words);
     for (std::string& word : word_commit_words(medium_, slot.offset, header >> 8, symbols_)) {
       box.rows.push_back(row(at, sizeof(PmCommitWord), "", std::move(word)));
@@ -127,17 +170,27 @@ class DiagramBuilder {
     }
   }
 
-  void reach(int id) {
-    const auto found = boxes_.find(id);
-    if (found == boxes_.end() || found->second.standing == "reachable") return;
-    found->second.standing = "reachable";
-    for (const Box::Row& link : found->second.rows) reach(link.points_to);
+  // The objects to which links lead from the root.
+  std::set<int> reach(bool after_replay) const {
+    std::set<int> reached;
+    std::vector<int> to_visit = {symbols_.object_at(root_inode_at(kCoffer))->id};
+    while (!to_visit.empty()) {
+      const auto box = boxes_.find(to_visit.back());
+      to_visit.pop_back();
+      if (box == boxes_.end() || !reached.insert(box->first).second) continue;
+      for (const Box::Row& link : box->second.rows) {
+        const bool is_replayed = after_replay && !link.replayed_value.empty();
+        to_visit.push_back(is_replayed ? link.replayed_points_to : link.points_to);
+      }
+    }
+    return reached;
   }
 
   const Caches& caches_;
   const SymbolMap& symbols_;
   const LatestAttributes* const attributes_;
   const Medium& medium_;
+  std::map<Offset, std::uint64_t> replayed_;  // A selector, or the pointer of a link.
   std::map<int, Box> boxes_;
 };
 

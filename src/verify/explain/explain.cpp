@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "verify/crashcheck/crashcheck.h"
 #include "verify/crashcheck/oracle/dry_run.h"
+#include "verify/explain/allowed.h"
 #include "verify/explain/cuts.h"
 #include "verify/explain/drawing.h"
 #include "verify/explain/limits.h"
@@ -84,7 +85,10 @@ class ExplanationBuilder {
 
     const crashcheck::Contract during(runner_.history(), step);
     if (step == 1) cut_power(during);
-    add({EventKind::kCall, word_call(statement.action, backlog)});
+    Event call{EventKind::kCall, word_call(statement.action, backlog)};
+    if (statement.text == "sync")
+      call.details = {"This is 'pmfusectl sync'. On a mount, sync(2) does not wait for that"};
+    add(std::move(call));
     for (; played_ < runner_.trace().size(); ++played_) replay(during);
     for (const QueuedRecord& queued : backlog.persisted) retire(queued);
     for (const QueuedRecord& queued : backlog.queued) enqueue(queued);
@@ -92,6 +96,7 @@ class ExplanationBuilder {
     if (!statement.action.is_operation()) cuts_.start_afresh();
     cut_power(crashcheck::Contract(runner_.history(), step + 1));
     add({EventKind::kReturn, word_return(explanation_.steps.back().events)});
+    explanation_.steps.back().allowed = find_allowed(runner_.history(), lister_);
     return {};
   }
 

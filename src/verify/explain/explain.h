@@ -2,10 +2,11 @@
 // medium, and shows what happened to the medium, and what a power cut could have left at each
 // point.
 //
-//   limits.h    says which scripts fit       symbols.h        gives each object a name
-//   runner.h    runs the script              wording.h      puts events and records into words
-//   caches.h    replays the engine's events  drawing.h      turns the two views into boxes
-//   cuts.h      mounts the crash images      explanation.h  is the result
+//   limits.h    says which scripts fit       symbol_map.h   gives each object a name
+//   runner.h    runs the script              listing.h      puts a tree on one line
+//   caches.h    replays the engine's events  wording.h      puts events and records into words
+//   cuts.h      mounts the crash images      drawing.h      turns the two views into boxes
+//   allowed.h   covers all other schedules   explanation.h  is the result
 #pragma once
 
 #include "media/simulated/simulated_medium.h"

@@ -29,6 +29,18 @@ struct PowerCut {
   bool tried_all = false;
 };
 
+// One tree that the contract allows, under some schedule of the persister.
+struct AllowedTree {
+  std::string tree;
+  std::string condition;  // Such as "if step 4 survives".
+};
+
+struct Allowed {
+  std::vector<AllowedTree> trees;  // First the one in which no pending step has survived.
+  // If not, there is a tree for each pending step, with no more than that step needs.
+  bool is_complete = true;
+};
+
 // How far each cache line has come, a letter for each.
 enum LineState : char { kUntouched = '.', kDirty = 'd', kFlushed = 'f', kDurable = 'p' };
 
@@ -41,6 +53,9 @@ struct Box {
     std::string field;
     std::string value;
     int points_to = -1;  // An Object::id.
+    // What a mount would store here, as it replays a committed intent. Empty if nothing new.
+    std::string replayed_value;
+    int replayed_points_to = -1;
 
     auto operator<=>(const Row&) const = default;
   };
@@ -51,6 +66,7 @@ struct Box {
   Offset offset;
   std::string standing;  // "reachable", "leaked" or "unreachable".
   std::vector<Row> rows;
+  std::string replayed_standing;  // Empty unless the replay of an intent changes the standing.
 
   auto operator<=>(const Box&) const = default;
 };
@@ -82,6 +98,7 @@ struct ScriptStep {
   std::size_t line;
   std::string text;
   std::vector<Event> events;  // From a kCall to a kReturn.
+  Allowed allowed;            // Once the step has returned.
 };
 
 struct Explanation {

@@ -25,17 +25,20 @@ void Lister::learn(std::size_t step, const crashcheck::Tree& latest) {
   step_by_listing_[list(latest)] = step;
 }
 
-std::string Lister::list(const crashcheck::Tree& tree) const {
+std::string Lister::list(const crashcheck::Tree& tree, const Described& described) const {
   std::vector<std::string> items;
-  const auto add = [&](const std::string& name, const crashcheck::File& file) {
-    const std::string facts = describe(file);
+  const auto add = [&](const std::string& name, const crashcheck::File& file,
+                       const std::string& facts) {
     if (name.empty() && facts.empty()) return;
     items.push_back(short_name(name) + (S_ISDIR(file.mode) ? "/" : "") + facts);
   };
   crashcheck::File root = tree.files.at(tree.root);
   if ((root.mode & ALLPERMS) == 0755) root.mode = S_IFDIR | crashcheck::kDirectoryMode;
-  add("", root);
-  for (const auto& [path, id] : tree.paths()) add(path.substr(1), tree.files.at(id));
+  add("", root, describe(root));
+  for (const auto& [path, id] : tree.paths()) {
+    const crashcheck::File& file = tree.files.at(id);
+    add(path.substr(1), file, described.contains(id) ? described.at(id) : describe(file));
+  }
   return items.empty() ? "no files" : fmt::format("{}", fmt::join(items, ", "));
 }
 
@@ -72,8 +75,7 @@ Lister::Sources Lister::sources_of(const crashcheck::File& file) const {
   return sources;
 }
 
-// Only what differs from a new, empty file.
-std::string Lister::describe(const crashcheck::File& file) const {
+std::string Lister::describe(const crashcheck::File& file, std::optional<SizeRange> sizes) const {
   std::vector<std::string> facts;
   if (S_ISLNK(file.mode)) facts.emplace_back("symlink");
   if (S_ISCHR(file.mode)) facts.emplace_back("device");
@@ -82,7 +84,8 @@ std::string Lister::describe(const crashcheck::File& file) const {
     for (const auto& [source, bytes] : sources) {
       if (source > 0) origins.push_back(fmt::format("step {}", source));
     }
-    std::string size = counted(file.size_bytes, "byte");
+    std::string size = counted(sizes ? sizes->most : file.size_bytes, "byte");
+    if (sizes && sizes->least != sizes->most) size = fmt::format("{} to {}", sizes->least, size);
     if (!origins.empty()) size += fmt::format(" from {}", fmt::join(origins, " and "));
     facts.push_back(size);
     const std::string share = sources.size() == 1 ? "all " : "some ";

@@ -18,14 +18,19 @@ Json array_of(const std::vector<T>& items, Json (*convert)(const T&)) {
 }
 
 Json from_row(const Box::Row& row) {
-  return {{"offset", row.offset}, {"bytes", row.bytes}, {"lines", row.lines},
-          {"field", row.field},   {"value", row.value}, {"points_to", row.points_to}};
+  Json json = {{"offset", row.offset}, {"bytes", row.bytes}, {"lines", row.lines},
+               {"field", row.field},   {"value", row.value}, {"points_to", row.points_to}};
+  if (!row.replayed_value.empty())
+    json["replayed"] = {{"value", row.replayed_value}, {"points_to", row.replayed_points_to}};
+  return json;
 }
 
 Json from_box(const Box& box) {
-  return {{"object", box.object},     {"kind", box.kind},
-          {"title", box.title},       {"offset", box.offset},
-          {"standing", box.standing}, {"rows", array_of(box.rows, from_row)}};
+  Json json = {{"object", box.object},     {"kind", box.kind},
+               {"title", box.title},       {"offset", box.offset},
+               {"standing", box.standing}, {"rows", array_of(box.rows, from_row)}};
+  if (!box.replayed_standing.empty()) json["replayed_standing"] = box.replayed_standing;
+  return json;
 }
 
 Json from_crash_state(const CrashState& state) {
@@ -55,8 +60,16 @@ Json from_event(const Event& event) {
           {"durable", event.durable}};
 }
 
+Json from_allowed(const AllowedTree& allowed) {
+  return {{"tree", allowed.tree}, {"condition", allowed.condition}};
+}
+
 Json from_step(const ScriptStep& step) {
-  return {{"line", step.line}, {"text", step.text}, {"events", array_of(step.events, from_event)}};
+  return {{"line", step.line},
+          {"text", step.text},
+          {"events", array_of(step.events, from_event)},
+          {"allowed", array_of(step.allowed.trees, from_allowed)},
+          {"allowed_is_complete", step.allowed.is_complete}};
 }
 
 }  // namespace
@@ -76,6 +89,7 @@ std::string to_html(const Explanation& explanation) {
   // With no '<' in it, nothing in the JSON can end its script element.
   const std::string json = absl::StrReplaceAll(to_json(explanation), {{"<", "\\u003c"}});
   return absl::StrReplaceAll(kPageHtml, {{"/*STYLE*/", kPageStyle},
+                                         {"/*TERMS*/", kPageTerms},
                                          {"/*DRAW*/", kPageDraw},
                                          {"/*STEPPER*/", kPageStepper},
                                          {"/*EXPLANATION*/", json}});

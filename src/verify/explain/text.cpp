@@ -1,5 +1,5 @@
 // An explanation as text. What a power cut could leave is printed wherever it changes, and at the
-// end of each step.
+// end of each step, there with the trees of every other schedule of the persister.
 #include <fmt/format.h>
 
 #include "verify/explain/explain.h"
@@ -29,7 +29,7 @@ class Printer {
   std::string print() && {
     for (const ScriptStep& step : explanation_.steps) {
       line(kBold, fmt::format("{:<3}{}", &step - explanation_.steps.data() + 1, step.text));
-      for (const Event& event : step.events) print(event);
+      for (const Event& event : step.events) print(event, step);
       text_ += '\n';
     }
     print_ending();
@@ -43,14 +43,16 @@ class Printer {
                                             : fmt::format("{}\n", text);
   }
 
-  void print(const Event& event) {
+  void print(const Event& event, const ScriptStep& step) {
     const PowerCut& cut = explanation_.cuts[event.cut];
     if (event.kind == EventKind::kCall) {
       line(kPlain, fmt::format("   {}.", event.subject));
+      for (const std::string& detail : event.details) line(kPlain, fmt::format("   {}.", detail));
       shown_ = &cut;
       is_fresh_ = false;
     } else if (event.kind == EventKind::kReturn) {
       if (!is_fresh_ || cut.states != shown_->states) print(cut);
+      print_others(step.allowed, cut);
       line(kPlain, fmt::format("   Done, with {}.", event.subject));
     } else {
       print_details(event);
@@ -95,7 +97,24 @@ class Printer {
     is_fresh_ = true;
   }
 
+  void print_others(const Allowed& allowed, const PowerCut& cut) {
+    for (const auto& [tree, condition] : allowed.trees) {
+      if (std::ranges::count(cut.states, tree, &CrashState::tree) != 0) continue;
+      line(kCyan, fmt::format("   | {:>18}: {}  [{}]", "or", tree, condition));
+      has_others_ = true;
+    }
+    if (allowed.is_complete) return;
+    line(kCyan, fmt::format("   | {:>18}: too many more to list: any of those steps together, with "
+                            "any write in part",
+                            "or"));
+  }
+
   void print_ending() {
+    if (has_others_) {
+      line(kPlain,
+           "A real persister may run at any moment, so the contract also allows each tree with an "
+           "'if'.");
+    }
     if (const std::size_t pending = explanation_.steps.back().events.back().pending.size()) {
       line(kPlain, fmt::format("The script ends with {} pending; add 'persist' to see the rest.",
                                counted(pending, "record")));
@@ -126,6 +145,7 @@ class Printer {
   std::string text_;
   const PowerCut* shown_ = nullptr;  // What the reader takes to be true.
   bool is_fresh_ = false;            // shown_ is the last thing printed.
+  bool has_others_ = false;
 };
 
 }  // namespace

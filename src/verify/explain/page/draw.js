@@ -111,14 +111,36 @@ function drawPage(group, row, width) {
   }
 }
 
-function drawBox(svg, box, place, event, differs) {
+function asideOf(box, isReplayed) {
+  if (isReplayed) return box.kind === "intent" ? "a mount replays this" : "on replay";
+  if (box.replayed_standing) return "until replay";
+  return box.standing === "leaked" ? "would leak" : "";
+}
+
+// What a row says, and in which style.
+function valueOf(row, box, room, differs) {
+  if (row.replayed) {
+    const both = `${row.value} ⇒ ${row.replayed.value}`;
+    return [both.length * CHARACTER <= room ? both : `⇒ ${row.replayed.value}`, "replayed"];
+  }
+  const text = row.value.replace(/ bytes?\b/, " B");
+  if (row.value === "junk") return [text, "junk"];
+  if (row.bytes === 0) return [text, "dram"];
+  const selected = box.rows.find((other) => other.field === "selector")?.value;
+  if (row.field.startsWith("twins") && row.field !== selected) return [text, "idle-twin"];
+  return [text, differs(row) ? "differs" : ""];
+}
+
+// `willReplay` says that the view holds an intent that a mount would finish.
+function drawBox(svg, box, place, event, differs, willReplay) {
+  const isReplayed = box.kind === "intent" ? willReplay : box.replayed_standing === "reachable";
   const {width} = place, height = HEAD + box.rows.length * ROW + 3;
   const group = shape(
-      svg, "g", {class: `box ${box.standing}`, transform: `translate(${place.x} ${place.y})`});
-  shape(group, "title", {}, `${box.title} at 0x${box.offset.toString(16)}`);
+      svg, "g", {class: `box ${box.standing} ${isReplayed ? "replay" : ""}`, transform: `translate(${place.x} ${place.y})`});
+  shape(group, "title", {}, `${box.title} at 0x${box.offset.toString(16)}. ${OBJECTS[box.kind]}`);
   shape(group, "rect", {class: "body", width, height, rx: 4});
   shape(group, "rect", {class: "head", width, height: HEAD, rx: 4});
-  const aside = box.standing === "leaked" ? "would leak" : "";
+  const aside = asideOf(box, isReplayed);
   label(group, {class: "title", x: 6, y: 13}, box.title, width - 12 - aside.length * CHARACTER);
   shape(group, "text", {class: "aside", x: width - 6, y: 13}, aside);
 
@@ -129,12 +151,11 @@ function drawBox(svg, box, place, event, differs) {
     const {field} = row;
     const x = BAR + 7 +
         (field ? (Math.max(field.length, box.kind === "inode" ? 8 : 6) + 1) * CHARACTER : 0);
-    shape(group, "text", {class: "field", x: BAR + 7, y: y + 11}, field);
-    const style = row.value === "junk" ? "junk" :
-        row.bytes === 0                ? "dram" :
-        differs(row)                   ? "differs" :
-                                         "";
-    label(group, {class: style, x, y: y + 11}, row.value.replace(/ bytes?\b/, " B"), width - x - 2);
+    const line = shape(group, "g", {class: "row"});
+    shape(line, "title", {}, termOf(box, row));
+    shape(line, "text", {class: "field", x: BAR + 7, y: y + 11}, field);
+    const [text, style] = valueOf(row, box, width - x - 2, differs);
+    label(line, {class: style, x, y: y + 11}, text, width - x - 2);
   });
   if (box.kind !== "page") drawBars(group, box.rows);
   shape(group, "rect", {class: "frame", width, height, rx: 4});
@@ -191,12 +212,23 @@ function drawView(holder, boxes, others, layout, event, mustFit) {
   const differs = (row) =>
       otherTargets.has(row.offset) && otherTargets.get(row.offset) !== row.points_to;
 
-  for (const box of boxes) drawBox(svg, box, layout.places.get(box.object), event, differs);
+  const willReplay = holder.id === "durable" && holdsCommittedIntent(boxes);
+  for (const box of boxes)
+    drawBox(svg, box, layout.places.get(box.object), event, differs, willReplay);
   for (const box of boxes) {
     box.rows.forEach((row, i) => {
-      if (!boxes.some((target) => target.object === row.points_to)) return;
-      const style = box.standing !== "reachable" ? "idle" : differs(row) ? "differs" : "";
-      drawArrow(svg, layout.places.get(box.object), i, layout.places.get(row.points_to), style);
+      const draw = (to, style) => {
+        if (boxes.some((target) => target.object === to))
+          drawArrow(svg, layout.places.get(box.object), i, layout.places.get(to), style);
+      };
+      const isIdle = box.standing !== "reachable" || row.replayed;
+      draw(
+          row.points_to,
+          box.replayed_standing === "reachable" && !row.replayed ? "replayed" :
+              isIdle                                             ? "idle" :
+              differs(row)                                       ? "differs" :
+                                                                   "");
+      if (row.replayed) draw(row.replayed.points_to, "replayed");
     });
   }
   holder.replaceChildren(svg);

@@ -32,11 +32,31 @@ function showEvent(event) {
   add(holder, "b", event.kind === "return" ? `${event.step.text}: done` : headline(event));
   if (event.commit_point) add(holder, "span", "commit point", "badge");
   add(holder, "code", isEdge ? event.subject : event.details.join("; "));
+  add(holder, "p", lessonOf(event, boxesOf(event.latest)));
+}
+
+// Every tree that the contract allows. That is known for the ends of steps, so within a step it is
+// the last end: the step may only add to those trees, or rule some out.
+function showAllowed(event) {
+  const ended = event.kind === "return" ? event.number : event.number - 1;
+  const {allowed, allowed_is_complete: isComplete} = explanation.steps[ended - 1] ??
+      {allowed: [{tree: "no files"}], allowed_is_complete: true};
+  const count = !isComplete ? "many trees" :
+      allowed.length > 1    ? `any of ${allowed.length} trees` :
+                              "one tree";
+  byId("moment").textContent = `${count}, ${ended === 0 ? "at the start" : `after step ${ended}`}`;
+  byId("allowed").replaceChildren();
+  for (const {tree, condition} of allowed) {
+    const item = add(byId("allowed"), "li");
+    add(item, "code", tree);
+    if (allowed.length > 1) add(item, "small", condition);
+  }
+  if (!isComplete)
+    add(byId("allowed"), "li", "Too many more: any of those steps together, any write in part");
 }
 
 function showCut(cut) {
-  byId("images").textContent = cut.tried_all ? `crash images mounted: all ${cut.images}` :
-                                               `crash images mounted: a sample of ${cut.images}`;
+  byId("images").textContent = `${cut.tried_all ? "all" : "a sample of"} ${cut.images} images`;
   byId("cut").replaceChildren();
   const brokenFirst = [...cut.aftermaths].sort((a, b) => Boolean(b.fault) - Boolean(a.fault));
   for (const {tree, leaked_bytes: leaked, fault, witness} of brokenFirst) {
@@ -74,11 +94,16 @@ function show(wanted) {
   bringIntoView(byId("trace"), byId("trace").children[position]);
   showEvent(event);
   showCut(explanation.cuts[event.cut]);
+  showAllowed(event);
   showPending(event.pending);
 
   event.step.layout ??=
       layOut(boxesOf([...new Set(event.step.events.flatMap((e) => [...e.latest, ...e.durable]))]));
   const latest = boxesOf(event.latest), durable = boxesOf(event.durable);
+  const willReplay = holdsCommittedIntent(durable);
+  byId("standing").className = willReplay ? "replay" : "";
+  byId("standing").textContent = willReplay ? "a mount first replays the intent: see ⇒" :
+                                              "what is sure to be on the medium";
   drawView(byId("latest"), latest, durable, event.step.layout, event, byId("fit").checked);
   drawView(byId("durable"), durable, latest, event.step.layout, event, byId("fit").checked);
 
