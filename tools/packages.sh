@@ -7,7 +7,8 @@ declare -A groups=(
            libcereal-dev libcli11-dev libexpected-dev libfmt-dev libisal-dev libxxhash-dev
            nlohmann-json3-dev scdoc"
   [test]="libgtest-dev libgmock-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr e2fsprogs fio git
-          jq lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 xz-utils"
+          jq lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 strace
+          xz-utils"
   [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
   [browser]="chromium"
   [conformance]="acl ca-certificates e2fsprogs libacl1-dev"

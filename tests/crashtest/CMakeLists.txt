@@ -15,7 +15,7 @@ set_target_properties(crashtest_calls crashtest_aio_log crashtest_lmdb_writer cr
              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 # harness.py says how to run their longer forms.
-foreach(name applications command faults random_calls)
+foreach(name applications command faults random_calls teaching)
   add_test(NAME crashtest.${name}
            COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
   set_tests_properties(crashtest.${name} PROPERTIES LABELS crashtest TIMEOUT 3600 SKIP_RETURN_CODE 77

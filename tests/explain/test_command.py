@@ -13,9 +13,25 @@ class CommandTest(ProgramTest):
             """Where the allocator puts things is its own affair."""
             return re.sub(r"map\[[\d.]+\] +", "map ", text)
 
-        trace = self.shell("pmfusectl explain labs/create.txt")
+        trace = self.shell("echo 'create a; persist' | pmfusectl explain -")
         self.assertIn("COMMIT POINT", trace)
-        self.assertIn(unnumbered(trace), unnumbered((SOURCE / "docs/explain.md").read_text()))
+        manual = (SOURCE / "docs/explain.md").read_text()
+        self.assertIn(unnumbered(trace), unnumbered(manual))
+        save, trees = re.findall(r"(echo 'create f.*?') .*\n```\n\n```text\n([^`]+)", manual)[0]
+        self.assertIn(trees, self.shell(f"{save} | pmfusectl explain -"))
+
+    def test_commands_in_place_of_a_file_get_a_line_that_runs_them(self) -> None:
+        for arguments in "\"create 'a b'; persist\"", "create a", "--json $'create a\\npersist'":
+            with self.subTest(arguments):
+                advice = self.shell(f"pmfusectl explain {arguments}", status=2).splitlines()[-1]
+                self.assertRegex(self.shell(advice), "^1  create ('a b'|a)\n")
+        self.assertIn("echo 'touch a' |", self.shell("pmfusectl explain touch a", status=2))
+        self.assertNotIn("\x1b", self.shell("pmfusectl explain $'create \\e[2J'", status=2))
+        self.assertIn("1  mkdir d", self.shell("echo mkdir d >persist; pmfusectl explain persist"))
+        self.assertIn("$(cat FILE)", self.shell("pmfusectl crashcheck --script labs/fence.txt", 2))
+
+    def test_sync_is_not_passed_off_as_the_system_call(self) -> None:
+        self.assertIn("sync(2) does not wait", self.shell("echo sync | pmfusectl explain -"))
 
     def test_every_run_gives_the_same(self) -> None:
         for form in "", "--json", "--html -":
@@ -39,7 +55,7 @@ class CommandTest(ProgramTest):
         self.assertNotRegex(before + after, r"src=|href=|url\(|@import|innerHTML|/\*[A-Z]+\*/")
 
     def test_a_broken_contract_is_status_1(self) -> None:
-        trace = self.shell("pmfusectl explain labs/create.txt --drop fence:prepare", status=1)
+        trace = self.shell("pmfusectl explain labs/fence.txt --drop fence:prepare", status=1)
         self.assertRegex(trace, r"(?s)prepare +LEFT OUT.*<== BROKEN.*broken without fence:prepare")
 
     def test_a_mistake_prints_no_trace_and_spares_the_page(self) -> None:
@@ -53,6 +69,7 @@ class CommandTest(ProgramTest):
         for arguments, status, message in [
             ("", 2, "SCRIPT is required"),
             ("absent.txt", 2, "cannot read absent.txt: No such file"),
+            ("'my notes.txt'", 2, "cannot read my notes.txt: No such file"),
             ("labs", 2, "cannot read labs: Is a directory"),
             ("/dev/zero", 2, "over 1 MiB"),
             ("s.txt --drop prepare", 2, "no site 'prepare'; the sites are: flush:"),

@@ -4,7 +4,7 @@ import json
 import re
 import unittest
 
-from programs import SOURCE, ProgramTest
+from programs import SOURCE, ProgramTest, documented_scripts
 
 FILE = "create x; write x 5000; "
 # A script for each verb, and the last tree that explain shows once all of it is persisted.
@@ -69,13 +69,7 @@ class ScriptsTest(ProgramTest):
         return [state["tree"] for state in cuts[-1]["aftermaths"]]
 
     def test_the_scripts_of_the_manual_and_the_labs_run_under_both(self) -> None:
-        pages = [SOURCE / "README.md", *SOURCE.glob("docs/*.md"), *SOURCE.glob("docs/man/*")]
-        text = "".join(page.read_text() for page in pages) + self.shell("pmfusectl explain --help")
-        scripts = set(re.findall(r"echo '([^']+)' \| \S*pmfusectl explain", text))
-        scripts |= set(re.findall(r"crashcheck --script '(\w[^']+)'", text))
-        scripts |= {path.read_text() for path in SOURCE.glob("labs/*.txt")}
-        self.assertGreaterEqual(len(scripts), 9)
-        for script in sorted(scripts):
+        for script in documented_scripts():
             with self.subTest(script):
                 self.assertIn("kept the contract", self.explain(script))
                 self.assertIn("The contract held", self.crashcheck(script))
