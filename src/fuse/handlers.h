@@ -13,6 +13,7 @@
 #include "fuse/coffer_moves.h"
 #include "fuse/copy_space.h"
 #include "fuse/direct_mappings.h"
+#include "fuse/early_reads.h"
 #include "fuse/full_pool_reads.h"
 #include "fuse/leases.h"
 #include "fuse/naming_order.h"
@@ -51,6 +52,7 @@ struct Server {
   WritableFiles writable_files{engine, helpers};
   CopySpace copy_space{engine, writable_files, helpers};
   SharingWindows sharing_windows{engine, writable_files};
+  EarlyReads early_reads{engine};
   FullPoolReads full_pool_reads;
 
   // For snapshots.

@@ -62,6 +62,7 @@ void lookup(Request request, Ino directory, const char* name) {
 void drop_references(Request request, Ino ino, std::uint64_t references) {
   request.session().page_drops().forget(ino);
   request.server().naming_order.forget(ino);
+  request.server().early_reads.note_uncached(ino);
   request.engine().forget(ino, references);
   request.server().leases.forget(ino);
 }

@@ -34,7 +34,8 @@ void OpenFiles::open(Ino ino, fuse_file_info& open, pid_t thread) {
   open.fh |= (last_handle_ += kHandleStep) | (open.direct_io != 0 ? kUncachedHandle : 0);
   if (block_ == nullptr) return;
   const pid_t process = bypasses_cache(ino) ? process_of(thread) : 0;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  others_let_in_.wait(lock, [&] { return find(ino) == nullptr || !find(ino)->holds_others_back; });
   change(ino, [&](File& file) {
     file.last_change = ++block_->header().open_changes;
     file.had_several_opens |= file.opens++ != 0;
@@ -62,6 +63,20 @@ void OpenFiles::close(Ino ino, const fuse_file_info& open) {
     if (is_cached(open)) --file.cached_opens;
     std::erase(file.promised, open.fh);
   });
+}
+
+bool OpenFiles::try_hold_others_back(Ino ino) {
+  const std::scoped_lock lock(mutex_);
+  File* const file = find(ino);
+  if (file == nullptr || file->opens != 1 || file->bypasses_cache()) return false;
+  file->holds_others_back = true;
+  return true;
+}
+
+void OpenFiles::let_others_in(Ino ino) {
+  const std::scoped_lock lock(mutex_);
+  files_.at(ino).holds_others_back = false;
+  others_let_in_.notify_all();
 }
 
 bool OpenFiles::bypasses_cache(Ino ino) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -29,6 +30,11 @@ class OpenFiles {
   // For every open and its release. An open gets its number, and perhaps bypasses the cache.
   void open(Ino ino, fuse_file_info& open, pid_t thread);
   void close(Ino ino, const fuse_file_info& open);
+
+  // False unless the file is known to have one open. Others then wait in open() until they are let
+  // in.
+  bool try_hold_others_back(Ino ino);
+  void let_others_in(Ino ino);
 
   bool bypasses_cache(Ino ino);
   unsigned count_cached_opens(Ino ino);
@@ -70,6 +76,7 @@ class OpenFiles {
     std::optional<pid_t> opener;          // Of the last two kinds; 0 if there have been several.
     bool allows_cached_reads = false;
     bool has_logged = false;
+    bool holds_others_back = false;
     unsigned writable_opens = 0;    // For reading and writing.
     std::uint64_t last_change = 0;  // In MountHeader::open_changes.
     bool forbids_lease = false;
@@ -85,6 +92,7 @@ class OpenFiles {
   std::atomic<std::uint64_t> last_handle_{0};
   std::atomic<std::size_t> bypassing_files_{0};
   std::mutex mutex_;  // A leaf.
+  std::condition_variable others_let_in_;
   std::unordered_map<Ino, File> files_;
 };
 

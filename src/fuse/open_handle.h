@@ -16,8 +16,11 @@ inline constexpr std::uint64_t kAppendHandle = 2;
 inline constexpr std::uint64_t kUncachedHandle = 4;
 // That is so because the file is mapped directly.
 inline constexpr std::uint64_t kBypassHandle = 8;
+// The open has changed the access time (early_reads.h). The kernel is told at the release: told at
+// once, it would ask for the attributes in place of the READ that has been saved.
+inline constexpr std::uint64_t kOldAccessTimeHandle = 16;
 // The bits from here up count the opens, so that each has a handle of its own.
-inline constexpr std::uint64_t kHandleStep = 16;
+inline constexpr std::uint64_t kHandleStep = 32;
 
 inline bool is_cached(const fuse_file_info& file) { return (file.fh & kUncachedHandle) == 0; }
 inline bool is_sync(const fuse_file_info& file) { return (file.fh & kSyncHandle) != 0; }

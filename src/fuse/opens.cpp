@@ -24,6 +24,7 @@ void count_close(Request request, Ino ino, const fuse_file_info& file) {
 
 // Also for an open whose reply did not get there, as no RELEASE will come.
 void end_open(Request request, Ino ino, const fuse_file_info& file) {
+  if ((file.fh & kOldAccessTimeHandle) != 0) request.session().expire_attributes(ino);
   request.server().store_log.note_release(file.fh);
   request.server().writable_files.close(request.session(), ino, file.flags,
                                         [&] { request.server().copy_space.note_last_close(ino); });
@@ -67,6 +68,7 @@ Result<> open_existing(Request request, Ino ino, fuse_file_info& file) {
 void open_file(Request request, Ino ino, fuse_file_info* file) {
   const Result<> opened = open_existing(request, ino, *file);
   if (!opened) return request.reply(opened);
+  request.server().early_reads.note_open(request, ino, *file);
   if (fuse_reply_open(request.raw(), file) != 0) end_open(request, ino, *file);
 }
 

@@ -38,6 +38,7 @@ void read_file(Request request, Ino ino, std::size_t bytes, off_t offset, fuse_f
     if (server.open_files.breaks_promise(ino, *file)) return request.reply_error(EIO);
     request.session().page_drops().note_read(ino, range.begin, range.end);
     server.sharing_windows.note_cached(ino, range);
+    server.early_reads.note_read(ino, request.caller().pid);
     ready = server.writable_files.reserve(request.session(), ino, range, file->flags,
                                           request.caller().pid);
     if (ready) {

@@ -106,6 +106,7 @@ void write_file(Request request, Ino ino, const char* from, std::size_t bytes, o
   const FileRange sent{static_cast<std::uint64_t>(offset), offset + bytes};
   if (file->writepage != 0) return write_dirty_pages(request, ino, sent, data, *file);
 
+  request.server().early_reads.note_uncached(ino);
   if (uses_page_cache(*file)) request.server().sharing_windows.note_cached(ino, sent);
   request.server().store_log.begin_write(ino, file->fh, request.caller().pid, sent);
   const Result<Appended> stored = write_to_engine(request, ino, sent.begin, data, *file);

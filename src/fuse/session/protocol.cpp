@@ -11,6 +11,8 @@
 #include <tuple>
 #include <utility>
 
+#include <absl/container/inlined_vector.h>
+
 #include "fuse/session/observer.h"
 #include "media/device/system_files.h"
 
@@ -194,6 +196,18 @@ void notify_expire_entry(int device, std::uint64_t directory, std::string_view n
   const iovec message[] = {
       {&head, sizeof head}, {const_cast<char*>(name.data()), name.size()}, {&end, sizeof end}};
   std::ignore = writev(device, message, std::size(message));  // It fails if there is no such entry.
+}
+
+// libfuse would first copy the pieces together.
+void notify_store(int device, std::uint64_t ino, std::span<const iovec> content) {
+  struct {
+    fuse_out_header header;
+    fuse_notify_store_out store;
+  } head{{.error = FUSE_NOTIFY_STORE}, {.nodeid = ino}};
+  absl::InlinedVector<iovec, 8> message = {{&head, sizeof head}};
+  for (const iovec& piece : content) head.store.size += message.emplace_back(piece).iov_len;
+  head.header.len = sizeof head + head.store.size;
+  std::ignore = writev(device, message.data(), static_cast<int>(message.size()));
 }
 
 void notify_prune(int device, std::span<const std::uint64_t> inodes) {

@@ -56,6 +56,8 @@ void reply_with_error(int device, int error);
 // instead.
 void notify_expire_entry(int device, std::uint64_t directory, std::string_view name);
 
+// Puts the start of a file into the page cache. It waits for the locks of those pages.
+void notify_store(int device, std::uint64_t ino, std::span<const iovec> content);
 // Sends FUSE_NOTIFY_PRUNE, which older kernels refuse.
 void notify_prune(int device, std::span<const std::uint64_t> inodes);
 

@@ -322,6 +322,10 @@ void Session::expire_listing(fuse_ino_t directory) const {
   fuse_lowlevel_notify_inval_inode(session_, directory, 0, 0);
 }
 
+void Session::store_pages(fuse_ino_t ino, std::span<const iovec> from_start) const {
+  notify_store(fuse_session_fd(session_), ino, from_start);
+}
+
 void Session::prune(std::span<const std::uint64_t> inodes) const {
   notify_prune(fuse_session_fd(session_), inodes);
 }

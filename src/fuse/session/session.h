@@ -98,6 +98,8 @@ class Session {
   // No listing that began before the change may still be running. The kernel sees to that for a
   // directory that it is moving, and await_directory() waits for them.
   void expire_listing(fuse_ino_t directory) const;
+  // For a file that has no READ or WRITE on its way, and so no page locked for long.
+  void store_pages(fuse_ino_t ino, std::span<const iovec> from_start) const;
   // Has the kernel let go of those inodes that nobody is using. Before Linux 6.18 it does nothing.
   void prune(std::span<const std::uint64_t> inodes) const;
 

@@ -1,0 +1,111 @@
+// Files that the daemon puts into the page cache as they are opened.
+
+#include <atomic>
+
+#include "boundary/fixture.h"
+
+namespace pmfuse {
+namespace {
+
+class EarlyReads : public MountTest {
+ protected:
+  static constexpr int kFiles = 60;
+
+  static std::string content_of(int number) { return noise(number, 1 + 1999 * number); }
+
+  static std::string write_small(const MountedPool& mount, int number) {
+    std::string path = mount / std::to_string(number);
+    write_file(path, content_of(number));
+    return path;
+  }
+
+  // After this the daemon takes the calling thread for one that reads whatever it opens.
+  static void read_many(const MountedPool& mount) {
+    for (int number = 0; number < 10; ++number) read_file(write_small(mount, number));
+  }
+
+  static std::uint64_t reads(const MountedPool& mount) {
+    return statistic(mount.path(), "requests.read");
+  }
+  // A RELEASE comes some time after its close.
+  static void await_releases(const MountedPool& mount) {
+    ask_daemon(mount.path(), {kSettleCommand}).value();
+  }
+};
+
+TEST_F(EarlyReads, AThreadThatReadsFileAfterFileSoonSendsNoRead) {
+  MountedPool mount;
+  for (int number = 0; number < kFiles; ++number) write_small(mount, number);
+  for (const bool is_just_written : {true, false}) {
+    if (!is_just_written) mount.remount();
+    await_releases(mount);
+    for (int number = 0; number < kFiles; ++number)
+      EXPECT_TRUE(read_file(mount / std::to_string(number)) == content_of(number)) << number;
+    EXPECT_LT(reads(mount), kFiles / 3U) << is_just_written;
+  }
+}
+
+TEST_F(EarlyReads, OnlyThoseWhoReadChangeAccessTimes) {
+  const MountedPool mount;
+  const auto make_old = [&](int number) {
+    std::string path = write_small(mount, number);
+    const std::array<timespec, 2> times = {{{5}, {7}}};
+    must(utimensat(AT_FDCWD, path.c_str(), times.data(), 0));
+    await_releases(mount);
+    return path;
+  };
+  for (int number = 20; number < kFiles; ++number) {
+    const std::string path = make_old(number);
+    open_file(path, O_RDONLY);
+    await_releases(mount);
+    EXPECT_EQ(stat_of(path).st_atime, 5);
+  }
+
+  read_many(mount);
+  const std::string plain = make_old(11);
+  const std::string spared = make_old(12);
+  const std::uint64_t before = reads(mount);
+  read_file(plain);
+  read_at(open_file(spared, O_RDONLY | O_NOATIME), 0, 1);
+  await_releases(mount);
+  EXPECT_EQ(reads(mount), before);
+  EXPECT_GT(stat_of(plain).st_atime, 5);
+  EXPECT_EQ(stat_of(spared).st_atime, 5);
+}
+
+TEST_F(EarlyReads, SpareStoresThroughAMapping) {
+  const MountedPool mount;
+  read_many(mount);
+  const std::string path = write_small(mount, 11);
+  const Descriptor writer = open_file(path, O_WRONLY);
+  const FileMapping mapping(path);
+  mapping.store(0, "stored");
+  must(pwrite(writer.get(), "x", 1, 3 * kPage));  // The file counts as not cached again.
+  EXPECT_EQ(read_at(open_file(path, O_RDONLY), 0, 6), "stored");
+}
+
+// A stale store would show as an old byte, or bring an old size back.
+TEST_F(EarlyReads, NeverUndoAWriteOrATruncate) {
+  const MountedPool mount;
+  const std::string path = mount / "contested";
+  write_file(path, "");
+  const std::jthread reader([&](const std::stop_token& stop) {
+    read_many(mount);
+    while (!stop.stop_requested()) {
+      read_file(write_small(mount, 1));
+      for (int again = 0; again < 20; ++again) read_at(open_file(path, O_RDONLY), 0, 1);
+    }
+  });
+  for (int round = 0; round < 1500; ++round) {
+    const std::string content = noise(round, 5 * kPage + round);
+    must(pwrite(open_file(path, O_WRONLY).get(), content.data(), content.size(), 0));
+    const off_t size = 2 * kPage + round;
+    must(truncate(path.c_str(), size));
+    ASSERT_EQ(stat_of(path).st_size, size);
+    ASSERT_TRUE(read_at(open_file(path, O_RDWR), 0, content.size()) == content.substr(0, size))
+        << round;
+  }
+}
+
+}  // namespace
+}  // namespace pmfuse
