@@ -11,15 +11,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from . import machine, results
+from .features import SUITES, targets_at, verdicts_of
 from .options import catalogue, default_thread_counts, parse
 from .process import SOURCE_DIR, STOP_SIGNALS, BenchError, output_of
 from .results import Run
 from .runner import Choice, plan_turns, take_turns
 from .scales import SCALES
-from .suites import SUITES
 from .systems import INSTALL_HINT, SYSTEMS, in_directory
 from .tables import markdown_of
-from .targets import targets_at, verdicts_of
 from .testbed import Testbed, check_scratch_device, check_scratch_pool, private_directory
 from .vm import run_in_vm
 

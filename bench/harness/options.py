@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from .features import SUITES, targets_at
 from .scales import FULL, SCALES
-from .suites import SUITES
 from .systems import SYSTEMS
-from .targets import targets_at
 
 DESCRIPTION = """\
 Compare pmfuse with other file systems. Builds what it needs, runs the suites on each system that

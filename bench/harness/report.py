@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from .features import verdicts_of
 from .plots import render
 from .results import Run
 from .systems import SYSTEMS
@@ -17,7 +18,6 @@ from .tables import (
     target_table,
     title_of,
 )
-from .targets import verdicts_of
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff;

@@ -12,6 +12,13 @@ FORMAT_VERSION = 1
 
 Parameters = Mapping[str, int | str]
 
+# The usual metrics.
+TIME = "call_seconds"
+SPACE = "space_bytes"
+RATE = "operations_per_second"  # This and the next two count the final drain.
+BANDWIDTH = "bytes_per_second"
+DRAINED_TIME = "drained_seconds"
+
 
 @dataclass
 class Sample:

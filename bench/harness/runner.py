@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from .process import BenchError, output_of
 from .results import Run
-from .suites import Job, Suite
+from .suite import Job, Suite
 from .systems import System
-from .targets import Pick
+from .target import Pick
 from .testbed import Testbed
 
 
@@ -39,7 +39,7 @@ def workloads_wanted(turn: Turn, choice: Choice) -> tuple[str, ...]:
     if turn.suite in choice.suites:
         return turn.job.workloads
     needed = {
-        pick.workload
+        turn.suite.workload_of(pick.operation)
         for pick in choice.picks
         if (pick.suite, pick.system) == (turn.suite.name, turn.system.name)
         and pick.fits(turn.job.parameters)

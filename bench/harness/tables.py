@@ -13,9 +13,10 @@ from .charts import (
     series_in,
     spread_of,
 )
+from .features import SUITES, verdicts_of
 from .results import Run, Sample, Spread
-from .suites import SUITES, Suite
-from .targets import Verdict, verdicts_of
+from .suite import Suite
+from .target import Verdict
 
 PERCENTILES = (0.5, 0.99, 0.999)
 

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from .features import SUITES
 from .process import SOURCE_DIR, BenchError, output_of
 from .results import Run, load
-from .suites import SUITES
 from .systems import SYSTEMS
 from .testbed import private_directory
 

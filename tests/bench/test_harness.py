@@ -16,11 +16,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
+from harness.features import SUITES, targets_at, verdicts_of
 from harness.options import parse
 from harness.process import SOURCE_DIR
 from harness.results import Run, Sample, load
 from harness.scales import FULL
-from harness.targets import Verdict, targets_at, verdicts_of
+from harness.target import Verdict
 
 COMMAND = [str(SOURCE_DIR / "bench/run"), "--scale=smoke", "--repeats=1", "--no-build"]
 
@@ -98,9 +99,11 @@ class Runs(unittest.TestCase):
         verdicts = json.loads((self.output / "results.json").read_text())["runs"][0]["targets"]
         self.assertEqual(len({verdict["target"] for verdict in verdicts}), len(targets_at(FULL)))
         checks = [check for target in targets_at(FULL) for check in target.checks]
+        suites = {suite.name: suite for suite in SUITES}
         for verdict, check in zip(verdicts, checks, strict=True):
             picks = (check.measured, check.against or check.measured)
-            needs = {name for p in picks for name in (p.system, f"{p.suite} ({p.workload})")}
+            needs = {p.system for p in picks}
+            needs |= {f"{p.suite} ({suites[p.suite].workload_of(p.operation)})" for p in picks}
             if not needs & skipped.keys():
                 self.assertIn(verdict["status"], ("met", "missed"), verdict)
                 self.assertIn(verdict["check"], printed)
