@@ -48,6 +48,16 @@ if(mapping_libraries_FOUND)
   add_dependencies(pmfuse-bench pmfuse-mmap)
 endif()
 
+# Debian's LevelDB has no file for pkg-config.
+find_library(leveldb_library leveldb)
+find_path(leveldb_headers leveldb/c.h)
+if(leveldb_library AND leveldb_headers)
+  add_executable(pmfuse-leveldb databases/leveldb.cpp)
+  target_include_directories(pmfuse-leveldb SYSTEM PRIVATE ${leveldb_headers})
+  target_link_libraries(pmfuse-leveldb PRIVATE pmfuse_base ${leveldb_library})
+  add_dependencies(pmfuse-bench pmfuse-leveldb)
+endif()
+
 # These only set things up and print, and compile faster without optimisation.
 set_source_files_properties(driver/main.cpp driver/output.cpp driver/plan.cpp floor/main.cpp
                             systems/server.cpp systems/testbed.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -6,9 +6,9 @@ declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf fuse3 libfuse3-dev libpmem2-dev libblkid-dev libabsl-dev
            libcereal-dev libcli11-dev libexpected-dev libfmt-dev libisal-dev libxxhash-dev
            nlohmann-json3-dev scdoc"
-  [test]="libgtest-dev libgmock-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr e2fsprogs fio git
-          jq lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3 strace
-          xz-utils"
+  [test]="libgtest-dev libgmock-dev libleveldb-dev liblmdb-dev libpmem-dev libpmemobj-dev acl attr
+          e2fsprogs fio git jq lmdb-utils pmdk-tools procps python3 python3-matplotlib rsync sqlite3
+          strace xz-utils"
   [apps]="dbench postgresql postmark rocksdb-tools stress-ng"
   [browser]="chromium"
   [conformance]="acl ca-certificates e2fsprogs libacl1-dev"
@@ -20,7 +20,7 @@ declare -A groups=(
   [vm]="busybox-static cpio daxctl debian-archive-keyring e2fsprogs kmod ndctl qemu-system-x86
         xfsprogs xz-utils"
   [vm-test]="netbase nfs-kernel-server systemd udev"
-  [bench]="bindfs e2fsprogs fio git liblmdb-dev libpmemobj-dev make postmark python3
+  [bench]="bindfs e2fsprogs fio git libleveldb-dev liblmdb-dev libpmemobj-dev make postmark python3
            python3-matplotlib rocksdb-tools sqlite3 xfsprogs"
   [newest-libraries]=""
 )
@@ -49,6 +49,7 @@ declare -A names_in_fedora=(
   [libgmock-dev]=gmock-devel
   [libgtest-dev]=gtest-devel
   [libisal-dev]=isa-l-devel
+  [libleveldb-dev]=leveldb-devel
   [liblmdb-dev]=lmdb-devel
   [libpmem-dev]=libpmem-devel
   [libpmem2-dev]=libpmem2-devel
@@ -96,6 +97,7 @@ declare -A names_in_arch=(
   [libgmock-dev]=gtest
   [libgtest-dev]=gtest
   [libisal-dev]=isa-l
+  [libleveldb-dev]=leveldb
   [liblmdb-dev]=lmdb
   [libpmem-dev]=""
   [libpmem2-dev]=""

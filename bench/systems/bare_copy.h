@@ -40,6 +40,7 @@ class BareCopy final : public FileSystem {
   void unlink(Handle, Name) override {}
   void rename(Handle, Name, Handle, Name) override {}
   std::uint64_t stat(Handle, Name) override { return 0; }
+  void chmod(Handle, Name, std::uint32_t) override {}
   void list(Handle, Visit) override {}
   void truncate(Handle, std::uint64_t) override {}
   void fsync(Handle) override {}

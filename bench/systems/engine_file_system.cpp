@@ -44,6 +44,11 @@ std::uint64_t EngineFileSystem::stat(Handle directory, Name path) {
   return found.size_bytes;
 }
 
+void EngineFileSystem::chmod(Handle directory, Name path, std::uint32_t permissions) {
+  const Opened file(*this, open_path(directory, path));
+  must(engine_->set_attributes(ino_of(file), {.mode = permissions}), "chmod", path);
+}
+
 void EngineFileSystem::list(Handle directory, Visit visit) {
   const auto emit = [&](const DirectoryEntry& entry) {
     if (entry.name != "." && entry.name != "..") visit(entry.name, S_ISDIR(entry.type));

@@ -25,6 +25,16 @@ void fail(int error, std::string_view action, std::string_view subject) {
                             std::generic_category().message(error), advice));
 }
 
+Handle FileSystem::open_path(Handle directory, Name path) {
+  std::optional<Opened> parent;
+  for (std::string_view rest = path;;) {
+    const std::string name(take_component(rest));
+    if (rest.empty()) return open(directory, name);
+    directory = open_directory(directory, name);
+    parent.emplace(*this, directory);
+  }
+}
+
 void FileSystem::delete_coffer(Handle directory, Name name) { remove_tree(*this, directory, name); }
 
 void remove_tree(FileSystem& fs, Handle parent, const std::string& name) {

@@ -77,6 +77,9 @@ class FileSystem {
   virtual void rename(Handle from, Name from_name, Handle to, Name to_name) = 0;
   // Returns the size. `path` may have several components.
   virtual std::uint64_t stat(Handle directory, Name path) = 0;
+  // So may these paths. Unless a system walks them itself, each directory on the way is opened.
+  virtual Handle open_path(Handle directory, Name path);
+  virtual void chmod(Handle directory, Name path, std::uint32_t permissions) = 0;
   // Leaves out "." and "..". `visit` must not call the file system.
   virtual void list(Handle directory, Visit visit) = 0;
   // Where there are no coffers, a directory stands in. Deleting takes all that is in it.

@@ -104,6 +104,10 @@ std::uint64_t LibraryFileSystem::stat(Handle directory, Name path) {
   return status.st_size;
 }
 
+void LibraryFileSystem::chmod(Handle directory, Name path, std::uint32_t permissions) {
+  succeed(pmfuse_chmod(fs_, WholePath(directory, path), permissions), "chmod", path);
+}
+
 void LibraryFileSystem::list(Handle directory, Visit visit) {
   const Opened opened(*this, open_file(directory, ".", O_DIRECTORY));
   std::array<dirent, 64> entries;

@@ -26,6 +26,8 @@ class LibraryFileSystem final : public FileSystem {
   void unlink(Handle directory, Name name) override;
   void rename(Handle from, Name from_name, Handle to, Name to_name) override;
   std::uint64_t stat(Handle directory, Name path) override;
+  Handle open_path(Handle directory, Name path) override { return open(directory, path); }
+  void chmod(Handle directory, Name path, std::uint32_t permissions) override;
   void list(Handle directory, Visit visit) override;
   std::size_t read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) override;
   void write(Handle file, std::uint64_t offset, std::span<const std::byte> data) override;

@@ -77,6 +77,10 @@ std::uint64_t PosixFileSystem::stat(Handle directory, Name path) {
   return status.st_size;
 }
 
+void PosixFileSystem::chmod(Handle directory, Name path, std::uint32_t permissions) {
+  check(fchmodat(fd_of(directory), path.c_str(), permissions, 0), "chmod", path);
+}
+
 void PosixFileSystem::list(Handle directory, Visit visit) {
   const int fd = fd_of(directory);
   check(lseek(fd, 0, SEEK_SET), "rewind a directory");

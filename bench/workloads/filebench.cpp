@@ -169,9 +169,10 @@ Phase loop_of(std::uint64_t operations) {
           .operations_per_step = operations};
 }
 
-template <std::uint64_t kFileBytesMean>
+template <std::uint64_t kFileBytesMean, std::uint64_t kIoBytes = 1024 * kKiB,
+          std::uint64_t kFilesPercent = 100>
 void fileserver(Trial& trial) {
-  FileSet set(trial, {kFileBytesMean, 1024 * kKiB, 100, 80, 20});
+  FileSet set(trial, {kFileBytesMean, kIoBytes, kFilesPercent, 80, 20});
   trial.measure(loop_of(11), [&](unsigned thread, std::uint64_t /*i*/) {
     Use(set, thread, kAbsent).create().write_whole();
     Use(set, thread).open().append();
@@ -222,8 +223,15 @@ constexpr Workload kFilebenchWorkloads[] = {
     {"varmail", "Deliver, read and delete mail, with fsync, in one directory", varmail},
 };
 
+// The sizes are those of Wang et al.'s study of access granularity. They had 10,000 files.
+constexpr Workload kGranularityWorkloads[] = {
+    {"fileserver-10m", "Fileserver with a hundredth of the files, of 10 MiB, in pieces of 16 KiB",
+     fileserver<10 * kKiB * kKiB, 16 * kKiB, 1>},
+};
+
 }  // namespace
 
 std::span<const Workload> filebench_workloads() { return kFilebenchWorkloads; }
+std::span<const Workload> granularity_workloads() { return kGranularityWorkloads; }
 
 }  // namespace pmfuse::bench

@@ -7,9 +7,13 @@
 namespace pmfuse::bench {
 
 std::vector<WorkloadGroup> workload_groups() {
-  return {{"calls", call_workloads()},          {"fxmark", fxmark_workloads()},
-          {"filebench", filebench_workloads()}, {"coffers", coffer_workloads()},
-          {"paths", path_workloads()},          {"processes", sharing_workloads()}};
+  return {{"calls", call_workloads()},
+          {"fxmark", fxmark_workloads()},
+          {"filebench", filebench_workloads()},
+          {"coffers", coffer_workloads()},
+          {"paths", path_workloads()},
+          {"processes", sharing_workloads()},
+          {"granularity", granularity_workloads()}};
 }
 
 std::vector<Measurement> run_workload(const Workload& workload, FileSystem& fs,

@@ -23,6 +23,7 @@ struct WorkloadGroup {
 std::span<const Workload> call_workloads();
 std::span<const Workload> fxmark_workloads();
 std::span<const Workload> filebench_workloads();
+std::span<const Workload> granularity_workloads();
 std::span<const Workload> coffer_workloads();
 std::span<const Workload> path_workloads();
 std::span<const Workload> sharing_workloads();

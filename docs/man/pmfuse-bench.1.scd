@@ -20,7 +20,8 @@ the final drain: the wait until everything is durable. Compare figures only
 within one run, on a machine that is otherwise idle.
 
 A _WORKLOAD_ is a name that *--list* shows, or a group: *calls* (the default),
-*fxmark*, *filebench*, *coffers*, *paths* or *processes*.
+*fxmark*, *filebench*, *coffers*, *paths*, *processes* or *granularity*.
+The last is *fileserver-10m*, which has a hundredth of *--files*, of 10 MiB each.
 The workload *recovery* times a mount after a crash.
 The workload *ageing* writes ten times the pool's size while it is 90% full, and
 then measures its speed and its space; compare *-o separation=off*.
@@ -77,8 +78,8 @@ snapshots, and the cost of checksums.
 	Passes over the files or the data in one turn. The default is 3.
 
 *--seconds* _SECONDS_
-	The time limit of *append-fsync*, *neighbour*, *fxmark* and *filebench*. The default
-	is 1.
+	The time limit of *append-fsync*, *neighbour*, *fxmark*, *filebench* and
+	*granularity*. The default is 1.
 
 *--repeats* _N_
 	Turns for each system. The default is 3.
@@ -88,7 +89,8 @@ snapshots, and the cost of checksums.
 	*pmemobj* flushes or streams.
 
 *--pool-size* _SIZE_
-	The size of the pool. The default is 1G; *fileserver* needs 2G.
+	The size of the pool. The default is 1G; *fileserver* and *fileserver-10m*
+	need 2G.
 
 *--checksums* *on*|*off*
 	Whether the pool that it makes checks file data. The default is *on*, as

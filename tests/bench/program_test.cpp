@@ -45,6 +45,13 @@ TEST(BenchAgeing, AnAgedPoolCanBeFilledByEitherCoffer) {
     EXPECT_THAT(finished.output, ContainsRegex(fill + " filled_share +0\\.[89]"));
 }
 
+TEST_F(BenchProgram, OpensAndChmodsByPathInProcessAndThroughTheMount) {
+  const Finished finished = bench("--system engine,direct,pmfuse open-deep chmod");
+  ASSERT_EQ(finished.status, 0) << finished;
+  for (const std::string call : {"open-deep", "chmod-depth-1", "chmod-depth-4"})
+    EXPECT_THAT(finished.output, ContainsRegex(call + "( +[0-9.]+){3}\n"));
+}
+
 TEST_F(BenchProgram, TimesTheLibraryAndTwoProcessesWhereTheyCanShare) {
   const Finished finished = bench("--system library,direct,tmpfs calls paths processes");
   ASSERT_EQ(finished.status, 0) << finished;

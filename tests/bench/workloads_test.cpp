@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -35,6 +36,11 @@ class Counting final : public FileSystem {
     count("rename").rename(from, from_name, to, to_name);
   }
   std::uint64_t stat(Handle at, Name path) override { return count("stat").stat(at, path); }
+  Handle open_path(Handle at, Name path) override { return count("open").open_path(at, path); }
+  void chmod(Handle at, Name path, std::uint32_t permissions) override {
+    count("chmod " + std::to_string(std::ranges::count(path, '/') + 1))
+        .chmod(at, path, permissions);
+  }
   void list(Handle at, Visit visit) override {
     fs_.list(at, [&](std::string_view name, bool is_directory) {
       count("readdir");
@@ -127,6 +133,17 @@ TEST_P(Workloads, TimeExactlyTheCallsThatTheyReport) {
       EXPECT_EQ(timed, reported);
     }
   }
+}
+
+TEST_P(Workloads, OpenAndChmodTimeNoneOfTheWalksThatWarmTheCaches) {
+  const auto timed_in = [&](std::string_view name) {
+    const std::span<const Workload> workloads = path_workloads();
+    return run(*std::ranges::find(workloads, name, &Workload::name)).second;
+  };
+  EXPECT_EQ(timed_in("open-deep"), (Counts{{"open", 72}, {"close", 72}}));
+  const std::uint64_t each = 2ULL * GetParam();
+  EXPECT_EQ(timed_in("chmod"),
+            (Counts{{"chmod 1", each}, {"chmod 2", each}, {"chmod 3", each}, {"chmod 4", each}}));
 }
 
 TEST_P(Workloads, ServersFollowTheirLoops) {

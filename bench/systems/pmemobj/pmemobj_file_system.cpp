@@ -65,6 +65,15 @@ std::uint64_t PmemobjFileSystem::stat(Handle directory, Name path) {
   return inode_of(found).size;
 }
 
+void PmemobjFileSystem::chmod(Handle directory, Name path, std::uint32_t permissions) {
+  const Handle file = open_path(directory, path);
+  const std::scoped_lock lock(lock_of(file));
+  Transaction transaction(heap_);
+  std::uint32_t& mode = transaction.change(inode_of(file).mode);
+  mode = (mode & S_IFMT) | permissions;
+  transaction.commit();
+}
+
 void PmemobjFileSystem::list(Handle directory, Visit visit) {
   const std::shared_lock lock(lock_of(directory));
   entries_of(directory).for_each([&](const ObjEntry& entry) {

@@ -27,6 +27,7 @@ class PmemobjFileSystem final : public FileSystem {
   void unlink(Handle directory, Name name) override;
   void rename(Handle from, Name from_name, Handle to, Name to_name) override;
   std::uint64_t stat(Handle directory, Name path) override;
+  void chmod(Handle directory, Name path, std::uint32_t permissions) override;
   void list(Handle directory, Visit visit) override;
   std::size_t read(Handle file, std::uint64_t offset, std::span<std::byte> buffer) override;
   void write(Handle file, std::uint64_t offset, std::span<const std::byte> data) override;
