@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .results import Sample, Spread
+from .results import BANDWIDTH, DRAINED_TIME, RATE, TIME, Sample, Spread
 from .scales import KIB, MIB
 
 
@@ -21,6 +21,8 @@ THOUSANDS_PER_SECOND = Unit("thousands per second", 1e3, "higher")
 MIB_PER_SECOND = Unit("MiB/s", MIB, "higher")
 MEBIBYTES = Unit("MiB", MIB, "lower")
 PER_OPERATION = Unit("per operation", 1, "lower")
+AMPLIFICATION = Unit("bytes for each byte written", 1, "lower")
+REQUESTS = Unit("requests", 1, "lower")
 PERCENT_GAINED = Unit("%", 0.01, "higher")
 PERCENT_SPENT = Unit("%", 0.01, "lower")
 PERCENT_OF_EXTENTS = Unit("% of extents", 0.01, "either end")
@@ -28,6 +30,8 @@ PERCENT_OF_EXTENTS = Unit("% of extents", 0.01, "either end")
 PARAMETER_NAMES = {
     "live_percent": "live pages, up to this %",
     "threads": "threads",
+    "run": "run",
+    "full": "full",
     "files": "files",
     "block_bytes": "block size",
     "flush_delay_ns": "ns added to each flush",
@@ -44,6 +48,13 @@ class Chart:
     series_by: str | None = None  # A parameter that takes the place of the system.
     distribution: bool = False  # Plot the latencies instead of the metric.
     linear: bool = False
+    system: str | None = None  # The only one that is shown.
+    is_table: bool = False  # It has counts, too many to plot.
+    is_headline: bool = False  # The findings use it, and not the suite's first chart.
+
+    @property
+    def is_speed(self) -> bool:
+        return self.metric in (TIME, DRAINED_TIME, RATE, BANDWIDTH)
 
     def heading(self) -> str:
         return f"{self.title} ({self.unit.name}; {self.unit.better} is better)"
@@ -72,9 +83,15 @@ def format_number(value: float) -> str:
 
 def describe(sample: Sample, parameter: str) -> str:
     value = format_value(parameter, sample.parameters[parameter])
-    if parameter == "separation":
-        return f"separation {value}"
+    if parameter in ("separation", "adaptive", "write_split"):
+        return f"{parameter} {value}"
     return f"{value} {PARAMETER_NAMES.get(parameter, '')}".strip()
+
+
+def describe_point(chart: Chart, panel_title: str, x: int) -> str:
+    if chart.x is None:
+        return panel_title
+    return f"{panel_title}, {PARAMETER_NAMES[chart.x]} {format_value(chart.x, x)}"
 
 
 def panel_of(chart: Chart, sample: Sample, workloads: set[str]) -> str:
@@ -88,7 +105,7 @@ def panel_of(chart: Chart, sample: Sample, workloads: set[str]) -> str:
 
 
 def arrange(chart: Chart, samples: Iterable[Sample]) -> Panels:
-    shown = [sample for sample in samples if chart.metric in sample.metrics]
+    shown = [s for s in samples if chart.metric in s.metrics and chart.system in (None, s.system)]
     workloads = {sample.workload for sample in shown}
     panels: Panels = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for sample in shown:

@@ -3,17 +3,15 @@
 import os
 import random
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
 
-from .drivers import mounted
+from .drivers import mounted, mounted_with_room
 from .mounts import Mount, wait_until_idle
 from .process import Command, output_of
 from .results import Sample
 from .scales import KIB, MIB
 from .systems import System
-from .testbed import Testbed, private_directory
+from .testbed import Testbed
 from .whole_jobs import Step, seconds_of
 
 # Half of the files fit in their inodes, and half take a page.
@@ -28,17 +26,6 @@ for number in range(int(sys.argv[2])):
     os.close(file)
 """
 POOL_BYTES_PER_FILE = 4 * KIB  # For such a tree and its snapshot.
-
-
-@contextmanager
-def mounted_with_room(testbed: Testbed, system: System, pool_bytes: int) -> Iterator[Mount]:
-    """A larger pool is one of its own, so that the other suites keep their size."""
-    with private_directory(testbed.directory) as directory:
-        if pool_bytes > testbed.scale.pool_bytes:
-            scale = replace(testbed.scale, pool_bytes=pool_bytes)
-            testbed = replace(testbed, directory=directory, scale=scale)
-        with mounted(testbed, system) as mount:
-            yield mount
 
 
 def make_tree(mount: Mount, files: int, runner: Command) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from .mounts import Mount, accepts_direct_io, cpu_seconds, overlay_on
 from .process import SOURCE_DIR, BenchError, Command, output_of
@@ -26,6 +27,16 @@ def mounted(testbed: Testbed, system: System) -> Iterator[Mount]:
     assert system.mount is not None
     with system.mount(testbed) as mount:
         yield mount
+
+
+@contextmanager
+def mounted_with_room(testbed: Testbed, system: System, pool_bytes: int) -> Iterator[Mount]:
+    with testbed.with_room(pool_bytes) as roomy, mounted(roomy, system) as mount:
+        yield mount
+
+
+def statistics_of(testbed: Testbed, path: Path) -> dict[str, Any]:
+    return dict(json.loads(output_of([testbed.programs / "pmfusectl", "stats", "--json", path])))
 
 
 def pmfuse_bench(
@@ -236,7 +247,7 @@ def daemon_footprint(testbed: Testbed, system: System, _: Sequence[str]) -> list
         for number in range(testbed.scale.held_inodes):
             os.mknod(f"{mount.path}/{number}")
         output_of([control, "sync", mount.path])
-        stats = json.loads(output_of([control, "stats", "--json", mount.path]))
+        stats = statistics_of(testbed, mount.path)
         time.sleep(0.25)
         before = cpu_seconds(mount.server_pid)
         time.sleep(idle_seconds)

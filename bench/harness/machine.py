@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,8 +25,8 @@ def processor_is_emulated() -> bool:
     return "TCG" in field_of(Path("/proc/cpuinfo"), "model name")
 
 
-def is_virtual() -> bool:
-    return "hypervisor" in field_of(Path("/proc/cpuinfo"), "flags").split()
+def has_flag(name: str) -> bool:
+    return name in field_of(Path("/proc/cpuinfo"), "flags").split()
 
 
 def describe_pool(testbed: Testbed) -> str:
@@ -47,18 +48,47 @@ def first_line_of(*command: str | Path) -> str:
         return "unknown"
 
 
+def describe_commit() -> str:
+    git = ("git", "--no-optional-locks", "-C", SOURCE_DIR)
+    commit = first_line_of(*git, "rev-parse", "--short", "HEAD")
+    is_changed = first_line_of(*git, "status", "--porcelain", "--untracked-files=no") != "unknown"
+    return f"{commit} with changes" if is_changed else commit
+
+
+class LoadMeter:
+    """How many CPUs other work has taken since it was made, on average.
+
+    That is the machine's time in user mode less ours, and what a hypervisor has stolen. Time in the
+    kernel is left out, since its threads work for us too: in journals and loop devices.
+    """
+
+    def __init__(self) -> None:
+        self.start, self.seconds_at_start = time.monotonic(), self.others_seconds()
+
+    @staticmethod
+    def others_seconds() -> float:
+        user, nice, *_, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+        ours = os.times()
+        return (user + nice + stolen) / os.sysconf("SC_CLK_TCK") - ours.user - ours.children_user
+
+    def cpus(self) -> float:
+        seconds = max(time.monotonic() - self.start, 1)  # The kernel counts in coarse ticks.
+        return max(self.others_seconds() - self.seconds_at_start, 0) / seconds
+
+
 def describe_machine(testbed: Testbed) -> dict[str, str]:
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cache = testbed.programs.parent / "CMakeCache.txt"
     return {
         "processor": field_of(Path("/proc/cpuinfo"), "model name"),
-        "cpus": f"{len(os.sched_getaffinity(0))}{' (virtual)' if is_virtual() else ''}",
+        "cpus": f"{len(os.sched_getaffinity(0))}{' (virtual)' if has_flag('hypervisor') else ''}",
+        "protection_keys": "yes" if has_flag("ospke") else "no",
         "memory": f"{memory_bytes / GIB:.0f} GiB",
         "pool": describe_pool(testbed),
         "kernel": f"{platform.system()} {platform.release()}",
         "libfuse": first_line_of("fusermount3", "--version").rpartition(" ")[2],
         "version": first_line_of(testbed.programs / "pmfuse-bench", "--version").rpartition(" ")[2],
-        "commit": first_line_of("git", "-C", SOURCE_DIR, "rev-parse", "--short", "HEAD"),
+        "commit": describe_commit(),
         "build_type": field_of(cache, "CMAKE_BUILD_TYPE").replace("unknown", "") or "Release",
         "load_at_start": f"{os.getloadavg()[0]:.2f}",
     }

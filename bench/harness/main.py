@@ -11,14 +11,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from . import machine, results
+from .comparison import Comparison, comparison_markdown, comparisons_of
 from .features import SUITES, targets_at, verdicts_of
 from .options import catalogue, default_thread_counts, parse
 from .process import SOURCE_DIR, STOP_SIGNALS, BenchError, output_of
 from .results import Run
 from .runner import Choice, plan_turns, take_turns
 from .scales import SCALES
+from .spreadsheet import csv_of
 from .systems import INSTALL_HINT, SYSTEMS, in_directory
-from .tables import markdown_of
+from .tables import markdown_of, warning_of
 from .testbed import Testbed, check_scratch_device, check_scratch_pool, private_directory
 from .vm import run_in_vm
 
@@ -71,6 +73,8 @@ def describe_options(options: argparse.Namespace, testbed: Testbed) -> dict[str,
         "threads": ", ".join(map(str, testbed.threads)),
         "mount_options": ",".join(testbed.mount_options) or "the defaults",
     }
+    if options.no_build:
+        described["programs"] = "not rebuilt, so perhaps of another commit"
     if testbed.scratch_device is not None:
         described["dax_device"] = str(testbed.scratch_device)
     if testbed.other_build is not None:
@@ -120,27 +124,51 @@ def measure(options: argparse.Namespace, output: Path, runs: list[Run]) -> None:
         raise BenchError("none of these suites runs on any of these systems")
 
 
-def present(options: argparse.Namespace, output: Path, runs: Sequence[Run]) -> None:
-    # The tables of every suite would bury the targets.
+def printed(options: argparse.Namespace, runs: Sequence[Run], changes: Sequence[Comparison]) -> str:
+    if options.csv:
+        return csv_of(runs)
+    # The tables of every suite would bury the targets, and those of two runs their comparison.
     suites = options.markdown or any(suite.name in options.names for suite in SUITES)
-    print("\n\n".join(markdown_of(run, setup=options.markdown, suites=suites) for run in runs))
-    for run in runs:
-        for what, why in run.failures.items():
-            say(f"{what}: {why}")
-    if options.load and options.output is None:
-        return
-    output.mkdir(parents=True, exist_ok=True)
-    verdicts = [[asdict(verdict) for verdict in verdicts_of(run)] for run in runs]
-    results.save(output / "results.json", runs, verdicts)
-    say(f"wrote {output / 'results.json'}")
-    if options.no_report:
-        return
+    shown = runs if options.markdown or not changes else ()
+    parts = [markdown_of(run, setup=options.markdown, suites=suites) for run in shown]
+    return "\n\n".join([*parts, *map(comparison_markdown, changes)]) + "\n"
+
+
+def write_report(output: Path, runs: Sequence[Run], changes: Sequence[Comparison]) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise BenchError(f"the report needs matplotlib; {INSTALL_HINT}, and then use --load")
-    from .report import report_html  # matplotlib is slow to load, and needed only here.
+    from .report import Report  # matplotlib is slow to load, and needed only here.
 
-    (output / "report.html").write_text(report_html(runs), encoding="utf-8")
-    say(f"wrote {output / 'report.html'}")
+    report = Report(runs, changes)
+    (output / "report.html").write_text(report.html, encoding="utf-8")
+    (output / "figures").mkdir(exist_ok=True)
+    for stale in output.glob("figures/run[0-9]*-*.svg"):  # Of an earlier report in this folder.
+        stale.unlink()
+    for name, image in report.figures.items():
+        (output / "figures" / name).write_bytes(image)
+    say(f"wrote {output / 'report.html'}, and its figures in {output / 'figures'}")
+
+
+def present(options: argparse.Namespace, output: Path, files: Sequence[Sequence[Run]]) -> None:
+    runs = [run for file in files for run in file]
+    changes = comparisons_of(files)
+    is_kept = not options.load or options.output is not None
+    if is_kept:  # First, since whatever reads the tables may have gone.
+        output.mkdir(parents=True, exist_ok=True)
+        verdicts = [[asdict(verdict) for verdict in verdicts_of(run)] for run in runs]
+        results.save(output / "results.json", runs, verdicts)
+    print(printed(options, runs, changes), end="", flush=True)
+    if len(files) > 1 and not changes:
+        say("nothing to compare: the files have no figure in common at the same scale")
+    for run in runs:
+        if options.csv and warning_of(run):
+            say(warning_of(run))
+        for what, why in run.failures.items():
+            say(f"{what}: {why}")
+    if is_kept:
+        say(f"wrote {output / 'results.json'}")
+        if not options.no_report:
+            write_report(output, runs, changes)
 
 
 def status_of(step: Callable[[], None]) -> int:
@@ -164,15 +192,15 @@ def main(arguments: Sequence[str]) -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
     output = options.output or BUILD_DIR / "bench-results" / f"{datetime.now():%Y%m%d-%H%M%S}"
-    runs: list[Run] = []
+    runs: list[Run] = []  # Those measured now.
+    loaded: list[list[Run]] = []
 
     def gather() -> None:
-        for path in options.load:
-            runs.extend(results.load(path))
+        loaded.extend([results.load(path) for path in options.load])
         if not options.load:
             measure(options, output, runs)
 
     status = status_of(gather)
-    if runs:  # What was measured before a failure or an interrupt is still worth keeping.
-        status = status_of(lambda: present(options, output, runs)) or status
-    return status or int(not options.load and any(run.failures for run in runs))
+    if runs or loaded:  # What was measured before a failure or an interrupt is worth keeping.
+        status = status_of(lambda: present(options, output, loaded or [runs])) or status
+    return status or int(any(run.failures for run in runs))

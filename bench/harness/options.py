@@ -12,13 +12,14 @@ from .systems import SYSTEMS
 
 DESCRIPTION = """\
 Compare pmfuse with other file systems. Builds what it needs, runs the suites on each system that
-is available, in turns, and writes results.json and report.html."""
+is available, in turns, and writes results.json, report.html and a folder of SVG figures."""
 EXAMPLES = """\
 examples:
-  bench/run --quick                   everything, in under five minutes
+  bench/run --quick                   every suite, with small sizes
   bench/run --quick engine-metadata   only what one target needs, in seconds
   bench/run calls --dir nova=/mnt/pm  one suite, with another file system added
-  bench/run --load results.json --markdown"""
+  bench/run --load results.json --csv >results.csv
+  bench/run --load old.json --load new.json   what has changed, and by more than the spread"""
 
 
 def positive(text: str) -> int:
@@ -122,15 +123,16 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("results").add_argument
     add("--output", type=Path, metavar="DIR", help="where to write [build/bench-results/TIME]")
     add("--markdown", action="store_true", help="print all the tables, as Markdown")
+    add("--csv", action="store_true", help="print every sample, as CSV")
     add(
         "--load",
         type=Path,
         action="append",
         default=[],
         metavar="JSON",
-        help="run nothing, and show these results; may be repeated",
+        help="run nothing, and show these results; a second file is compared with the first",
     )
-    add("--no-report", action="store_true", help="write no HTML")
+    add("--no-report", action="store_true", help="write no HTML and no figures")
     add("--no-build", action="store_true", help="do not bring the programs up to date first")
     return parser
 
@@ -152,4 +154,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             parser.error(f"--dir: the name '{name}' is taken; choose another")
     if options.load and (options.names or options.system or options.vm or options.vm_only):
         parser.error("--load runs nothing, so it takes no suite, target, system or --vm")
+    if options.csv and options.markdown:
+        parser.error("give --csv or --markdown; --load can print the other afterwards")
     return options

@@ -2,11 +2,13 @@
 
 import io
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from .charts import (
@@ -18,42 +20,28 @@ from .charts import (
     series_in,
     spread_of,
 )
+from .findings import SUBJECTS, Speedup
 from .results import Sample
+from .styles import Styles, setting_styles
 from .tables import latency_at
 
 Axes = Any
 Panel = Mapping[str, Mapping[int, Sequence[Sample]]]
 
-# pmfuse is in warm colours and its floors in grey. Markers differ too, for readers who see fewer.
-STYLES = {
-    "pmfuse": ("#d62728", "o"),
-    "engine": ("#ff7f0e", "s"),
-    "engine-sync": ("#e6b422", "D"),
-    "engine-ordered": ("#b35806", "v"),
-    "pmfuse-batched": ("#f4777f", "*"),
-    "engine-no-sums": ("#fdbf6f", "d"),
-    "pmfuse-no-sums": ("#8b0000", "h"),
-    "pmemobj": ("#9467bd", "^"),
-    "floor": ("#7f7f7f", "x"),
-    "floor-copy": ("#7f7f7f", "x"),
-    "bare-copy": ("#bbbbbb", "+"),
-    "bindfs": ("#8c564b", "v"),
-    "tmpfs": ("#2ca02c", "P"),
-    "ext4": ("#1f77b4", "<"),
-    "xfs": ("#17becf", ">"),
-    "ext4-dax": ("#5b8ff9", "<"),
-    "ext4-dax-tuned": ("#1b2a78", "p"),
-    "xfs-dax": ("#0b8a8f", ">"),
+WIDTH_INCHES = 11
+LEGEND_ENTRY_INCHES = 1.35
+SETTINGS = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.markersize": 4,
+    "lines.linewidth": 1.3,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pmfuse",  # The same results give the same file.
+    "text.parse_math": False,
 }
-OTHER_STYLES = (("#333333", "o"), ("#e377c2", "s"), ("#6b8e23", "^"), ("#4682b4", "D"))
-Styles = Mapping[str, tuple[str, str]]
-
 PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
-
-
-def styles_for(names: Sequence[str]) -> Styles:
-    others = [name for name in names if name not in STYLES]
-    return STYLES | {name: OTHER_STYLES[i % len(OTHER_STYLES)] for i, name in enumerate(others)}
 
 
 def label_log_axis(axis: Axes) -> None:
@@ -90,7 +78,6 @@ def draw_lines(axes: Axes, chart: Chart, panel: Panel, styles: Styles) -> None:
             xs,
             [spread.median for spread in spreads],
             [[s.median - s.least for s in spreads], [s.most - s.median for s in spreads]],
-            label=name,
             color=styles[name][0],
             marker=styles[name][1],
             elinewidth=0.8,
@@ -117,7 +104,7 @@ def draw_distribution(axes: Axes, chart: Chart, panel: Panel, styles: Styles) ->
         latencies = [latency_at(series[0], share, chart).median for share in shares]
         color, marker = styles[name]
         percents = [100 * share for share in shares]
-        axes.plot(latencies, percents, label=name, color=color, marker=marker, markevery=[7, 11])
+        axes.plot(latencies, percents, color=color, marker=marker, markevery=[7, 11])
     axes.set_xscale("log")
     label_log_axis(axes.xaxis)
     axes.set_xlabel(chart.unit.name)
@@ -130,38 +117,83 @@ def column_count(chart: Chart, panel_count: int) -> int:
     if chart.distribution:
         return 2
     if panel_count <= 5:
-        return max(panel_count, 3)
+        return panel_count
     return min((4, 5, 3), key=lambda columns: -panel_count % columns)
 
 
-def render(chart: Chart, panels: Panels, image_format: str = "svg") -> bytes:
-    settings = {
-        "font.size": 8.5,
-        "axes.titlesize": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "lines.markersize": 4,
-        "lines.linewidth": 1.3,
-        "svg.fonttype": "none",
-    }
+def svg_of(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return image.getvalue()
+
+
+def add_legend(figure: Figure, entries: Mapping[str, object]) -> None:
+    columns = int(figure.get_figwidth() / LEGEND_ENTRY_INCHES)
+    height, rows = figure.get_figheight(), math.ceil(len(entries) / columns)
+    room = 0.15 + 0.2 * rows
+    figure.set_figheight(height + room)
+    figure.get_layout_engine().set(rect=(0, 0, 1, height / (height + room)))
+    # The blank keeps matplotlib from leaving out a name that starts with an underscore.
+    labels = [f" {name}" if name.startswith("_") else name for name in entries]
+    figure.legend(entries.values(), labels, loc="upper left", ncols=columns, frameon=False)
+
+
+def render(chart: Chart, panels: Panels, styles: Styles) -> bytes:
     names = series_in(panels)
+    if chart.series_by:
+        styles = setting_styles(names)
     has_bars = chart.x is None and not chart.distribution
     draw = draw_bars if has_bars else draw_distribution if chart.distribution else draw_lines
     columns = column_count(chart, len(panels))
     rows = math.ceil(len(panels) / columns)
-    height = rows * (0.45 + 0.2 * len(names)) if has_bars else rows * 2.2 + 0.4
-    with matplotlib.rc_context(settings):
-        figure = Figure(figsize=(11, height), layout="constrained")
-        legend: dict[str, object] = {}
-        for number, (title, panel) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(rows, columns, number)
+    width = WIDTH_INCHES if chart.distribution else min(WIDTH_INCHES, 4.2 * columns)
+    height = rows * (0.6 + 0.2 * len(names)) if has_bars else rows * 2.2
+    with matplotlib.rc_context(SETTINGS):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        for number, (title, panel) in enumerate(panels.items()):
+            axes = figure.add_subplot(rows, columns, number + 1)
             axes.set_title(title, loc="left", fontweight="bold")
-            draw(axes, chart, panel, styles_for(names))
-            handles, labels = axes.get_legend_handles_labels()
-            legend.update(zip(labels, handles, strict=True))
-        if legend:
-            figure.get_layout_engine().set(rect=(0, 0, 1, 1 - 0.35 / height))
-            figure.legend(legend.values(), legend, loc="upper left", ncols=12, frameon=False)
-        image = io.BytesIO()
-        figure.savefig(image, format=image_format)
-    return image.getvalue()
+            draw(axes, chart, panel, styles)
+            # A figure is also used without the report's heading, so it names its unit.
+            if has_bars:
+                axes.set_xlabel(chart.unit.name, loc="left", color="#666666")
+            elif not chart.distribution and number % columns == 0:
+                axes.set_ylabel(chart.unit.name)
+        if not has_bars:
+            add_legend(figure, {name: sample_line(name, styles) for name in names})
+        return svg_of(figure)
+
+
+def sample_line(name: str, styles: Styles) -> object:
+    return Line2D([], [], color=styles[name][0], marker=styles[name][1])
+
+
+def render_speedups(speedups: Sequence[Speedup], rival: str, styles: Styles) -> bytes:
+    """A column for each suite, and in it a strip for each way of using pmfuse."""
+    suites = list(dict.fromkeys(speedup.suite for speedup in speedups))
+    names = [name for name in SUBJECTS if any(speedup.system == name for speedup in speedups)]
+    width = 0.8 / len(names)
+    with matplotlib.rc_context(SETTINGS):
+        figure = Figure(figsize=(WIDTH_INCHES, 2.9), layout="constrained")
+        axes = figure.add_subplot()
+        for column, suite in enumerate(suites):
+            axes.axvspan(column - 0.47, column + 0.47, color="#f5f5f5", zorder=0)
+            for place, name in enumerate(names):
+                ratios = [s.ratio for s in speedups if (s.suite, s.system) == (suite, name)]
+                if not ratios:
+                    continue
+                x, (color, marker) = column - 0.4 + (place + 0.5) * width, styles[name]
+                axes.plot([x] * len(ratios), ratios, marker, color=color, alpha=0.4, mew=0)
+                half = 0.45 * width
+                axes.hlines(statistics.median(ratios), x - half, x + half, color=color, lw=2.5)
+        axes.axhline(1, color=styles[rival][0])
+        axes.set_yscale("log")
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, 0.45), max(high, 2.2))
+        label_log_axis(axes.yaxis)
+        axes.set_ylabel(f"× the speed of {rival} (higher is better)")
+        axes.set_xlim(-0.5, len(suites) - 0.5)
+        axes.set_xticks(range(len(suites)), suites)
+        lines = {name: sample_line(name, styles) for name in names}
+        add_legend(figure, lines | {rival: Line2D([], [], color=styles[rival][0])})
+        return svg_of(figure)

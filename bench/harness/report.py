@@ -1,13 +1,20 @@
-"""The HTML report: one file, with its plots inside it and no script."""
+"""The HTML report: one file, with its plots inside it and no script.
+
+It opens with what was found, and the charts. The targets and the setup follow them. Each plot is
+also kept as a figure of its own.
+"""
 
 import base64
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
+from .comparison import Comparison
 from .features import verdicts_of
-from .plots import render
+from .findings import findings_of, rivals_in, speedups_against
+from .plots import render, render_speedups
 from .results import Run
-from .systems import SYSTEMS
+from .styles import system_styles
 from .tables import (
     Cell,
     Table,
@@ -15,39 +22,48 @@ from .tables import (
     chart_table,
     sections_of,
     setup_table,
+    system_table,
     target_table,
     title_of,
+    warning_of,
 )
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff;
-       max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
-h2 { border-bottom: 2px solid #ddd; margin-top: 3rem; }
+       max-width: 72rem; margin: 1.25rem auto; padding: 0 1rem; }
+h1 { margin: 0; font-size: 1.6rem; }
+h2 { border-bottom: 2px solid #ddd; margin: 3rem 0 .5rem; font-size: 1.2rem; }
+h1 + h2 { margin-top: .5rem; }
 h3 { margin: 2.5rem 0 0; }
 h4 { margin: 1.25rem 0 .25rem; }
-img { width: 100%; }
-nav a { margin-right: .75rem; }
+p, ul { margin: .5rem 0; }
+img { display: block; max-width: 100%; }
+nav a { margin-right: .75rem; white-space: nowrap; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; margin: .75rem 0; font-variant-numeric: tabular-nums; }
-th, td { padding: .15rem .6rem; border-bottom: 1px solid #e6e6e6; text-align: left; }
+th, td { padding: .15rem .6rem; border-bottom: 1px solid #e6e6e6; text-align: left;
+         vertical-align: top; }
 .figure { text-align: right; white-space: nowrap; }
 small, summary { color: #666; }
 summary { cursor: pointer; }
-.met { color: #14692e; }
-.missed { color: #b3261e; font-weight: bold; }
-.caveat { background: #fff6dd; border-left: 4px solid #e6b422; padding: .5rem .75rem; }
+.met, .better { color: #14692e; }
+.missed, .worse { color: #b3261e; font-weight: bold; }
+.caveat, .warning { background: #fff6dd; border-left: 4px solid #e6b422; padding: .3rem .75rem; }
+.warning { background: #fde7e5; border-color: #b3261e; }
 """
-INTRODUCTION = (
+METHOD = (
     "The systems took turns. A figure is the median of its repeats; whiskers and the small figures "
     "show the least and the most. Compare figures only within one run."
 )
+COLOURED = ("met", "missed", "better", "worse")
 
 
 def cell_html(cell: Cell, is_figure: bool, tag: str = "td") -> str:
-    classes = ["figure"] * is_figure + [cell.text] * (cell.text in ("met", "missed"))
+    classes = ["figure"] * is_figure + [cell.text] * (is_figure and cell.text in COLOURED)
     opening = f'<{tag} class="{" ".join(classes)}">' if classes else f"<{tag}>"
     note = f" <small>{escape(cell.note)}</small>" if cell.note else ""
-    return f"{opening}{escape(cell.text)}{note}</{tag}>"
+    text = re.sub(r",(?=[a-z])", ",<wbr>", escape(cell.text))  # Mount options are one long word.
+    return f"{opening}{text}{note}</{tag}>"
 
 
 def table_html(table: Table) -> str:
@@ -57,64 +73,101 @@ def table_html(table: Table) -> str:
 
     rows = row_html([Cell(text) for text in table.header], "th")
     rows += "".join(row_html(row, "td") for row in table.rows)
-    return f'<div class="scroll"><table>\n{rows}</table></div>'
+    return f'<div class="scroll"><table>\n{rows}</table></div>' if table.rows else ""
 
 
-def pairs_html(heading: str, pairs: Mapping[str, str]) -> str:
+def folded(summary: str, table: Table, is_open: bool = False) -> str:
+    start = f"<details{' open' * is_open}><summary>{escape(summary)}</summary>"
+    return f"{start}{table_html(table)}</details>" if table.rows else ""
+
+
+def pairs_table(heading: str, pairs: Mapping[str, str]) -> Table:
     rows = [[Cell(name), Cell(text)] for name, text in pairs.items()]
-    return table_html(Table([heading, ""], rows, label_columns=2)) if rows else ""
+    return Table([heading, ""], rows, label_columns=2)
 
 
-def targets_html(run: Run) -> str:
+def paragraph(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>' if text else ""
+
+
+def targets_html(run: Run) -> Iterator[str]:
     verdicts = verdicts_of(run)
-    statuses = [verdict.status for verdict in verdicts]
-    counts = (
-        f"{statuses.count(s)} {s}" for s in ("met", "missed", "not measured") if s in statuses
-    )
-    is_open = " open" if not run.processor_is_emulated and set(statuses) != {"not measured"} else ""
-    table = table_html(target_table(verdicts))
-    return f"<details{is_open}><summary>{', '.join(counts)}</summary>{table}</details>"
+    for status in ("missed", "met"):
+        chosen = [verdict for verdict in verdicts if verdict.status == status]
+        is_open = status == "missed" and not run.processor_is_emulated
+        yield folded(f"{len(chosen)} {status}", target_table(chosen), is_open)
+    rest = [verdict for verdict in verdicts if verdict.ratio is None]
+    yield folded(f"{len(rest)} not measured", target_table(rest))
 
 
-def run_html(run: Run, anchor: str) -> list[str]:
-    sections = list(sections_of(run))
-    names = ["targets", *(suite.name for suite, _ in sections)]
-    links = " ".join(f'<a href="#{anchor}-{name}">{name}</a>' for name in names)
-    ran = {sample.system for sample in run.samples}
-    parts = [
-        f"<h2>{escape(title_of(run))}</h2>",
-        f'<p class="caveat">{escape(caveat_of(run))}</p>' if caveat_of(run) else "",
-        f"<nav>{links}</nav>",
-        table_html(setup_table(run)),
-        pairs_html("Systems", {s.name: s.summary for s in SYSTEMS if s.name in ran}),
-        pairs_html("Skipped", run.skipped),
-        pairs_html("Failed", run.failures),
-        f'<h3 id="{anchor}-targets">targets</h3>',
-        targets_html(run),
-    ]
-    for suite, charts in sections:
-        parts.append(f'<h3 id="{anchor}-{suite.name}">{suite.name}</h3>')
-        parts.append(f"<p>{escape(suite.summary)}. <small>{escape(title_of(run))}.</small></p>")
-        for chart, panels in charts:
-            image = base64.b64encode(render(chart, panels)).decode()
-            heading = escape(chart.heading())
-            parts += [
-                f"<h4>{heading}</h4>",
-                f'<img alt="{heading}" src="data:image/svg+xml;base64,{image}">',
-                "<details><summary>Figures</summary>",
-                table_html(chart_table(chart, panels)),
-                "</details>",
-            ]
-    return parts
+def comparison_html(comparison: Comparison) -> Iterator[str]:
+    yield f"<h2>{escape(comparison.title)}</h2>"
+    yield from map(paragraph, comparison.notes)
+    for heading, table in comparison.tables.items():
+        has_news = table.label_columns == len(table.header) or any(
+            row[-1].text in COLOURED for row in table.rows
+        )
+        yield folded(heading, table, has_news)
 
 
-def report_html(runs: Sequence[Run]) -> str:
-    parts = [
-        '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>pmfuse benchmarks</title><style>{STYLE}</style></head><body>",
-        f"<h1>pmfuse benchmarks</h1><p>{INTRODUCTION}</p>",
-    ]
-    for number, run in enumerate(runs, 1):
-        parts += run_html(run, f"run{number}")
-    return "\n".join([*parts, "</body></html>\n"])
+class Report:
+    def __init__(self, runs: Sequence[Run], comparisons: Sequence[Comparison] = ()) -> None:
+        self.figures: dict[str, bytes] = {}  # By file name.
+        self.styles = system_styles(sample.system for run in runs for sample in run.samples)
+        parts = [
+            '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>pmfuse benchmarks</title><style>{STYLE}</style></head><body>",
+            "<h1>pmfuse benchmarks</h1>",
+        ]
+        for comparison in comparisons:
+            parts += comparison_html(comparison)
+        for number, run in enumerate(runs, 1):
+            parts += self.run_html(run, f"run{number}")
+        self.html = "\n".join([*filter(None, parts), "</body></html>\n"])
+
+    def figure_html(self, name: str, heading: str, image: bytes) -> str:
+        self.figures[re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") + ".svg"] = image
+        source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
+        return f'<h4>{escape(heading)}</h4><img alt="{escape(heading)}" src="{source}">'
+
+    def findings_html(self, run: Run, anchor: str) -> Iterator[str]:
+        yield paragraph(warning_of(run), "warning")
+        if run.failures:
+            yield paragraph(f"These failed to run: {', '.join(run.failures)}.", "warning")
+        yield paragraph(caveat_of(run), "caveat")
+        yield f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in findings_of(run))}</ul>"
+        for rival in rivals_in(run):
+            if speedups := list(speedups_against(rival, run)):
+                heading = f"Speed against {rival}: a dot for each figure, and a bar for the median"
+                image = render_speedups(speedups, rival, self.styles)
+                yield self.figure_html(f"{anchor} overview", heading, image)
+                break
+
+    def run_html(self, run: Run, anchor: str) -> Iterator[str]:
+        sections = list(sections_of(run))
+        names = [*(suite.name for suite, _ in sections), "targets", "setup"]
+        links = " ".join(f'<a href="#{anchor}-{name}">{name}</a>' for name in names)
+        facts = f"{run.started}, commit {run.machine.get('commit')}, {run.options['scale']} scale"
+        yield f"<h2>{escape(title_of(run))} <small>{escape(facts)}</small></h2>"
+        yield from self.findings_html(run, anchor)
+        yield f"<nav>{links}</nav>"
+        yield paragraph(METHOD)
+        for suite, charts in sections:
+            yield f'<h3 id="{anchor}-{suite.name}">{suite.name}</h3>'
+            yield f"<p>{escape(suite.summary)}. <small>{escape(title_of(run))}.</small></p>"
+            for chart, panels in charts:
+                table = chart_table(chart, panels)
+                if chart.is_table:
+                    yield f"<h4>{escape(chart.heading())}</h4>{table_html(table)}"
+                    continue
+                name = f"{anchor} {suite.name} {chart.title}"
+                yield self.figure_html(name, chart.heading(), render(chart, panels, self.styles))
+                yield folded("Figures", table)
+        yield f'<h3 id="{anchor}-targets">targets</h3>'
+        yield from targets_html(run)
+        yield f'<h3 id="{anchor}-setup">setup</h3>'
+        yield table_html(setup_table(run))
+        yield table_html(system_table(run))
+        yield table_html(pairs_table("Failed", run.failures))
+        yield table_html(pairs_table("Skipped", run.skipped))

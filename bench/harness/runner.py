@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .identity import identify
+from .machine import LoadMeter
 from .process import BenchError, output_of
 from .results import Run
 from .suite import Job, Suite
@@ -74,7 +76,11 @@ def plan_turns(suites: Sequence[Suite], testbed: Testbed, choice: Choice, run: R
                 else:
                     one_repeat.append(Turn(suite, replace(job, workloads=workloads), system))
         for repeat in range(repeats_of(suite, testbed, choice)):
-            turns += [replace(turn, repeat=repeat) for turn in one_repeat]
+            turns += [
+                replace(turn, repeat=repeat)
+                for turn in one_repeat
+                if repeat == 0 or not turn.job.runs_once
+            ]
             one_repeat.reverse()
     return turns
 
@@ -88,7 +94,7 @@ def show_progress(text: str) -> None:
 
 def take_turns(turns: Sequence[Turn], testbed: Testbed, run: Run) -> None:
     """A job that fails on a system is noted and not repeated there, and the rest go on."""
-    start = time.monotonic()
+    start, load = time.monotonic(), LoadMeter()
     try:
         for number, turn in enumerate(turns, 1):
             if turn.name() in run.failures:
@@ -96,7 +102,10 @@ def take_turns(turns: Sequence[Turn], testbed: Testbed, run: Run) -> None:
             minutes, seconds = divmod(int(time.monotonic() - start), 60)
             show_progress(f"[{number}/{len(turns)} {minutes}:{seconds:02}] {turn.name()}")
             try:
-                samples = turn.job.run(turn.system.adapt(testbed), turn.system, turn.job.workloads)
+                adapted = turn.system.adapt(testbed)
+                if turn.system.name not in run.systems:
+                    run.systems[turn.system.name] = identify(turn.system, adapted)
+                samples = turn.job.run(adapted, turn.system, turn.job.workloads)
             except (BenchError, OSError) as error:
                 run.failures[turn.name()] = str(error)
                 continue
@@ -107,4 +116,5 @@ def take_turns(turns: Sequence[Turn], testbed: Testbed, run: Run) -> None:
             run.samples += samples
     finally:
         run.seconds = time.monotonic() - start
+        run.machine["other_load"] = f"{load.cpus():.2f}"
         show_progress("")

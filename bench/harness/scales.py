@@ -25,6 +25,7 @@ class Scale:
     many_files: int  # For the large directory and for recovery.
     held_inodes: int  # For the daemon's memory.
     transactions: int  # For the applications.
+    warehouse_items: int  # For TPC-C, whose other tables shrink with them.
     aged_pool_bytes: int
     clone_bytes: int
     snapshot_files: int  # A second tree has ten times as many.
@@ -52,6 +53,7 @@ FULL = Scale(
     many_files=1_000_000,
     held_inodes=1_000_000,
     transactions=50_000,
+    warehouse_items=100_000,
     aged_pool_bytes=GIB,
     clone_bytes=GIB,
     snapshot_files=100_000,
@@ -73,6 +75,7 @@ QUICK = Scale(
     many_files=1_000_000,
     held_inodes=100_000,
     transactions=500,
+    warehouse_items=10_000,
     aged_pool_bytes=256 * MIB,
     clone_bytes=256 * MIB,
     snapshot_files=10_000,
@@ -95,6 +98,7 @@ SMALL = Scale(
     many_files=100_000,
     held_inodes=10_000,
     transactions=1000,
+    warehouse_items=2000,
     aged_pool_bytes=64 * MIB,
     clone_bytes=64 * MIB,
     snapshot_files=1000,
@@ -117,6 +121,7 @@ SMOKE = Scale(
     many_files=5000,
     held_inodes=100,
     transactions=100,
+    warehouse_items=200,
     aged_pool_bytes=32 * MIB,
     clone_bytes=2 * MIB,
     snapshot_files=20,

@@ -13,6 +13,7 @@ from .testbed import Testbed
 
 IN_PROCESS = ("engine", "engine-ordered", "engine-sync", "pmemobj")
 LIBRARIES = ("library", "direct")
+DIRECT_ACCESS = ("direct", "preload")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Job:
     parameters: Parameters = field(default_factory=dict)
     why_unavailable: str | None = None
     runs_on: Callable[[System], bool] = lambda _: True  # Of the suite's systems.
+    runs_once: bool = False  # It measures no speed.
 
 
 @dataclass(frozen=True)
@@ -77,5 +79,13 @@ def file_systems(system: System) -> bool:
     return mounts(system) or system.name in IN_PROCESS
 
 
+def with_direct_access(system: System) -> bool:
+    return file_systems(system) or system.name in DIRECT_ACCESS
+
+
 def real_mounts(system: System) -> bool:
     return mounts(system) and system.keeps_data
+
+
+def native_mounts(system: System) -> bool:
+    return real_mounts(system) and system.name != "bindfs"

@@ -190,7 +190,7 @@ def with_twins(system: System) -> tuple[System, ...]:
 SYSTEMS = (
     *with_twins(System("engine", "pmfuse's engine, in process", is_built_in=True)),
     System("engine-sync", "The engine, persisting inline (-o sync)", is_built_in=True),
-    System("engine-ordered", "The same, with a persister and commit=ordered", is_built_in=True),
+    System("engine-ordered", "The engine, with commit=ordered", is_built_in=True),
     System("pmemobj", "A file system on libpmemobj transactions, in process", is_built_in=True),
     System("bare-copy", "libpmem2's copy into the pool, and nothing else", is_built_in=True),
     *with_twins(
@@ -207,12 +207,18 @@ SYSTEMS = (
         keeps_data=False,
         needs_fuse=True,
     ),
-    System("floor-copy", "The same, but it copies the data", is_built_in=True, needs_fuse=True),
+    System(
+        "floor-copy",
+        "The floor, copying the data",
+        is_built_in=True,
+        keeps_data=False,
+        needs_fuse=True,
+    ),
     System("library", "libpmfuse's C API, with a pool to itself", is_built_in=True),
-    System("library-no-pivots", "The same, without Staged Lookup", is_built_in=True),
+    System("library-no-pivots", "As library, without Staged Lookup", is_built_in=True),
     System("direct", "The C API in a direct coffer", is_built_in=True, needs_fuse=True),
     System(
-        "direct-no-pivots", "The same, without Staged Lookup", is_built_in=True, needs_fuse=True
+        "direct-no-pivots", "As direct, without Staged Lookup", is_built_in=True, needs_fuse=True
     ),
     *with_twins(
         System(
@@ -237,7 +243,7 @@ SYSTEMS = (
     on_dax("ext4-dax", "ext4 with dax=always", EXT4),
     on_dax(
         "ext4-dax-tuned",
-        "The same with fast_commit, orphan_file and a journal of 256 MiB",
+        "ext4-dax with fast_commit, orphan_file and a journal of 256 MiB",
         (*EXT4, "-O", "fast_commit,orphan_file", "-J", "size=256"),
     ),
     on_dax("xfs-dax", "XFS with dax=always", (*XFS, "-m", "reflink=0")),

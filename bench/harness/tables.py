@@ -19,6 +19,7 @@ from .suite import Suite
 from .target import Verdict
 
 PERCENTILES = (0.5, 0.99, 0.999)
+BUSY_CPUS = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,39 @@ def caveat_of(run: Run) -> str:
     return " ".join(notes)
 
 
+def warning_of(run: Run) -> str:
+    """Older results have only the load average, which also counts the build before the run."""
+    if "other_load" in run.machine:
+        load = run.machine["other_load"]
+        if float(load) > BUSY_CPUS:
+            return (
+                f"The machine was busy: other work took {load} CPUs on average. Do not rely on "
+                "these figures; run again when it is idle."
+            )
+    elif float(load := run.machine.get("load_at_start", "0")) > 1:
+        return f"The machine may have been busy: its load average was {load} at the start."
+    return ""
+
+
+def system_table(run: Run) -> Table:
+    columns = ("summary", "type", "device", "options", "daemon")
+    rows = [
+        [Cell(name), *(Cell(facts.get(column, "")) for column in columns)]
+        for name, facts in run.systems.items()
+    ]
+    header = ["System", "What it is", "Type", "Device", "Mount options", "Daemon"]
+    return Table(header, rows, label_columns=len(header))
+
+
+def fact_cell(name: str) -> Cell:
+    """Only the first word is ours: a user's name for a directory may follow it."""
+    ours, space, rest = name.partition(" ")
+    return Cell(ours.replace("_", " ") + space + rest)
+
+
 def setup_table(run: Run) -> Table:
     facts = {"started": run.started, "duration": f"{run.seconds:.0f} s"} | run.machine | run.options
-    rows = [[Cell(name.replace("_", " ")), Cell(value)] for name, value in facts.items()]
+    rows = [[fact_cell(name), Cell(value)] for name, value in facts.items()]
     return Table(["Setup", ""], rows, label_columns=2)
 
 
@@ -97,8 +128,13 @@ def latency_at(samples: Sequence[Sample], share: float, chart: Chart) -> Spread:
     )
 
 
-def chart_table(chart: Chart, panels: Panels) -> Table:
-    names = series_in(panels)
+def figure_cell(chart: Chart, samples: Sequence[Sample]) -> Cell:
+    spread = spread_of(chart, samples)
+    return Cell(f"{spread.median:,.0f}") if chart.is_table else spread_cell(spread)
+
+
+def chart_table(chart: Chart, panels: Panels, columns: list[str] | None = None) -> Table:
+    names = columns or series_in(panels)
     labels = [""]
     if chart.distribution:
         labels.append("percentile")
@@ -115,7 +151,7 @@ def chart_table(chart: Chart, panels: Panels) -> Table:
                     ]
                     rows.append([Cell(title), Cell(f"{100 * share:g}"), *cells])
             else:
-                cells = [spread_cell(spread_of(chart, s)) if s else Cell("") for s in found]
+                cells = [figure_cell(chart, s) if s else Cell("") for s in found]
                 at = [Cell(format_value(chart.x, x))] if chart.x else []
                 rows.append([Cell(title), *at, *cells])
     return Table(labels + names, rows, len(labels))
@@ -130,19 +166,20 @@ def sections_of(run: Run) -> Iterator[tuple[Suite, list[tuple[Chart, Panels]]]]:
             yield suite, charts
 
 
-def as_markdown(table: Table, spread: bool) -> str:
-    """Padded, so that it also reads well in a terminal."""
+def as_markdown(table: Table, spread: bool, padded: bool = True) -> str:
+    """Padded, it also reads well in a terminal."""
     texts = [table.header] + [
         [f"{cell.text} ({cell.note})" if spread and cell.note else cell.text for cell in row]
         for row in table.rows
     ]
-    widths = [max(3, *map(len, column)) for column in zip(*texts, strict=True)]
+    texts = [[" ".join(text.replace("|", "\\|").split()) for text in row] for row in texts]
+    widths = [max(3, *map(len, column)) * padded for column in zip(*texts, strict=True)]
     left = table.label_columns
     lines = [
         [text.ljust(widths[i]) if i < left else text.rjust(widths[i]) for i, text in enumerate(row)]
         for row in texts
     ]
-    lines.insert(1, ["-" * w if i < left else "-" * (w - 1) + ":" for i, w in enumerate(widths)])
+    lines.insert(1, ["--".ljust(w - 1, "-") + "-:"[i >= left] for i, w in enumerate(widths)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -151,9 +188,10 @@ def measured_targets(run: Run) -> list[Verdict]:
 
 
 def markdown_of(run: Run, *, setup: bool, suites: bool) -> str:
-    parts = [f"### {title_of(run)}", caveat_of(run)]
+    parts = [f"### {title_of(run)}", warning_of(run), caveat_of(run)]
     if setup:
-        parts.append(as_markdown(setup_table(run), spread=False))
+        tables = (setup_table(run), system_table(run))
+        parts += [as_markdown(table, spread=False) for table in tables if table.rows]
     if verdicts := measured_targets(run):
         parts.append(as_markdown(target_table(verdicts), spread=True))
     for suite, charts in sections_of(run) if suites else ():

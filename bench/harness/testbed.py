@@ -9,7 +9,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .process import BenchError
@@ -38,6 +38,16 @@ class Testbed:
 
     def pool(self) -> Path:
         return self.scratch_pool or self.memory_file()
+
+    @contextmanager
+    def with_room(self, pool_bytes: int) -> Iterator["Testbed"]:
+        """A larger pool is one of its own, so that the other suites keep their size."""
+        if pool_bytes <= self.scale.pool_bytes:
+            yield self
+            return
+        with private_directory(self.directory) as directory:
+            scale = replace(self.scale, pool_bytes=pool_bytes)
+            yield replace(self, directory=directory, scale=scale)
 
     def option_words(self) -> list[str]:
         return [word for options in self.mount_options for word in ("-o", options)]

@@ -3,17 +3,21 @@
 import os
 import tarfile
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from .drivers import mounted
-from .mounts import Mount
+from .drivers import mounted, statistics_of
+from .mounts import Mount, wait_until_idle
 from .process import BenchError, output_of
 from .results import Sample
 from .systems import System
 from .testbed import Testbed
+
+T = TypeVar("T")
 
 PROGRAMS = ("cc", "git", "make", "sqlite3", "tar")
 HEADERS = Path("/usr/include")  # Whoever has built pmfuse has thousands of files there.
@@ -106,29 +110,61 @@ def steps_for(archive: Archive, loops: int, sources: int, rows: int) -> list[Ste
     ]
 
 
-def seconds_of(step: Step, mount: Mount, *arguments: Path) -> float:
+def measure(step: Step, mount: Mount, read: Callable[[], T], *arguments: Path) -> tuple[T, T]:
+    """Returns what `read` gives just before the command, and just after."""
+
     # All go through the runner: a look through the mount would leave names in the kernel's cache.
     def shell(script: str) -> str:
         command = [*mount.runner, "sh", "-ec", script, "sh", *arguments]
         return output_of(command, environment=ENVIRONMENT, directory=mount.path)
 
     shell(step.preparation)
-    start = time.perf_counter()
+    before = read()
     shell(step.command)
-    seconds = time.perf_counter() - start
+    after = read()
     if (found := shell(step.proof).strip()) != str(step.expected):
         raise BenchError(f"after {step.name}, '{step.proof}' gave {found}, not {step.expected}")
-    return seconds
+    return before, after
 
 
-def run_all(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
+def seconds_of(step: Step, mount: Mount, *arguments: Path) -> float:
+    start, end = measure(step, mount, time.perf_counter, *arguments)
+    return end - start
+
+
+def prepare(testbed: Testbed, mount: Mount) -> tuple[list[Step], Path]:
+    """Returns the steps, and their argument."""
     files = testbed.scale.files
     loops, sources, rows = files // 25, files // 50, files // 2
     archive = archive_in(testbed.directory, files)
+    write_sources(mount.path / "program", sources)
+    write_inserts(mount.path / "inserts", rows)
+    return steps_for(archive, loops, sources, rows), archive.path
+
+
+def run_all(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
     with mounted(testbed, system) as mount:
-        write_sources(mount.path / "program", sources)
-        write_inserts(mount.path / "inserts", rows)
+        steps, archive = prepare(testbed, mount)
         return [
-            Sample("jobs", step.name, {}, {"call_seconds": seconds_of(step, mount, archive.path)})
-            for step in steps_for(archive, loops, sources, rows)
+            Sample("jobs", step.name, {}, {"call_seconds": seconds_of(step, mount, archive)})
+            for step in steps
         ]
+
+
+def count_requests(testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
+    """A turn of its own, since asking the daemon between the jobs would change their times."""
+
+    def requests() -> Counter[str]:
+        wait_until_idle(mount.server_pid)  # RELEASE and FORGET come after their calls return.
+        return Counter(statistics_of(testbed, mount.path)["requests"])
+
+    with mounted(testbed, system) as mount:
+        steps, archive = prepare(testbed, mount)
+        readings = {step.name: measure(step, mount, requests, archive) for step in steps}
+    counts = {name: after - before for name, (before, after) in readings.items()}
+    kinds = [kind for kind, _ in sum(counts.values(), Counter()).most_common()]
+    return [
+        Sample("requests", kind, {"job": job}, {"requests": count})
+        for job, own in counts.items()
+        for kind, count in (("all", own.total()), *((kind, own[kind]) for kind in kinds))
+    ]

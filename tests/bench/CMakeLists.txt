@@ -8,3 +8,7 @@ add_test(NAME BenchHarness COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DI
 set_tests_properties(BenchHarness PROPERTIES
   ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/bench;PMFUSE_BUILD_DIR=${PROJECT_BINARY_DIR}"
   LABELS bench SKIP_RETURN_CODE 77 TIMEOUT 300)
+
+add_test(NAME BenchResults COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_results.py)
+set_tests_properties(BenchResults PROPERTIES
+  ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench LABELS bench TIMEOUT 120)

@@ -6,22 +6,30 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import unittest
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
+from harness import full_pools
+from harness.databases import TPCC
 from harness.features import SUITES, targets_at, verdicts_of
+from harness.main import BUILD_DIR
 from harness.options import parse
-from harness.process import SOURCE_DIR
+from harness.papers import LEVELDB
+from harness.process import SOURCE_DIR, BenchError, output_of
 from harness.results import Run, Sample, load
-from harness.scales import FULL
+from harness.scales import FULL, SMOKE
+from harness.styles import SYSTEM_STYLES
+from harness.systems import SYSTEMS
 from harness.target import Verdict
+from harness.testbed import Testbed, private_directory
 
 COMMAND = [str(SOURCE_DIR / "bench/run"), "--scale=smoke", "--repeats=1", "--no-build"]
 
@@ -130,17 +138,86 @@ class Runs(unittest.TestCase):
         self.need(find_spec("matplotlib"), "matplotlib")
         self.bench("stream", "latency", "scaling", "--system=engine", f"--dir=mine={self.output}")
         self.assertEqual({s.system for s in self.result().samples}, {"engine", "mine"})
-        self.assertEqual({p.name for p in self.output.iterdir()}, {"results.json", "report.html"})
+        self.assertEqual(
+            {p.name for p in self.output.iterdir()}, {"results.json", "report.html", "figures"}
+        )
         report = (self.output / "report.html").read_text()
         self.assertIn("Emulated persistent memory", report)
         self.assertEqual(re.findall(r'(?:src|href)="(?!data:|#)', report), [])
         images = re.findall(r'base64,([^"]+)', report)
-        self.assertEqual(len(images), 3)
-        for image in images:
-            self.assertIn("engine", ElementTree.fromstring(base64.b64decode(image)).itertext())
+        self.assertEqual(len(images), 4)  # The overview, and a chart for each suite.
+        figures = {path.read_bytes() for path in self.output.glob("figures/*.svg")}
+        self.assertEqual(figures, set(map(base64.b64decode, images)))
+        for figure in figures:
+            self.assertIn("engine", ElementTree.fromstring(figure).itertext())
+            self.assertIn(SYSTEM_STYLES["engine"][0], figure.decode())
+        before_charts = report[: report.index("<img")]
+        self.assertIn("In process, pmfuse is faster than mine in", before_charts)
+        self.assertNotIn("<table", before_charts)
 
         tables = self.bench(f"--load={self.output}/results.json", "--markdown", "--no-report")
         self.assertRegex(tables.stdout, r"\| stream-write +\| +[\d,.]+ \| +[\d,.]+ \|")
+
+    def test_a_system_is_described_by_what_it_is_and_not_by_its_name(self) -> None:
+        self.need_fuse()
+        self.bench(
+            "stream",
+            "-s",
+            "pmfuse,nova",
+            "--dir=nova=/dev/shm",
+            "-o",
+            "noatime,cache=none",
+            "--no-report",
+        )
+        systems = self.result().systems
+        self.assertEqual([facts["type"] for facts in systems.values()], ["fuse.pmfuse", "tmpfs"])
+        self.assertIn("noatime", systems["pmfuse"]["options"].split(","))
+        self.assertIn("cache=none", systems["pmfuse"]["daemon"].split(","))
+
+    def test_requests_are_counted_for_each_job_by_itself(self) -> None:
+        self.need_fuse()
+        self.bench("jobs", "-s", "pmfuse", "--no-report")
+        counts = {
+            (sample.parameters["job"], sample.operation): sample.metrics["requests"]
+            for sample in self.result().samples
+            if sample.workload == "requests"
+        }
+        self.assertEqual(counts["untar", "create"], SMOKE.files)
+        self.assertEqual((counts["rm", "unlink"], counts["rm", "create"]), (SMOKE.files, 0))
+
+    def test_the_databases_run_every_load_through_the_mount(self) -> None:
+        self.need_fuse()
+        self.bench("tpcc", "leveldb", "-s", "pmfuse", "--no-report")
+        self.need(not self.result().skipped, "LevelDB")
+        operations = [sample.operation for sample in self.result().samples]
+        self.assertEqual(operations, ["mix", "new-order", "order-status", "payment", *LEVELDB])
+
+    def test_tpcc_gives_no_figure_for_a_database_that_has_lost_a_row(self) -> None:
+        path = self.output / "db"
+        output_of([*TPCC, "load", path, 100])
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("DELETE FROM order_line WHERE rowid = 1")
+        with self.assertRaisesRegex(BenchError, "consistency condition 4"):
+            output_of([*TPCC, "run", path, "payment", 1])
+
+    def test_a_full_pool_is_cleaned_only_without_adaptive_allocation(self) -> None:
+        self.need_fuse()
+        directory = self.enterContext(private_directory(Path("/dev/shm")))
+        testbed = Testbed(
+            BUILD_DIR / "bin", directory, SMOKE, (1,), ("cleaner=off",), None, None, None
+        )
+        mount = next(system for system in SYSTEMS if system.name == "pmfuse")
+
+        def moved_share(is_adaptive: bool) -> float:
+            plan = full_pools.Experiment(60, 35, 1, is_adaptive)
+            (sample,) = full_pools.run(plan, testbed, mount, ["fileserver"])
+            self.assertGreater(
+                sample.metrics["write_amplification"], 1 + sample.metrics["moved_share"]
+            )
+            return sample.metrics["moved_share"]
+
+        self.assertEqual(moved_share(True), 0)
+        self.assertGreater(moved_share(False), 0)
 
     def test_fio_runs_each_job_at_each_size(self) -> None:
         self.need(shutil.which("fio"), "fio")

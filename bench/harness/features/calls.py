@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..charts import MIB_PER_SECOND, MICROSECONDS, Chart
 from ..results import BANDWIDTH, DRAINED_TIME, RATE, TIME
 from ..scales import Scale
-from ..suite import LIBRARIES, Job, Suite, bench, file_systems
+from ..suite import LIBRARIES, Job, Suite, bench, file_systems, with_direct_access
 from ..target import Target, versus
 from ..testbed import Testbed
 
@@ -42,7 +42,9 @@ SUITES = (
         ),
         (
             Chart("Time per call", TIME, MICROSECONDS),
-            Chart("Time per call with the final drain", DRAINED_TIME, MICROSECONDS),
+            Chart(
+                "Time per call with the final drain", DRAINED_TIME, MICROSECONDS, is_headline=True
+            ),
         ),
         has_twins=True,
         operations=CALLS_OF,
@@ -60,7 +62,7 @@ SUITES = (
         "latency",
         "filetest and dirtest, with each call timed",
         latency,
-        file_systems,
+        with_direct_access,
         (Chart("Latency", TIME, MICROSECONDS, distribution=True),),
         is_survey=True,
     ),

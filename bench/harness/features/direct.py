@@ -11,7 +11,7 @@ from .programs import JOBS, OTHER_JOBS, PROCESS_JOBS, TREE_JOBS
 
 
 def pivots(testbed: Testbed) -> list[Job]:
-    workloads = ("stat-deep", "stat-random", "rename", "rename-hot")
+    workloads = ("stat-deep", "open-deep", "stat-random", "rename", "rename-hot", "chmod")
     return [bench(testbed, workloads, rounds=5 * testbed.scale.rounds)]
 
 
@@ -22,9 +22,9 @@ def sharing(testbed: Testbed) -> list[Job]:
 SUITES = (
     Suite(
         "pivots",
-        "Path walks in the library, with Staged Lookup and without",
+        "Path walks in the library, with Staged Lookup and without, and in the kernel",
         pivots,
-        only(*LIBRARIES, *(f"{name}-no-pivots" for name in LIBRARIES)),
+        only("pmfuse", "tmpfs", *LIBRARIES, *(f"{name}-no-pivots" for name in LIBRARIES)),
         (Chart("Time per call", TIME, MICROSECONDS),),
     ),
     Suite(

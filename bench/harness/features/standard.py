@@ -1,6 +1,8 @@
 """The field's usual benchmarks: FxMark, Filebench and fio."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from .. import drivers
@@ -9,20 +11,23 @@ from ..charts import (
     THOUSANDS_PER_SECOND,
     Chart,
 )
-from ..results import BANDWIDTH, RATE
+from ..results import BANDWIDTH, RATE, Sample
+from ..scales import MIB
 from ..suite import (
     Job,
     Suite,
     bench,
-    file_systems,
     mounts,
-    real_mounts,
+    native_mounts,
+    only,
     thread_list,
+    with_direct_access,
 )
 from ..systems import System, why_missing
 from ..testbed import Testbed
 
 SERVERS = ("fileserver", "fileserver-1k", "webserver", "webproxy", "varmail")
+OURS = ("engine", "pmfuse", "preload")
 
 
 def fxmark(testbed: Testbed) -> list[Job]:
@@ -35,6 +40,32 @@ def filebench(testbed: Testbed) -> list[Job]:
     return [
         bench(testbed, SERVERS, labels={"threads": threads}, files=files, threads=threads)
         for threads in sorted({1, *testbed.threads})
+    ]
+
+
+def serve_large_files(
+    split: str, threads: int, testbed: Testbed, system: System, workloads: Sequence[str]
+) -> list[Sample]:
+    """The workload has a hundredth of `files`, and at least ten for each thread."""
+    files = testbed.scale.filebench_files
+    options = (*testbed.mount_options, f"write_split={split}")
+    with testbed.with_room(max(files // 100, 10 * threads, 20) * 16 * MIB) as roomy:
+        job = bench(
+            roomy, tuple(workloads), files=files, threads=threads, seconds=4 * testbed.scale.seconds
+        )
+        return job.run(replace(roomy, mount_options=options), system, workloads)
+
+
+def large_files(testbed: Testbed) -> list[Job]:
+    return [
+        Job(
+            ("fileserver-10m",),
+            partial(serve_large_files, split, threads),
+            {"write_split": split, "threads": threads},
+            runs_on=only(*OURS) if split != "off" else lambda _: True,
+        )
+        for split in ("off", "256")
+        for threads in testbed.threads
     ]
 
 
@@ -56,17 +87,12 @@ def containers(_: Testbed) -> list[Job]:
     ]
 
 
-def upper_layers(system: System) -> bool:
-    """bindfs lacks what overlayfs asks of its upper layer."""
-    return real_mounts(system) and system.name != "bindfs"
-
-
 SUITES = (
     Suite(
         "fxmark",
         "The 19 patterns of FxMark, over thread counts",
         fxmark,
-        file_systems,
+        with_direct_access,
         (Chart("Rate with the final drain", RATE, THOUSANDS_PER_SECOND, x="threads"),),
         is_survey=True,
     ),
@@ -74,10 +100,27 @@ SUITES = (
         "filebench",
         "Servers in the style of Filebench, over thread counts",
         filebench,
-        lambda system: file_systems(system) or system.name == "preload",
+        with_direct_access,
         (Chart("Rate with the final drain", RATE, THOUSANDS_PER_SECOND, x="threads"),),
         is_survey=True,
         has_twins=True,
+    ),
+    Suite(
+        "large-files",
+        "Fileserver with files of 10 MiB and writes of 16 KiB, whole and in pieces of 256 B",
+        large_files,
+        lambda system: system.name in OURS or native_mounts(system),
+        (
+            Chart(
+                "Rate with the final drain",
+                RATE,
+                THOUSANDS_PER_SECOND,
+                x="threads",
+                panel_by="write_split",
+                linear=True,
+            ),
+        ),
+        is_survey=True,
     ),
     Suite(
         "fio",
@@ -91,7 +134,7 @@ SUITES = (
         "containers",
         "fio with 32 jobs, bare and under overlayfs",
         containers,
-        upper_layers,
+        native_mounts,  # bindfs lacks what overlayfs asks of its upper layer.
         (Chart("Bandwidth", BANDWIDTH, MIB_PER_SECOND, panel_by="layer"),),
         is_survey=True,
     ),
