@@ -1,8 +1,8 @@
-"""The daemon's life: its footprint, a mount after a crash, and growing a pool."""
+"""The daemon's life: its footprint, a mount after a crash, growing a pool, and a restart."""
 
 from functools import partial
 
-from .. import drivers, growth
+from .. import drivers, pauses
 from ..charts import MEBIBYTES, MILLISECONDS, Chart
 from ..results import TIME
 from ..scales import Scale
@@ -24,8 +24,19 @@ def daemon(_: Testbed) -> list[Job]:
 
 def grow(testbed: Testbed) -> list[Job]:
     counts = (0, testbed.scale.snapshot_files)
-    return [Job(("grow",), partial(growth.grow, n), {"files": n}) for n in counts]
+    return [Job(("grow",), partial(pauses.grow, n), {"files": n}) for n in counts]
 
+
+def restart(testbed: Testbed) -> list[Job]:
+    files = testbed.scale.snapshot_files
+    counts = (0, files, 4 * files)
+    return [Job(("restart",), partial(pauses.restart, n), {"files": n}) for n in counts]
+
+
+PAUSE_CHARTS = (
+    Chart("The program's longest wait", "pause_seconds", MILLISECONDS, panel_by="files"),
+    Chart("Time of the command", TIME, MILLISECONDS, panel_by="files"),
+)
 
 SUITES = (
     Suite(
@@ -50,12 +61,20 @@ SUITES = (
         "pmfusectl grow doubles a mounted pool, while a program makes and removes a file",
         grow,
         only("pmfuse"),
-        (
-            Chart("The program's longest wait", "pause_seconds", MILLISECONDS, panel_by="files"),
-            Chart("Time of the command", TIME, MILLISECONDS, panel_by="files"),
-        ),
+        PAUSE_CHARTS,
+    ),
+    Suite(
+        "restart",
+        "pmfusectl restart replaces the daemon, while a program makes and removes a file",
+        restart,
+        only("pmfuse"),
+        PAUSE_CHARTS,
     ),
 )
+
+
+def restart_with(files: int) -> Pick:
+    return Pick("restart", "pmfuse", "restart", {"files": files})
 
 
 def targets(scale: Scale) -> list[Target]:
@@ -106,6 +125,28 @@ def targets(scale: Scale) -> list[Target]:
                     0.1,
                 )
                 for files in (0, scale.snapshot_files)
+            ],
+        ),
+        Target(
+            "restart-pause",
+            "A restart holds no program up for 100 ms, and its pause is linear in the inodes",
+            [
+                Check(
+                    "longest wait in seconds",
+                    "pause_seconds",
+                    restart_with(scale.snapshot_files),
+                    None,
+                    "below",
+                    0.1,
+                ),
+                Check(
+                    "longest wait with four times the files",
+                    "pause_seconds",
+                    restart_with(4 * scale.snapshot_files),
+                    restart_with(scale.snapshot_files),
+                    "at most",
+                    4,
+                ),
             ],
         ),
     ]

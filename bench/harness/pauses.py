@@ -1,4 +1,4 @@
-"""How long a program on the mount has to wait while the pool grows."""
+"""How long a program on the mount has to wait while the pool grows or the daemon restarts."""
 
 import subprocess
 import time
@@ -29,10 +29,9 @@ def longest_wait(directory: Path, seconds: float) -> float:
     return longest
 
 
-def grow(files: int, testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
-    """Doubles a pool of its own, whose files are all in the kernel's cache."""
+def measure(testbed: Testbed, system: System, files: int, verb: str, *words: int | str) -> Sample:
+    """Runs `pmfusectl` on a pool of its own, whose files are all in the kernel's cache."""
     control = testbed.programs / "pmfusectl"
-    size = 2 * testbed.scale.pool_bytes
     with (
         private_directory(testbed.directory) as directory,
         mounted(replace(testbed, directory=directory, scratch_pool=None), system) as mount,
@@ -41,13 +40,23 @@ def grow(files: int, testbed: Testbed, system: System, _: Sequence[str]) -> list
         output_of([control, "sync", mount.path])
         wait_until_idle(mount.server_pid)
         start, pause = time.monotonic(), 0.0
-        words = words_of([control, "grow", "--size", size, mount.path])
-        with subprocess.Popen(words, stdout=subprocess.DEVNULL) as command:
+        line = words_of([control, verb, *words, mount.path])
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL) as command:
             while command.poll() is None:
                 pause = max(pause, longest_wait(mount.path, 0.01))
         if command.returncode != 0:
-            raise BenchError(f"pmfusectl grow failed with status {command.returncode}")
+            raise BenchError(f"pmfusectl {verb} failed with status {command.returncode}")
         seconds = time.monotonic() - start
-        # The daemon goes on to fault the new space in.
+        # The daemon goes on to fault the pool in.
         pause = max(pause, longest_wait(mount.path, 2 * seconds))
-    return [Sample("grow", "grow", {}, {"call_seconds": seconds, "pause_seconds": pause})]
+    return Sample(verb, verb, {}, {"call_seconds": seconds, "pause_seconds": pause})
+
+
+def grow(files: int, testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
+    return [measure(testbed, system, files, "grow", "--size", 2 * testbed.scale.pool_bytes)]
+
+
+def restart(files: int, testbed: Testbed, system: System, _: Sequence[str]) -> list[Sample]:
+    """The pool has the size that grow() ends with."""
+    scale = replace(testbed.scale, pool_bytes=2 * testbed.scale.pool_bytes)
+    return [measure(replace(testbed, scale=scale), system, files, "restart")]
