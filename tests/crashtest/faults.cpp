@@ -6,8 +6,7 @@
 //   mute            The kernel is never asked to write back or drop pages
 //   hide-sync       No open or write seems to have O_SYNC or O_DSYNC
 //   async-dio       The kernel sends the pieces of an O_DIRECT write all at once, and syncs no AIO
-//   slow-start      No fault: a large write at offset 0 is served after the next request, if one
-//   comes
+//   slow-start      No fault: a large write at offset 0 is served after a later write, if one comes
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -62,13 +62,19 @@ void change_request(fuse_in_header& request) {
 // For slow-start.
 std::mutex held_mutex;
 std::vector<char> held_request;
+std::atomic<std::uint64_t> overtaker = 0;  // The write that is to be answered first.
 std::atomic<bool> may_release = false;
 
-bool should_hold(int device, fuse_in_header& request) {
+bool should_hold(fuse_in_header& request) {
   if (!has_fault("slow-start") || request.opcode != FUSE_WRITE) return false;
   const auto& write = arguments_of<fuse_write_in>(request);
+  return write.offset == 0 && write.size > 500'000;
+}
+
+// With async-dio another piece is sure to come, however long its sender has to wait for a CPU.
+bool another_request_comes(int device) {
   pollfd next{device, POLLIN};
-  return write.offset == 0 && write.size > 500'000 && poll(&next, 1, 500) > 0;
+  return has_fault("async-dio") || poll(&next, 1, 500) > 0;
 }
 
 }  // namespace
@@ -89,19 +95,29 @@ ssize_t faulty_read(int file, void* to, size_t bytes) {
   }
   auto& request = *static_cast<fuse_in_header*>(to);
   ssize_t got = syscall(SYS_read, file, to, bytes);
-  if (got > 0 && should_hold(file, request)) {
+  if (got <= 0) return got;
+  if (should_hold(request) && another_request_comes(file)) {
     held_request.assign(static_cast<char*>(to), static_cast<char*>(to) + got);
+    overtaker = 0;
     may_release = false;
-    got = syscall(SYS_read, file, to, bytes);
+    errno = EAGAIN;
+    return -1;
   }
-  if (got > 0) change_request(request);
+  if (!held_request.empty() && overtaker == 0) {
+    if (request.opcode == FUSE_WRITE) {
+      overtaker = request.unique;
+    } else if (!has_fault("async-dio")) {
+      may_release = true;  // No other write need come.
+    }
+  }
+  change_request(request);
   return got;
 }
 
 ssize_t faulty_writev(int file, const iovec* pieces, int count) {
   if (is_fuse_device(file)) {
     const auto& reply = *static_cast<fuse_out_header*>(pieces[0].iov_base);
-    may_release = true;
+    if (reply.unique != 0 && reply.unique == overtaker) may_release = true;
     if (reply.unique == 0) {
       if (reply.error == FUSE_NOTIFY_INVAL_INODE && has_fault("mute")) return reply.len;
     } else if (reply.unique == init_unique && count == 2 && has_fault("async-dio")) {

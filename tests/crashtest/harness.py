@@ -72,9 +72,10 @@ class CrashTest(unittest.TestCase):
         return report
 
     def assert_caught(self, program, check, *options, setup="", said="^"):
-        failure = self.crashtest(program, check, *options, setup=setup, status=1)["failure"]
-        self.assertRegex(failure["check_output"], said)
-        return failure
+        """The search ends at its first failure, and has images enough for every crash point."""
+        report = self.crashtest(program, check, *options, setup=setup, images=20000, status=1)
+        self.assertRegex(report["failure"]["check_output"], said)
+        return report["failure"]
 
 
 def main():
