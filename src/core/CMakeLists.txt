@@ -3,7 +3,8 @@ pmfuse_layer(core
           alloc/list_allocator.cpp alloc/map_sums.cpp alloc/maps.cpp alloc/mark_bitmap.cpp
           alloc/victims.cpp
           structures/content.cpp structures/draft.cpp structures/file_tree.cpp structures/inode.cpp
-          structures/name_index.cpp structures/sums.cpp structures/visitor.cpp structures/xattrs.cpp
+          structures/name_index.cpp structures/reserved_space.cpp structures/sums.cpp
+          structures/visitor.cpp structures/xattrs.cpp
           persist/backlog.cpp persist/generations.cpp persist/health.cpp persist/intent.cpp
           persist/persister.cpp persist/recovery.cpp persist/round.cpp
           fs/acl.cpp fs/attributes.cpp fs/call.cpp fs/checksums.cpp fs/clone.cpp fs/create.cpp

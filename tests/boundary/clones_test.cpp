@@ -70,6 +70,18 @@ TEST_P(Clones, OnlyWhatIsStoredToIsCopied) {
   EXPECT_TRUE(read_file(mount / "a") == content_);
 }
 
+TEST_P(Clones, HaveWhatAMappingHasJustStoredToAHole) {
+  const MountedPool mount = small_pool();
+  must(mkdir((mount / "d").c_str(), 0755));
+  const FileMapping file(make_sparse(mount / "d/a", kMiB));
+  file.store(5 * kPage, "one");
+  ASSERT_THAT(mount.shell("pmfusectl clone d clone"), Succeeds());
+  file.store(99 * kPage, "two");
+  ASSERT_THAT(mount.shell("pmfusectl snapshot d snapshot"), Succeeds());
+  EXPECT_EQ(without_zeros(read_file(mount / "clone/a")), "one");
+  EXPECT_EQ(without_zeros(read_file(mount / "snapshot/a")), "onetwo");
+}
+
 TEST_P(Clones, AnOverwriteOnAFullQuotaChangesNothing) {
   const MountedPool mount = small_pool();
   ASSERT_THAT(mount.shell("pmfusectl coffer create --quota 4M d"), Succeeds());
@@ -308,24 +320,51 @@ TEST_P(Clones, AStoreGetsTheSpaceOfAFileThatHasJustBeenRemoved) {
 }
 
 TEST_P(Clones, TheRestOfAPartlyWrittenPageStaysReserved) {
-  const MountedPool mount = small_pool();
-  std::vector<std::string> paths;
+  struct Case {
+    const char* setup;
+    off_t unwritten;  // 100 reserved bytes, in a page that is written otherwise.
+    bool needs_exact_writes = false;
+  };
+  // `w AT BYTES` writes.
+  const Case cases[] = {{"fallocate -l 64k f; w 0 9000", 9000},
+                        {"fallocate -n -l 64k f; w 0 9000", 9000},
+                        {"fallocate -l 10000 f; w 0 9000", 9000},
+                        {"fallocate -n -l 10000 f; w 0 9000", 9000},
+                        {"fallocate -l 12k f; w 0 9000", 9000},
+                        {"fallocate -n -l 12k f; w 0 9000", 9000},
+                        {"fallocate -l 10000 f; truncate -s 1M f; w 0 9000", 9000},
+                        {"fallocate -l 64k f; w 0 8192; w 13000 52536", 12500},
+                        {"w 0 9000; cp f h; fallocate -n -o 9000 -l 100 f", 9000},
+                        {"w 0 9000; cp f h; fallocate -l 9100 f", 9000},
+                        {"w 0 20000; fallocate -z -o 9000 -l 3288 f", 9000},
+                        {"fallocate -l 64k f; w 0 9000; w 12288 53248", 9000, true},
+                        {"fallocate -n -l 64k f; w 0 9000; w 12288 53248", 9000, true}};
+  MountedPool mount = small_pool();
+  write_file(mount / "data", std::string(16 * kPage, 'd'));
+  std::vector<std::pair<std::string, off_t>> files;
   for (const char* const command :
-       {"cp {0}/f {0}/g", "pmfusectl clone {0}/f {0}/g", "pmfusectl snapshot {0} {0}-snapshot"}) {
-    for (const int mode : {0, FALLOC_FL_KEEP_SIZE}) {
-      const std::string directory = std::to_string(paths.size());
-      must(mkdir((mount / directory).c_str(), 0755));
-      paths.push_back(mount / (directory + "/f"));
-      must(fallocate(open_file(paths.back(), O_WRONLY | O_CREAT).get(), mode, 0, 16 * kPage));
-      ASSERT_EQ(error_of_write(paths.back(), 0, content_.substr(0, 5000)), 0);
-      ASSERT_THAT(mount.shell(fmt::format(fmt::runtime(command), directory)), Succeeds());
+       {"cp -r {0} {0}-copy", "pmfusectl clone {0} {0}-copy", "pmfusectl snapshot {0} {0}-copy"}) {
+    const std::string top = std::to_string(files.size());
+    std::string script =
+        "w() { dd if=../../data of=f bs=$2 count=1 seek=$1 oflag=seek_bytes conv=notrunc,fsync; }";
+    for (const Case& one : cases) {
+      if (one.needs_exact_writes && GetParam() == "writeback") continue;
+      const std::string directory = fmt::format("{}/{}", top, files.size());
+      script += fmt::format("; mkdir -p {0}; (cd {0}; : >f; {1})", directory, one.setup);
+      files.emplace_back(mount / (directory + "/f"), one.unwritten);
     }
+    ASSERT_THAT(mount.shell(script), Succeeds());
+    mount.remount();
+    ASSERT_THAT(mount.shell(fmt::format(fmt::runtime(command), top)), Succeeds());
   }
   fill_up(mount / "filler");
-  for (const std::string& path : paths) {
-    EXPECT_EQ(error_of_write(path, 5000, content_.substr(5000, 100)), 0) << path;
-    EXPECT_EQ(error_of_write(path, 0, "shared"), ENOSPC) << path;
+  for (const auto& [path, unwritten] : files) {
+    EXPECT_EQ(stat_of(path).st_rdev, 0);
+    EXPECT_EQ(error_of_write(path, unwritten, content_.substr(0, 100)), 0) << path;
   }
+  // What has been written is shared all the same.
+  for (const std::size_t one : {std::size_t{0}, files.size() - 1})
+    EXPECT_EQ(error_of_write(files[one].first, 5, "shared"), ENOSPC) << files[one].first;
 }
 
 using SnapshotPause = MountTest;

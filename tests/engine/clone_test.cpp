@@ -95,6 +95,28 @@ TEST_F(CloneTest, ReservedSpaceNeverRunsOut) {
   EXPECT_EQ(content(source), pattern(bytes));
 }
 
+TEST_F(CloneTest, ACopyIntoAPartlyWrittenPageKeepsItsReservation) {
+  const Ino file = create(kRootIno, "f");
+  must(engine->allocate(file, FALLOC_FL_KEEP_SIZE, 0, 2 * kPageBytes));
+  write(file, 0, pattern(4500));
+  const Ino source = create(kRootIno, "source");
+  write(source, kPageBytes, pattern(1000));  // After a hole.
+  must(engine->copy_range(source, 0, file, 0, kPageBytes + 1000));
+  EXPECT_EQ(content(file), content(source));
+  fill_the_pool();
+  write(file, 0, pattern(2 * kPageBytes, 2));
+}
+
+TEST_F(CloneTest, AReservedFileThatIsWrittenInWholePagesSharesAllButItsLast) {
+  const Ino file = create(kRootIno, "f");
+  must(engine->allocate(file, 0, 0, 300 * kPageBytes));
+  write(file, 0, std::string(300 * kPageBytes, '\0'));
+  EXPECT_EQ(pages_in_common(file, clone(file, "copy")), 299);
+  truncate(file, 0);
+  write(file, 0, pattern(5000));
+  EXPECT_EQ(pages_in_common(file, clone(file, "second")), 2);
+}
+
 TEST_F(CloneTest, ACountAtItsLimitMakesARealCopy) {
   remount();
   const Ino page = file_with("page", pattern(kPageBytes));

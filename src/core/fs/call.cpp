@@ -68,7 +68,7 @@ Stat Call::stat_of(const CachedInode& locked) const {
       .link_count = attributes.link_count,
       .uid = attributes.uid,
       .gid = attributes.gid,
-      .device = attributes.device,
+      .device = locked.type == S_IFREG ? 0 : attributes.device,  // See reserved_space.h.
       .flags = locked.flags(),
       .size_bytes = locked.is_directory() ? kPageBytes : attributes.size_bytes,
       .sectors = has_inline_data ? 1 : attributes.page_count * (kPageBytes / 512),

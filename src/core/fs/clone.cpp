@@ -5,6 +5,7 @@
 #include "core/fs/flags.h"
 #include "core/fs/inode_ops.h"
 #include "core/fs/mapped.h"
+#include "core/structures/reserved_space.h"
 
 namespace pmfuse {
 namespace {
@@ -24,8 +25,7 @@ Run first_run(const View& view, const CachedInode& file, std::uint64_t begin, st
 }
 
 bool is_any(const Run& /*run*/) { return true; }
-bool is_reserved(const Run& run) { return (run.first.tag() & ~kWholeTag) == kUnwrittenTag; }
-
+bool is_only_reserved(const Run& run) { return is_reserved(run.first); }
 bool is_written(const Run& run) { return run.is_written(); }
 bool has_pages(const Run& run) { return static_cast<bool>(run.first); }
 
@@ -36,27 +36,23 @@ Run next_step(const View& view, const CachedInode& from, std::uint64_t from_inde
   const std::uint64_t near =
       std::min(count, ContentEditor::kStepPages - to_index % PmTreeNode::kSlots);
   Run run = first_run(view, from, from_index, from_index + near, is_any);
+  // What fallocate may have reserved in `to` is used, or a later write could find the pool full.
+  const bool keeps_pages = had_reservation(to.attributes());
   if (run.is_written()) {
-    // The page before reserved space may be only part written, and the rest of it is reserved too.
-    const std::uint64_t next = from_index + run.count;
-    if (next < pages_for(from.attributes().size_bytes) &&
-        is_reserved({next, 1, FileTree(from.offset).page(view, next)})) {
-      --run.count;
-    }
-    // Space that fallocate has reserved is used, or a later write there could find the pool full.
-    run.count = first_run(view, to, to_index, to_index + run.count, is_reserved).index - to_index;
+    run.count = count_fully_written(view, from.offset, from.attributes(), run);
+    const auto is_kept = keeps_pages ? has_pages : is_only_reserved;
+    run.count = first_run(view, to, to_index, to_index + run.count, is_kept).index - to_index;
     return run;
   }
   // A hole needs no links, so it may be of any length. But its record frees only one run of `to`.
   if (!run.first)
     run.count = first_run(view, from, from_index, from_index + count, has_pages).index - from_index;
   const Run freed = first_run(view, to, to_index, to_index + run.count, is_written);
-  return {from_index, freed.index + freed.count - to_index};
+  return {from_index, freed.index + (keeps_pages ? 0 : freed.count) - to_index};
 }
 
-// The part of a copy that can be shared. A partial page qualifies only as the last of both files,
-// and not if the source has reserved the space that follows it for appends.
-std::uint64_t shareable_bytes(const View& view, const CachedInode& from, FilePosition from_offset,
+// The part of a copy that can be shared. A partial page qualifies only as the last of both files.
+std::uint64_t shareable_bytes(const CachedInode& from, FilePosition from_offset,
                               const CachedInode& to, FilePosition to_offset, std::uint64_t bytes) {
   const PmAttributes& source = from.attributes();
   if (source.is_mapped() || to.attributes().is_mapped() || from_offset >= source.size_bytes ||
@@ -67,8 +63,7 @@ std::uint64_t shareable_bytes(const View& view, const CachedInode& from, FilePos
       std::min<std::uint64_t>({bytes, source.size_bytes - from_offset, kFileBytesMax - to_offset});
   const bool ends_both = from_offset + bytes == source.size_bytes &&
                          to_offset + bytes >= to.attributes().size_bytes && &from != &to;
-  if (ends_both && !FileTree(from.offset).page(view, pages_for(source.size_bytes))) return bytes;
-  return bytes / kPageBytes * kPageBytes;
+  return ends_both ? bytes : bytes / kPageBytes * kPageBytes;
 }
 
 // Shares as much as it can from the start of the range, and returns how much that was.
@@ -80,7 +75,7 @@ Result<std::uint64_t> share_prefix(Call& call, Ino from_ino, FilePosition from_o
   CachedInode& to = locks.add(PMFUSE_TRY(call.pin_file(to_ino)));
   PMFUSE_TRY(check_mutable(to.flags()));
   if (!call.fs.host.may_share() || !call.coordination.may_read_content(from)) return 0;
-  bytes = shareable_bytes(call.fs.view(), from, from_offset, to, to_offset, bytes);
+  bytes = shareable_bytes(from, from_offset, to, to_offset, bytes);
   std::uint64_t done = 0;
   while (done < bytes) {
     // Whatever stops the sharing, the copy that follows either works or reports it.

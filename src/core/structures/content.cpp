@@ -2,6 +2,7 @@
 
 #include "core/alloc/map_sums.h"
 #include "core/alloc/maps.h"
+#include "core/structures/reserved_space.h"
 
 namespace pmfuse {
 namespace {
@@ -181,6 +182,8 @@ void ContentEditor::write_new(const Run& run, FilePosition offset,
                               std::span<const std::byte> data) {
   const Part part = part_in(run, offset, data);
   const std::uint64_t end = part.offset + part.data.size();
+  if (part.offset != run.begin_byte() || end < std::min(attributes_.size_bytes, run.end_byte()))
+    note_gap(attributes_);
   draft_.fill({run.first.offset(), nullptr, part.offset - run.begin_byte()});
   draft_.fill({run.offset_of(part.offset), part.data.data(), part.data.size()});
   draft_.fill(
@@ -192,7 +195,10 @@ void ContentEditor::resize(std::uint64_t size_bytes) {
     prepare_growth(size_bytes);
   } else if (!attributes_.is_mapped()) {
     free_pages(pages_for(size_bytes), FileTree::kIndexEnd);
-    if (size_bytes == 0) attributes_.flags &= ~PmAttributes::kInlineData;
+    if (size_bytes == 0) {
+      attributes_.flags &= ~PmAttributes::kInlineData;
+      attributes_.device = 0;
+    }
   }
   attributes_.size_bytes = size_bytes;
 }
@@ -216,6 +222,7 @@ void ContentEditor::prepare_growth(std::uint64_t zeros_end) {
   if (used == 0 || (gap == 0 && !shrink_is_pending_)) return;
   const Run tail = runs_of(size, size + 1).front();
   if (!tail.is_written()) return;
+  if (gap != 0) note_gap(attributes_);
   Offset page = tail.first.offset();
   if (shrink_is_pending_ || tail.is_shared()) {
     page = copy_to_new_page(tail.index, page, used);
@@ -256,8 +263,14 @@ Run ContentEditor::map_new_pages(std::uint64_t index, std::uint64_t wanted, unsi
 }
 
 void ContentEditor::reserve(FilePosition begin, FilePosition end, unsigned tag) {
+  // A call that only moves inline bytes to a page reserves nothing.
+  const std::uint64_t inline_bytes =
+      is_inline() ? std::min(attributes_.size_bytes, PmInode::kInlineBytes) : 0;
+  if (tag == kUnwrittenTag && end > inline_bytes) attributes_.device |= kHadReservation;
   if (is_inline()) leave_inline();
   for (const Run& run : runs_of(begin, end)) {
+    if (run.is_written() && tag == kUnwrittenTag && begin < attributes_.size_bytes)
+      note_gap(attributes_);
     if (run.is_shared() && tag == kUnwrittenTag) replace_pages(run, 0, {});
     if (run.first.tag() == kProvisionalTag)
       tree_.map(draft_, {run.index, run.count, Pointer(run.first.offset(), tag)});

@@ -12,8 +12,8 @@ InodeState state_of(const PmTwin& twin) {
 InodeChange change_between(const InodeState& before, const InodeState& after) {
   const PmAttributes& was = before.attributes;
   const PmAttributes& is = after.attributes;
-  // The times are last but for the device, which never changes, and the checksum.
-  if (std::memcmp(&was, &is, offsetof(PmAttributes, access_time)) != 0 ||
+  // The times are last but for the device and the checksum.
+  if (std::memcmp(&was, &is, offsetof(PmAttributes, access_time)) != 0 || was.device != is.device ||
       before.xattrs != after.xattrs) {
     return InodeChange::kAtomic;
   }

@@ -6,6 +6,7 @@
 #include "core/fs/flags.h"
 #include "core/fs/inode_ops.h"
 #include "core/fs/mapped.h"
+#include "core/structures/reserved_space.h"
 #include "format/superblock.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/mapping.h"
@@ -134,6 +135,7 @@ Result<> write_zeros(Call& call, CachedInode& file, Run run) {
           transaction.allow_streaming();
           PmAttributes& attributes = transaction.edit(file).attributes;
           Draft& draft = transaction.draft();
+          note_gap(attributes);
           Run step = run.as_written(true);
           step.count = std::min(run.count, ContentEditor::kStepPages);
           if (!run.first) {

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "core/structures/reserved_space.h"
 #include "core/structures/sums.h"
 
 namespace pmfuse {
@@ -36,15 +37,15 @@ std::uint64_t ContentCopy::add(Offset source, const PmAttributes& attributes, Of
     return 0;
   }
   if (attributes.is_mapped()) to_copy.add(kWholeFile);
-  // A write that goes on into reserved space must not need a new page for the partial one before.
-  const std::uint64_t pages = pages_for(file.size_bytes);
-  if (FileTree(source).page(from_, pages))
-    to_copy.add({file.size_bytes / kPageBytes * kPageBytes, pages * kPageBytes});
-  list_runs(file, pages, [&](const Run& run) {
-    if ((run.first.tag() & ~kWholeTag) == kUnwrittenTag && run.index != 0)
-      to_copy.add({run.begin_byte() - kPageBytes, run.begin_byte()});
-    return run.is_written();
-  });
+  list_runs(file, pages_for(file.size_bytes), [](const Run& run) { return run.is_written(); });
+  for (Run run : runs_) {
+    while (run.count != 0) {
+      run = run.after(count_fully_written(from_, source, attributes, run));
+      if (run.count == 0) break;
+      to_copy.add({run.begin_byte(), run.begin_byte() + kPageBytes});
+      run = run.after(1);
+    }
+  }
 
   std::uint64_t page_count = 0;
   for (Run run : runs_) {

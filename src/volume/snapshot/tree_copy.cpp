@@ -142,6 +142,8 @@ Offset TreeCopy::copy_file(Offset source, const InodeImage& image) {
                     : content_.transfer(source, twin.attributes, copy, has_several_links_,
                                         [&] { check_may_go_on(); });
   twin.attributes.feature_flags &= ~PmAttributes::kMapped;
+  if (is_snapshot() && S_ISREG(twin.attributes.mode))
+    twin.attributes.device = 0;  // It has no reserved space.
   finish_inode(source, copy, twin);
   return copy;
 }
