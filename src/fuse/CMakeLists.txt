@@ -21,7 +21,7 @@ target_link_libraries(pmfuse_commands PUBLIC
 pmfuse_layer(fuse
   SOURCES attributes.cpp callers.cpp coffer_moves.cpp copy_space.cpp daemon.cpp direct_mappings.cpp leases.cpp
           early_reads.cpp missing_names.cpp open_files.cpp watchers.cpp
-          full_pool_reads.cpp listing.cpp names.cpp opens.cpp options.cpp
+          full_pool_reads.cpp storer_holds.cpp listing.cpp names.cpp opens.cpp options.cpp
           naming_order.cpp reads.cpp recorder.cpp reopen_grants.cpp request.cpp set_id.cpp
           snapshots/instant.cpp snapshots/paused_programs.cpp snapshots/store_log.cpp
           snapshots/storers.cpp

@@ -85,6 +85,13 @@ bool has_direct_descriptor(pid_t thread) {
       });
 }
 
+Ino inode_of_descriptor(pid_t thread, int descriptor) {
+  const std::string text = read_text(fmt::format("/proc/{}/fdinfo/{}", thread, descriptor));
+  std::uint64_t ino = 0;
+  std::istringstream(text.substr(std::min(text.find("\nino:"), text.size()))).ignore(5) >> ino;
+  return ino;
+}
+
 bool is_hidden(pid_t thread) {
   const bool is_shown = is_proc_ours() && std::ifstream(fmt::format("/proc/{}/maps", thread));
   return !is_shown && !has_ended(thread);

@@ -28,6 +28,9 @@ std::optional<std::vector<WritableMapping>> writable_mappings(pid_t thread, dev_
 // True if its process has a file open with O_DIRECT.
 bool has_direct_descriptor(pid_t thread);
 
+// The inode number behind one of its descriptors, or 0 if /proc does not tell.
+Ino inode_of_descriptor(pid_t thread, int descriptor);
+
 // True if it may be alive, and /proc shows neither its mappings nor its descriptors.
 bool is_hidden(pid_t thread);
 

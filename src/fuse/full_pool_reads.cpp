@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <optional>
 #include <thread>
 
 #include "base/log.h"
@@ -19,6 +20,7 @@ using namespace std::chrono_literals;
 constexpr auto kTimeToCopy = 200us;  // For the reader, before its pages are dropped.
 constexpr auto kMappingsWaitMax = 1s;
 constexpr auto kSleepWaitMax = 500ms;
+constexpr auto kReadaheadSleepWaitMax = 1ms;  // Its caller need not sleep at all.
 
 using Mappings = std::optional<std::vector<WritableMapping>>;
 
@@ -50,6 +52,23 @@ bool may_be_storing(pid_t thread, const std::vector<WritableMapping>& mappings, 
   });
 }
 
+// A writeback cache reads a page before it writes part of it.
+bool is_for_a_write(pid_t thread, Ino ino, int flags) {
+  if ((flags & O_ACCMODE) != O_RDWR) return (flags & O_ACCMODE) == O_WRONLY;
+  constexpr long kWrites[] = {SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev, SYS_pwritev2};
+  const ThreadState state = state_once_asleep(thread, kSleepWaitMax);
+  return state.kind == ThreadState::kInSystemCall &&
+         std::ranges::count(kWrites, state.system_call) != 0 &&
+         inode_of_descriptor(thread, static_cast<int>(state.arguments[0])) == ino;
+}
+
+// A load gets its bytes only after the fault has ended, so that thread must be left to run.
+pid_t thread_to_spare(pid_t reader, bool is_readahead) {
+  const ThreadState state =
+      state_once_asleep(reader, is_readahead ? kReadaheadSleepWaitMax : kSleepWaitMax);
+  return state.kind == ThreadState::kInPageFault ? reader : 0;
+}
+
 }  // namespace
 
 void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags, int error,
@@ -71,6 +90,10 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
     if (request.with_space(make_ready)) return serve();
   }
 
+  const bool has_writeback_cache = request.session().options().cache == CacheMode::kWriteback;
+  if (has_writeback_cache && !is_readahead && is_for_a_write(reader, ino, flags))
+    return request.reply_error(error);
+
   Unreserved pages{ino, range};
   if ((flags & O_ACCMODE) == O_RDWR) {
     const Mappings mappings = mappings_of(request, reader, ino, range);
@@ -80,9 +103,12 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
       return request.reply_error(error);
     }
     // With a writeback cache, write(2) dirties pages too, and learns of the loss at close.
-    if (request.session().options().cache != CacheMode::kWriteback) pages.reader = reader;
+    if (!has_writeback_cache) pages.reader = reader;
   }
   pages.mappers = files.mappers(request.session(), ino, range).processes;
+  std::optional<StorerHolds::Hold> hold;
+  if (error != EROFS)
+    hold.emplace(holds_, request, ino, range, thread_to_spare(reader, is_readahead));
   serve_briefly(request, pages, serve);
 }
 

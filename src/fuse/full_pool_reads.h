@@ -3,8 +3,9 @@
 //
 // The READ may stand for a store through a mapping. It is then refused, and the program gets
 // SIGBUS. But reading must work on a full pool, so any other READ is served, and its pages
-// are dropped again a moment later. If a store slips into that moment it is lost, and the daemon
-// itself sends the writer SIGBUS.
+// are dropped again a moment later. Those who could store to them are paused for that moment
+// (storer_holds.h). If one cannot be paused and its store slips in, the store is lost, and the
+// daemon itself sends the writer SIGBUS.
 #pragma once
 
 #include <sys/types.h>
@@ -17,6 +18,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "core/fs/types.h"
+#include "fuse/storer_holds.h"
 
 namespace pmfuse {
 
@@ -32,6 +34,7 @@ class FullPoolReads {
               absl::FunctionRef<void()> serve);
   // Call before failing a WRITE of dirty pages, whatever the error.
   void signal_writers(Request request, Ino ino, FileRange lost, int error);
+  StorerHolds& holds() { return holds_; }
   std::uint64_t refused_faults() const { return refused_faults_; }
 
   void carry(Handover& handover);
@@ -47,6 +50,7 @@ class FullPoolReads {
   void note_refusal(Ino ino, FileRange range, pid_t thread, int error);
   void serve_briefly(Request request, const Unreserved& pages, absl::FunctionRef<void()> serve);
 
+  StorerHolds holds_;
   std::mutex mutex_;
   std::list<Unreserved> cached_;
   std::atomic<std::uint64_t> refused_faults_{0};

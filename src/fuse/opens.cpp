@@ -44,6 +44,7 @@ Result<> begin_open(Request request, Ino ino, bool is_empty, fuse_file_info& fil
       server.writable_files.open(session, ino, file.flags, request.caller().pid, is_empty,
                                  [&] { return server.sharing_windows.may_share(ino); });
   if (!opened) count_close(request, ino, file);
+  if ((file.flags & O_ACCMODE) == O_RDWR) server.full_pool_reads.holds().wait_for_hold_of(ino);
   return opened;
 }
 

@@ -106,6 +106,12 @@ std::vector<Ino> WritableFiles::inodes() {
   return numbers;
 }
 
+std::set<pid_t> WritableFiles::users(Ino ino) {
+  const FilePointer file = find(ino);
+  const std::vector<pid_t> users = file ? file->copy_users() : std::vector<pid_t>();
+  return {users.begin(), users.end()};
+}
+
 // Reading a process's mappings waits for its page faults, which may be waiting for the caller.
 WritableFiles::Mappers WritableFiles::mappers(Session& session, Ino ino, FileRange range) {
   const FilePointer file = find(ino);

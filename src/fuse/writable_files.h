@@ -54,6 +54,8 @@ class WritableFiles {
   std::size_t count();
   std::vector<Ino> inodes();
 
+  // The processes that have opened or read the file.
+  std::set<pid_t> users(Ino ino);
   // The processes that have opened or read the file, and have part of the range mapped for writing.
   struct Mappers {
     std::vector<pid_t> processes;

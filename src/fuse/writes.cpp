@@ -18,6 +18,14 @@ namespace {
 // A copy keeps the destination locked and its caller unkillable, so a long one is cut short.
 constexpr std::size_t kCopyBytesMax = 1 << 30;
 
+// The fault of a store makes its page dirty, even if the thread is paused before it has stored.
+bool is_in_pool_already(Volume& engine, Ino ino, std::uint64_t offset,
+                        std::span<const std::byte> data) {
+  std::vector<std::byte> present(data.size());
+  return engine.read(ino, offset, present, /*keep_times=*/true) == data.size() &&
+         std::ranges::equal(present, data);
+}
+
 // Pages that were dirtied in the kernel some time ago, by nobody in particular. A short write would
 // pass for a whole one, so it goes on until the engine says what is wrong.
 void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<const std::byte> data,
@@ -40,7 +48,14 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
       return server.copy_space.write(ino, range.begin + done, data.subspan(done), keep_times);
     });
     done += written.value_or(0);
-    if (!written) error = written.error();
+    if (written) continue;
+    const auto page = data.subspan(done, std::min<std::size_t>(kPageBytes, data.size() - done));
+    if (is_out_of_space(written.error()) &&
+        is_in_pool_already(server.engine, ino, range.begin + done, page)) {
+      done += page.size();
+    } else {
+      error = written.error();
+    }
   }
   server.writable_files.note_writeback(session, ino, range, done, error);
   session.expire_attributes(ino);  // The block count has changed.

@@ -1,5 +1,11 @@
 // Mappings where there is no space: a store is kept or its writer is told, and reading still works.
 
+#include <sys/ptrace.h>
+
+#include <atomic>
+#include <list>
+#include <thread>
+
 #include "boundary/fixture.h"
 
 namespace pmfuse {
@@ -61,28 +67,101 @@ TEST_P(FullPool, AHoleThatWasCachedEarlierIsNoWayRound) {
   }
 }
 
-// The store races with the dropping of the page that was read, and the writer is told either way.
-TEST_P(FullPool, AStoreStraightAfterAReadIsNotLostInSilence) {
-  MountedPool mount = small_pool();
-  const std::string path = make_sparse(mount / "file", kMiB);
+// The first page is shared, and the second is a hole.
+std::string make_file_with_no_space(const MountedPool& mount) {
+  write_file(mount / "original", noise(1, kPage));
+  require(mount.shell("pmfusectl clone original file").status == 0, "clone");
+  make_sparse(mount / "file", 2 * kPage);
   fill_up(mount / "filler");
+  return mount / "file";
+}
+
+bool is_in_page_cache(const FileMapping& file, off_t at) {
+  unsigned char state = 0;
+  return mincore(file.data() + at, kPage, &state) == 0 && (state & 1) != 0;
+}
+
+TEST_P(FullPool, AStoreStraightAfterAReadFaults) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root is sure to be allowed to pause a program");
+  const MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
   for (int round = 0; round < 10; ++round) {
     EXPECT_EQ(status_of([&] {
                 const Descriptor reader = open_file(path, O_RDWR);
-                const FileMapping file(path);
-                read_at(reader, 0, 1);
-                file.store(0, "x");
-                // Where munmap does not wait for the page, nothing but a sync or a close can tell.
-                if (msync(file.data(), kPage, MS_SYNC) != 0) raise(SIGBUS);
+                std::optional<FileMapping> file;
+                if (round < 6) file.emplace(path);
+                read_at(reader, round % 2 * kPage, 1);
+                (file ? *file : file.emplace(path)).store(round % 2 * kPage, "lost");
               }),
               kDiedOfSigbus);
   }
-  EXPECT_TRUE(eventually([&] { return without_zeros(read_file(path)).empty(); }));
-  const bool has_lost = statistic(mount.path(), "lost_bytes") != 0;
-  EXPECT_EQ(mount.kill(SIGTERM), has_lost && GetParam() != "writeback" ? 1 : 0);
-  EXPECT_EQ(mount.log().find("everything is durable") == std::string::npos, has_lost);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
 }
 
+// In memory that the test shares with its children.
+struct StorerRace {
+  std::atomic<int> ready;
+  std::atomic<bool> is_over;
+};
+StorerRace* storer_race = nullptr;
+
+// Each storer tries again after every SIGBUS, and ends with 1 if its store ever goes through.
+TEST_P(FullPool, NoStoreSlipsInWhileOthersRead) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root is sure to be allowed to pause a program");
+  const MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
+  const std::string content = noise(1, kPage) + std::string(kPage, '\0');
+  void* const page =
+      mmap(nullptr, kPage, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(page != MAP_FAILED, "mmap");
+  storer_race = static_cast<StorerRace*>(page);
+
+  const auto store = [](const FileMapping& file, off_t at) {
+    std::signal(SIGBUS, [](int) {
+      if (storer_race->is_over) _exit(0);
+    });
+    file.store(at, "lost");
+    return 1;
+  };
+  const auto store_at_once = [&](off_t at) {
+    const FileMapping file(path);
+    ++storer_race->ready;
+    return store(file, at);
+  };
+  // These two send no READ until the page is there.
+  const auto map_anew = [&](off_t at) {
+    for (++storer_race->ready; !storer_race->is_over;) {
+      const FileMapping file(path);
+      if (is_in_page_cache(file, at)) return store(file, at);
+    }
+    return 0;
+  };
+  const auto store_in_a_child = [&](off_t at) {
+    const FileMapping file(path);
+    must(madvise(file.data(), file.size(), MADV_DOFORK));
+    return status_of([&] {
+      for (++storer_race->ready; !storer_race->is_over; std::this_thread::yield()) {
+        if (is_in_page_cache(file, at)) _exit(store(file, at));
+      }
+    });
+  };
+  const std::function<int(off_t)> ways[] = {store_at_once, map_anew, store_in_a_child};
+  for (const auto& way : ways) {
+    storer_race->ready = 0;
+    storer_race->is_over = false;
+    std::list<Child> storers;
+    for (const off_t at : {off_t{0}, kPage}) storers.emplace_back([&] { return way(at); });
+    ASSERT_TRUE(eventually([] { return storer_race->ready == 2; }));
+    const Descriptor reader = open_file(path, O_RDONLY);
+    for (int round = 0; round < 20; ++round) EXPECT_TRUE(read_at(reader, 0, 2 * kPage) == content);
+    storer_race->is_over = true;
+    for (Child& storer : storers) EXPECT_EQ(storer.wait().status, 0) << &way - ways;
+  }
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+  munmap(page, kPage);
+}
+
+// The daemon cannot pause a program that has a tracer already, so its store may slip in.
 TEST_P(FullPool, TheSignalGoesToTheWriterAndNotToAReader) {
   MountedPool mount = small_pool();
   const std::string path = make_sparse(mount / "file", kPage);
@@ -93,8 +172,8 @@ TEST_P(FullPool, TheSignalGoesToTheWriterAndNotToAReader) {
     alarm(30);
     std::puts("mapped");
     std::fflush(stdout);
-    for (unsigned char is_cached = 0; (is_cached & 1) == 0;)
-      mincore(file.data(), kPage, &is_cached);
+    while (!is_in_page_cache(file, 0)) {
+    }
     file.store(0, "x");
     return pause();
   });
@@ -102,6 +181,7 @@ TEST_P(FullPool, TheSignalGoesToTheWriterAndNotToAReader) {
   EXPECT_EQ(
       status_of([&] {
         alarm(30);
+        std::ignore = ptrace(PTRACE_SEIZE, writer.pid(), nullptr, nullptr);  // Or nobody may.
         while (statistic(mount.path(), "lost_bytes") + statistic(mount.path(), "refused_faults") ==
                0) {
           // With cache=none only a mapping fills the page cache.
@@ -111,7 +191,30 @@ TEST_P(FullPool, TheSignalGoesToTheWriterAndNotToAReader) {
       }),
       0);
   EXPECT_EQ(writer.wait().status, SIGBUS);
-  mount.kill(SIGTERM);
+  const auto shows_zeros = [&] {
+    char first = '?';  // The kernel may give one reader the error of the writeback.
+    return pread(open_file(path, O_RDONLY).get(), &first, 1, 0) == 1 && first == 0;
+  };
+  EXPECT_TRUE(eventually(shows_zeros));
+  const bool has_lost = statistic(mount.path(), "lost_bytes") != 0;
+  EXPECT_EQ(mount.kill(SIGTERM), has_lost && GetParam() != "writeback" ? 1 : 0);
+  EXPECT_EQ(mount.log().find("everything is durable") == std::string::npos, has_lost);
+}
+
+// Even under a writeback cache, which has to read such a page first.
+TEST_P(FullPool, AWriteToPartOfAPageIsRefusedAtOnce) {
+  const MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
+  EXPECT_EQ(status_of([&] {
+              const FileMapping mapped(path);
+              for (const int flags : {O_WRONLY, O_RDWR}) {
+                const Descriptor file = open_file(path, flags);
+                for (const off_t at : {off_t{5}, kPage + 5})
+                  require(pwrite(file.get(), "lost", 4, at) < 0 && errno == ENOSPC, "pwrite");
+              }
+            }),
+            0);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
 }
 
 TEST_P(FullPool, HolesCanStillBeRead) {

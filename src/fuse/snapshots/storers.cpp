@@ -8,6 +8,8 @@
 #include <cinttypes>
 #include <fstream>
 
+#include <fmt/format.h>
+
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -57,6 +59,24 @@ std::set<pid_t> find_storers(const StorerSearch& search) {
     }
   }
   return found;
+}
+
+// Descriptors come first, since a mapping needs one and may outlast it.
+bool may_come_to_store(pid_t process, dev_t device, Ino ino) {
+  const std::string directory = fmt::format("/proc/{}", process);
+  const StorerSearch search{device, {}, {ino}, /*has_writeback_cache=*/false};
+  return has_open_for_storing(directory, search) || maps_for_storing(directory, search);
+}
+
+std::set<pid_t> children_of(const std::set<pid_t>& processes) {
+  std::set<pid_t> children;
+  for (const pid_t process : processes) {
+    for (const std::string& list : find_paths(fmt::format("/proc/{}/task/*/children", process))) {
+      std::ifstream numbers(list);
+      for (pid_t child = 0; numbers >> child;) children.insert(child);
+    }
+  }
+  return children;
 }
 
 }  // namespace pmfuse

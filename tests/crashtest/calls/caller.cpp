@@ -19,18 +19,31 @@ namespace calls {
 namespace {
 
 sigjmp_buf on_bus_error;
+volatile std::sig_atomic_t is_storing = 0;
+volatile std::sig_atomic_t expects_lost_writes = 0;
+
+// When a writeback cache loses a write, the daemon also signals those who map that page, since it
+// cannot tell who made it dirty. The caller learns of that loss from close.
+void handle_bus_error(int /*number*/, siginfo_t* info, void* /*context*/) {
+  const bool is_fault = info->si_code != SI_USER;
+  if (is_fault && is_storing != 0) siglongjmp(on_bus_error, 1);
+  if (is_fault || expects_lost_writes == 0) {
+    std::signal(SIGBUS, SIG_DFL);
+    std::raise(SIGBUS);
+  }
+}
 
 // Returns how many bytes were stored before a SIGBUS, if one came.
 std::uint64_t store_cells(char* to, const char* from, std::uint64_t bytes) {
   volatile std::uint64_t done = 0;
-  std::signal(SIGBUS, [](int) { siglongjmp(on_bus_error, 1); });
+  is_storing = 1;
   if (sigsetjmp(on_bus_error, 1) == 0) {
     while (done < bytes) {
       std::memcpy(to + done, from + done, kCellBytes);
       done = done + kCellBytes;
     }
   }
-  std::signal(SIGBUS, SIG_DFL);
+  is_storing = 0;
   return done;
 }
 
@@ -56,7 +69,13 @@ std::int64_t write_through_pipe(int file, const Call& call, const char* data) {
 }  // namespace
 
 Caller::Caller(Conditions conditions)
-    : conditions_(conditions), model_(conditions.has_writeback_cache, 0) {}
+    : conditions_(conditions), model_(conditions.has_writeback_cache, 0) {
+  expects_lost_writes = conditions.is_pool_full && conditions.has_writeback_cache ? 1 : 0;
+  struct sigaction action {};
+  action.sa_sigaction = handle_bus_error;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  require(sigaction(SIGBUS, &action, nullptr) == 0, "sigaction");
+}
 
 void Caller::run(const Call& call) {
   print_line(call.text());

@@ -1,0 +1,64 @@
+// Keeps programs from storing to pages that the kernel caches for a moment, and that have no space.
+//
+// The kernel has no way to cache a page for read(2) alone. Once a page is up to date, any shared
+// mapping can take a store to it with no request. So the programs that could do that are paused
+// (snapshots/paused_programs.h) from before the READ's reply until the page has been dropped again.
+// A store that was on its way then faults afresh, and sends a READ of its own.
+//
+// A thread can have only one tracer, so holds take turns.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "core/fs/types.h"
+#include "fuse/snapshots/paused_programs.h"
+
+namespace pmfuse {
+
+class Request;
+
+class StorerHolds {
+ public:
+  class Hold {
+   public:
+    // Pauses the file's users, and the children to whom they have passed it on, but for one thread.
+    Hold(StorerHolds& all, Request request, Ino ino, FileRange range, pid_t spared_thread);
+    ~Hold();
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+
+   private:
+    StorerHolds& all_;
+    std::uint64_t turn_ = 0;
+  };
+
+  // For an open, once its process counts as a user of the file. A hold that began earlier has not
+  // paused that process, so this waits for its end.
+  void wait_for_hold_of(Ino ino);
+
+ private:
+  struct Turn {
+    Turn(Ino file, FileRange pages, pid_t spared) : ino(file), range(pages), programs(spared) {}
+
+    const Ino ino;
+    const FileRange range;
+    PausedPrograms programs;
+    unsigned holds = 0;
+  };
+
+  void end_turn_in_time();
+
+  std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  std::optional<Turn> turn_;
+  std::uint64_t turn_number_ = 1;  // Rises as a turn ends.
+  std::atomic<Ino> held_ino_{0};   // Spares other opens the mutex.
+};
+
+}  // namespace pmfuse
