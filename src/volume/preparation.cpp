@@ -48,4 +48,9 @@ Problem why_not_changed(int error) {
   }
 }
 
+Problem why_tree_work_failed(int error) {
+  return error == EIO ? Problem{error, "part of it is damaged; the log says where"}
+                      : why_not_changed(error);
+}
+
 }  // namespace pmfuse

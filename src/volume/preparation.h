@@ -18,5 +18,7 @@ void give_back_free_extents(CofferTable& table, CofferId id);
 
 // For an error of any of these, or of entering the coffer.
 Problem why_not_changed(int error);
+// The same for work on one tree, where EIO need not mean that the coffer has stopped.
+Problem why_tree_work_failed(int error);
 
 }  // namespace pmfuse

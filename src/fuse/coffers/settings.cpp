@@ -15,6 +15,7 @@
 #include "fuse/scrub.h"
 #include "verify/fsck/fsck.h"
 #include "volume/cleaner/cleaner.h"
+#include "volume/preparation.h"
 
 namespace pmfuse {
 namespace {
@@ -100,27 +101,12 @@ tl::unexpected<Problem> why_not_created(int error) {
 
 tl::unexpected<Problem> coffer_problem(int error) {
   switch (error) {
-    case EROFS:
-      return problem(error,
-                     "the mount is read-only, or damage has made a coffer so; see "
-                     "'pmfusectl coffer list'");
-    case EIO:
-      return problem(error,
-                     "a coffer is damaged; see the log, and run 'pmfusectl coffer check "
-                     "--repair'");
-    case EBUSY:
-      return problem(error,
-                     "a direct client is stopped in the middle of a call; continue or end it");
     case ETXTBSY:
       return problem(error, "programs have files in it mapped directly; end them first");
-    case EUCLEAN:
-      return problem(error, "a copy of the superblock is damaged; unmount, and run fsck.pmfuse");
-    case ENOMEM:
-      return out_of_memory();
     case ESTALE:
       return problem(error, "the coffer has just been deleted");
     default:
-      return problem(error, std::strerror(error));
+      return tl::unexpected(why_not_changed(error));
   }
 }
 
@@ -178,8 +164,12 @@ Outcome<std::string> create_coffer(const ControlCall& call) {
     return request.engine().admin().create_coffer(call.directory, name, ACCESSPERMS, creator,
                                                   settings);
   });
-  if (!made && made.error() == EPERM &&
-      is_immutable(request.engine().get_attributes(call.directory).value_or(Stat{}).flags))
+  const unsigned flags =
+      made ? 0 : request.engine().get_attributes(call.directory).value_or(Stat{}).flags;
+  if (is_in_snapshot(flags))
+    return problem(EROFS,
+                   "it would lie inside a snapshot, which never changes; choose another place");
+  if (is_immutable(flags) && made.error() == EPERM)
     return problem(EPERM, "its directory is immutable; 'chattr -i' lifts that");
   if (!made) return why_not_created(made.error());
   announce_name_change(request.session(), call.directory, name);

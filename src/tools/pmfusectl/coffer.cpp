@@ -97,18 +97,27 @@ struct SettingsArguments {
   std::string checksums;
 };
 
-struct NewCofferArguments : SettingsArguments {
-  explicit NewCofferArguments(CommandLine& line) : SettingsArguments(line) {
+// What create and adopt have in common.
+struct NewCofferCommand : Subcommand {
+  NewCofferCommand(const std::string& name, const std::string& description,
+                   const std::string& path_name, const std::string& path_help)
+      : Subcommand(name, description), settings(line) {
     line.flag("--direct", direct, "Keep it ready for direct clients; implies sync");
+    line.required(path_name, path, path_help);
   }
 
-  Outcome<> normalise_all() {
-    PMFUSE_TRY(normalise());
-    if (direct && mode == "async") return problem(EINVAL, "a direct coffer is always sync");
-    if (direct) mode = "direct";
-    return {};
+  // Gives an exit status if there is nothing more to do.
+  std::optional<int> parse(int argc, const char* const* argv) {
+    if (const auto status = line.parse(argc, argv)) return status;
+    if (const Outcome<> valid = settings.normalise(); !valid)
+      return fail(valid.error(), kCofferBadUsage);
+    if (direct && settings.mode == "async")
+      return fail({EINVAL, "a direct coffer is always sync"}, kCofferBadUsage);
+    if (direct) settings.mode = "direct";
+    return std::nullopt;
   }
 
+  SettingsArguments settings;
   bool direct = false;
 };
 
@@ -119,15 +128,12 @@ Outcome<> check_may_write_in(const std::string& directory) {
 }
 
 int run_coffer_create(int argc, const char* const* argv) {
-  Subcommand command("create",
-                     "Create a coffer: a directory with space, a persister and an error "
-                     "state of its own.");
-  NewCofferArguments settings(command.line);
-  command.line.required("PATH", command.path, "A new name in a pmfuse mount");
-  if (const auto status = command.line.parse(argc, argv)) return *status;
-  if (const Outcome<> valid = settings.normalise_all(); !valid) {
-    return command.fail(valid.error(), kCofferBadUsage);
-  }
+  NewCofferCommand command(
+      "create",
+      "Create a coffer: a directory with space, a persister and an error state of its own.", "PATH",
+      "A new name in a pmfuse mount");
+  if (const auto status = command.parse(argc, argv)) return *status;
+  const SettingsArguments& settings = command.settings;
 
   struct stat existing {};
   if (lstat(command.path.c_str(), &existing) == 0) {
@@ -151,14 +157,13 @@ std::string adoption_progress_text(const Descriptor& parent) {
 }
 
 int run_coffer_adopt(int argc, const char* const* argv) {
-  Subcommand command("adopt",
-                     "Make an existing directory a coffer. Its files are copied, so none may be in "
-                     "use, and their inode numbers change.");
-  NewCofferArguments settings(command.line);
-  command.line.required("DIR", command.path, "A directory in a pmfuse mount");
-  if (const auto status = command.line.parse(argc, argv)) return *status;
-  if (const Outcome<> valid = settings.normalise_all(); !valid)
-    return command.fail(valid.error(), kCofferBadUsage);
+  NewCofferCommand command(
+      "adopt",
+      "Make an existing directory a coffer. Its files are copied, so none may be in "
+      "use, and their inode numbers change.",
+      "DIR", "A directory in a pmfuse mount");
+  if (const auto status = command.parse(argc, argv)) return *status;
+  const SettingsArguments& settings = command.settings;
   const Address address = address_of(command.path, /*follow_symlink=*/true);
   if (const Outcome<> may = check_may_write_in(address.directory); !may)
     return command.fail(may.error());

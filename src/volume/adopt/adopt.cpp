@@ -25,8 +25,6 @@ constexpr std::size_t kInnerCoffersMax = PmIntent::kWordsMax - 5;
 
 Problem why_not_adopted(int error) {
   switch (error) {
-    case EIO:
-      return {error, "part of it is damaged; the log says where"};
     case EINTR:
       return {error, "it was interrupted, and nothing has changed"};
     case EAGAIN:
@@ -38,7 +36,7 @@ Problem why_not_adopted(int error) {
     case EDQUOT:
       return {error, "its name needs one more inode, and its coffer is at its quota"};
     default:
-      return why_not_changed(error);
+      return why_tree_work_failed(error);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "core/fs/inode_ops.h"
 #include "volume/coffer_table.h"
+#include "volume/preparation.h"
 #include "volume/snapshot/snapshot.h"
 #include "volume/snapshot/teardown.h"
 #include "volume/volume.h"
@@ -53,12 +54,8 @@ Problem why_snapshot_stays(int error) {
       return {error, "it is not the top directory of a snapshot; only a whole one can be deleted"};
     case EPERM:
       return {error, "its directory is immutable or append-only; 'chattr -ia' lifts that"};
-    case EROFS:
-      return {error, "the mount is read-only, or damage has stopped the coffer"};
-    case EIO:
-      return {error, "it is damaged; the log says where"};
     default:
-      return plain_problem(error);
+      return why_tree_work_failed(error);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "core/fs/mapped.h"
 #include "volume/coffer_table.h"
 #include "volume/mapping/whole_extents.h"
+#include "volume/preparation.h"
 #include "volume/snapshot/live_walk.h"
 #include "volume/snapshot/tree_copy.h"
 
@@ -29,20 +30,14 @@ Problem why_not_taken(int error) {
       return {error, "that name exists already; choose another, or delete what has it"};
     case EPERM:
       return {error, "the directory that would hold it is immutable; 'chattr -i' lifts that"};
-    case EROFS:
-      return {error, "the mount is read-only, or damage has stopped the coffer"};
     case ENOSPC:
       return {error, "the pool has no room for it; delete files or older snapshots"};
     case EDQUOT:
       return {error,
               "the coffer's quota has no room for it; raise that, or delete files or older "
               "snapshots"};
-    case EBUSY:
-      return {error, "a direct client is stopped in the middle of a call; continue or end it"};
-    case EIO:
-      return {error, "part of the tree is damaged; the log says where"};
     default:
-      return plain_problem(error);
+      return why_tree_work_failed(error);
   }
 }
 
