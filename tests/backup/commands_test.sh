@@ -30,6 +30,10 @@ for way in env "pmfusectl run --eager --"; do
   done
 done
 refused "Read-only file system" rm -r shots/one
+refused "inside a snapshot" pmfusectl coffer create shots/one/coffer
+if [[ ${PMFUSE_APPS_CACHE:-} != writeback ]] && pmfusectl run --eager -- test -w shots/one/large; then
+  die "a direct client calls a snapshot writable"
+fi
 
 refused "exists already" pmfusectl snapshot tree shots/one
 refused "another coffer" pmfusectl snapshot tree tree/inner/new/shot
@@ -67,4 +71,16 @@ expect_equal "the links" "$(stat --dereference --format %h /dev/fd/3)" 0
 cmp - tree/large <&3
 exec 3<&- 4<&-
 pmfusectl coffer delete --force tree/inner
+
+# A user's own mount needs no root for any of this.
+as_nobody() { setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups env PATH="$scratch:$PATH" "$@"; }
+if as_nobody test -w /dev/fuse; then
+  cp "$build_dir/bin/pmfuse" "$scratch"
+  install --directory --owner nobody "$scratch/own" "$scratch/own/mnt"
+  stop_servers() { umount --lazy --internal-only "$scratch/own/mnt" 2>/dev/null; }
+  quietly as_nobody sh -ec "cd '$scratch/own'; pmfuse pool mnt -o size=16M; cd mnt
+    mkdir d; seq 9999 >d/f; pmfusectl snapshot d .snapshots/one; echo new >d/f
+    pmfusectl clone .snapshots/one back; pmfusectl snapshot delete .snapshots/one
+    seq 9999 | cmp - back/f; cd ..; fusermount3 -u mnt"
+fi
 finish_with_snapshots

@@ -143,6 +143,16 @@ TEST_F(Scrubs, CanRunInTheBackgroundAndBeCutShort) {
   expect_sound(mount);
 }
 
+TEST_F(Scrubs, TheTimersServiceFailsOnceSomethingIsDamaged) {
+  const MountedPool mount = small_mount();
+  const std::string service = "eval \"$(sed -n 's/%f/./; s/^ExecStart=//p' '" PMFUSE_SOURCE_DIR
+                              "/packaging/pmfuse-scrub@.service')\"";
+  write_file(mount / "file", data_);
+  EXPECT_THAT(mount.shell(service), Succeeds());
+  flip(mount, page_of(data_, 3));
+  EXPECT_THAT(mount.shell(service), FailsWith(4, "/file"));
+}
+
 // Unless the scrub has ended first, which is unlikely, the command must be refused.
 TEST_F(Scrubs, NoFileChangesCoffersUnderOne) {
   MountedPool mount;
