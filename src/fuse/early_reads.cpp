@@ -4,6 +4,7 @@
 
 #include "fuse/open_handle.h"
 #include "fuse/request.h"
+#include "fuse/session/protocol.h"
 
 namespace pmfuse {
 namespace {
@@ -22,9 +23,12 @@ EarlyReads::EarlyReads(Volume& engine)
 
 void EarlyReads::note_open(Request request, Ino ino, fuse_file_info& file) {
   // Under a writeback cache the size is the kernel's, and what was written stays cached anyway.
+  if (!kernel_stores_pages_safely() || !request.server().open_files.counts_opens() ||
+      request.session().options().cache == CacheMode::kWriteback) {
+    return;
+  }
   if ((file.flags & (O_ACCMODE | O_DIRECT)) != O_RDONLY || !is_cached(file) ||
-      file.keep_cache == 0 || request.session().options().cache == CacheMode::kWriteback ||
-      cached_.has(pool_.offset_of(ino))) {
+      file.keep_cache == 0 || cached_.has(pool_.offset_of(ino))) {
     return;
   }
   const Result<Stat> status = engine_.get_attributes(ino);

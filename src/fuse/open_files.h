@@ -31,6 +31,7 @@ class OpenFiles {
   void open(Ino ino, fuse_file_info& open, pid_t thread);
   void close(Ino ino, const fuse_file_info& open);
 
+  bool counts_opens() const { return block_ != nullptr; }
   // False unless the file is known to have one open. Others then wait in open() until they are let
   // in.
   bool try_hold_others_back(Ino ino);

@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "boundary/fixture.h"
+#include "support/flip_byte.h"
+#include "support/kernel_version.h"
 
 namespace pmfuse {
 namespace {
@@ -41,7 +43,7 @@ TEST_F(EarlyReads, AThreadThatReadsFileAfterFileSoonSendsNoRead) {
     await_releases(mount);
     for (int number = 0; number < kFiles; ++number)
       EXPECT_TRUE(read_file(mount / std::to_string(number)) == content_of(number)) << number;
-    EXPECT_LT(reads(mount), kFiles / 3U) << is_just_written;
+    EXPECT_EQ(reads(mount) < kFiles / 3U, is_linux_at_least("6.12")) << is_just_written;
   }
 }
 
@@ -68,7 +70,7 @@ TEST_F(EarlyReads, OnlyThoseWhoReadChangeAccessTimes) {
   read_file(plain);
   read_at(open_file(spared, O_RDONLY | O_NOATIME), 0, 1);
   await_releases(mount);
-  EXPECT_EQ(reads(mount), before);
+  EXPECT_EQ(reads(mount) == before, is_linux_at_least("6.12"));
   EXPECT_GT(stat_of(plain).st_atime, 5);
   EXPECT_EQ(stat_of(spared).st_atime, 5);
 }
@@ -84,21 +86,51 @@ TEST_F(EarlyReads, SpareStoresThroughAMapping) {
   EXPECT_EQ(read_at(open_file(path, O_RDONLY), 0, 6), "stored");
 }
 
+TEST_F(EarlyReads, ADamagedPageStillGivesEio) {
+  MountedPool mount({}, 16 * kMiB, TestPool::kFile);
+  const std::string path = write_small(mount, 11);
+  mount.unmount();
+  flip_first_byte(mount.pool().path(), content_of(11).substr(2 * kPage + 100, 32));
+  mount.mount();
+  read_many(mount);
+  const Descriptor file = open_file(path, O_RDONLY);
+  char byte = 0;
+  EXPECT_EQ(pread(file.get(), &byte, 1, 2 * kPage) < 0 ? errno : 0, EIO);
+  EXPECT_EQ(read_at(file, 0, kPage), content_of(11).substr(0, kPage));
+}
+
+TEST_F(EarlyReads, AHoleThatWasReadAheadTakesNoStoreOnAFullPool) {
+  const MountedPool mount({}, 16 * kMiB, TestPool::kFile);
+  read_many(mount);
+  const std::string path = make_sparse(mount / "sparse", 16 * kPage);
+  await_releases(mount);
+  read_file(path);
+  fill_up(mount / "filler");
+  EXPECT_EQ(status_of([&] {
+              const FileMapping file(path);
+              for (off_t at = 0; at < file.size(); at += kPage) file.store(at, "x");
+            }),
+            kDiedOfSigbus);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
 // A stale store would show as an old byte, or bring an old size back.
 TEST_F(EarlyReads, NeverUndoAWriteOrATruncate) {
   const MountedPool mount;
   const std::string path = mount / "contested";
   write_file(path, "");
   const std::jthread reader([&](const std::stop_token& stop) {
-    read_many(mount);
     while (!stop.stop_requested()) {
-      read_file(write_small(mount, 1));
-      for (int again = 0; again < 20; ++again) read_at(open_file(path, O_RDONLY), 0, 1);
+      read_many(mount);
+      for (int again = 0; again < 100; ++again) read_at(open_file(path, O_RDONLY), 0, 1);
     }
   });
   for (int round = 0; round < 1500; ++round) {
-    const std::string content = noise(round, 5 * kPage + round);
-    must(pwrite(open_file(path, O_WRONLY).get(), content.data(), content.size(), 0));
+    const std::string content = noise(round, 30 * kPage + round);
+    for (const std::string& version : {noise(~round, content.size()), content}) {
+      must(pwrite(open_file(path, O_WRONLY).get(), version.data(), version.size(), 0));
+      ASSERT_TRUE(read_at(open_file(path, O_RDWR), 0, version.size()) == version) << round;
+    }
     const off_t size = 2 * kPage + round;
     must(truncate(path.c_str(), size));
     ASSERT_EQ(stat_of(path).st_size, size);

@@ -2,7 +2,6 @@
 // caches are used.
 
 #include <sys/statvfs.h>
-#include <sys/utsname.h>
 #include <sys/xattr.h>
 
 #include <filesystem>
@@ -10,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "mount/helpers.h"
+#include "support/kernel_version.h"
 
 namespace pmfuse {
 namespace {
@@ -76,9 +76,7 @@ TEST_P(Operations, SharedMappingsAgreeWithReadAndWrite) {
   void* page = mmap(nullptr, 3, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (page == MAP_FAILED && errno == ENODEV && GetParam() == "none") {
     // The documented answer of a kernel that cannot do this, and only of such a kernel.
-    utsname system{};
-    must(uname(&system));
-    EXPECT_LT(strverscmp(system.release, "6.6"), 0);
+    EXPECT_FALSE(is_linux_at_least("6.6"));
     return;
   }
   ASSERT_NE(page, MAP_FAILED);

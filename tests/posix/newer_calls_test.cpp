@@ -1,26 +1,17 @@
 // What came to FUSE late: O_TMPFILE, birth times and idmapped mounts.
 
 #include <grp.h>
-#include <sys/utsname.h>
 
 #include <csignal>
 #include <filesystem>
 
 #include "posix/subject.h"
+#include "support/kernel_version.h"
 
 namespace pmfuse {
 namespace {
 
 PMFUSE_POSIX_SUITE(NewerCalls);
-
-bool is_linux_at_least(int major, int minor) {
-  utsname system{};
-  must(uname(&system));
-  char* rest = nullptr;
-  const long own_major = std::strtol(system.release, &rest, 10);
-  return std::pair<long, long>(own_major, std::strtol(rest + 1, nullptr, 10)) >=
-         std::pair<long, long>(major, minor);
-}
 
 int give_name(const Descriptor& file, const char* name) {
   return linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.get()).c_str(), AT_FDCWD, name,
@@ -50,7 +41,7 @@ TEST_P(NewerCalls, AnUnnamedFileIsKeptOnlyIfItGetsAName) {
 }
 
 TEST_P(NewerCalls, TheBirthTimeNeverChanges) {
-  if (!is_linux_at_least(6, 6)) GTEST_SKIP() << "FUSE has statx from Linux 6.6";
+  if (!is_linux_at_least("6.6")) GTEST_SKIP() << "FUSE has statx from Linux 6.6";
   const auto statx_of = [](const char* path) {
     struct statx status {};
     must(statx(AT_FDCWD, path, 0, STATX_BASIC_STATS | STATX_BTIME, &status));
@@ -105,7 +96,7 @@ Finished run_in_container(const std::string& script) {
 }
 
 TEST_P(NewerCalls, AnIdmappedMountStoresTheContainersIds) {
-  if (!is_linux_at_least(6, 12)) GTEST_SKIP() << "FUSE can be idmapped from Linux 6.12";
+  if (!is_linux_at_least("6.12")) GTEST_SKIP() << "FUSE can be idmapped from Linux 6.12";
   if (std::filesystem::read_symlink("/proc/self/ns/pid") != "pid:[4026531836]")
     GTEST_SKIP() << "a daemon in a container's pid namespace does not allow idmapping";
   ASSERT_THAT(shell("echo x >marked; setfattr -n trusted.a -v b marked"), Succeeds());

@@ -36,6 +36,7 @@ struct StatxReply {
 };
 static_assert(sizeof(StatxReply) == 288);
 
+constexpr std::uint32_t kMinorOfLinux612 = 41;
 constexpr std::uint32_t kMinorOfLinux616 = 44;
 // Its number moved while it was under review, so only a kernel's own header is believed.
 #ifdef FUSE_HAS_SYNCFS
@@ -175,6 +176,8 @@ void ask_to_map_uncached_opens() { wanted_features |= kDirectIoAllowMmap; }
 bool kernel_maps_uncached_opens() { return (added_features & kDirectIoAllowMmap) != 0; }
 
 bool kernel_hides_callers() { return (added_features & kAllowIdmap) != 0; }
+
+bool kernel_stores_pages_safely() { return kernel_minor >= kMinorOfLinux612; }
 
 bool kernel_only_queues_writeback() { return kernel_minor < kMinorOfLinux616; }
 

@@ -48,6 +48,9 @@ bool kernel_hides_callers();
 // Before Linux 6.16 the kernel counts a page as written back once it has queued a copy, and nothing
 // but fsync and close waits for the daemon. Known after INIT.
 bool kernel_only_queues_writeback();
+// Before Linux 6.11, notify_store() could leave old kernel memory after the end of the file
+// (CVE-2024-44947). The first protocol version that proves a later kernel is that of 6.12.
+bool kernel_stores_pages_safely();
 
 // Answers the current request, which libfuse has not seen.
 void reply_with_error(int device, int error);
