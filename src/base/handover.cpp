@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <stdexcept>
+#include <string_view>
 #include <system_error>
 
 namespace pmfuse {
@@ -59,8 +60,13 @@ void Handover::end_section(const std::string& name) {
 int Handover::seal() {
   const Descriptor file(::memfd_create("pmfuse-handover", MFD_CLOEXEC));
   const std::string bytes = std::move(bytes_).str();
-  require_call(file && ::write(file.get(), bytes.data(), bytes.size()) == std::ssize(bytes),
-               "cannot store the handover");
+  require_call(static_cast<bool>(file), "cannot store the handover");
+  // Only the write after a short one says why.
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const ssize_t written = ::write(file.get(), rest.data(), rest.size());
+    require_call(written > 0, "cannot store the handover");
+    rest.remove_prefix(written);
+  }
   return kept_open_.emplace_back(copy_of(file.get(), F_DUPFD)).get();
 }
 

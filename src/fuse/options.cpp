@@ -114,6 +114,14 @@ bool is_shown_by_kernel(const Option& option) {
   return option.has_name("user_id") || option.has_name("group_id") || option.has_name("seclabel");
 }
 
+bool restart_can_change(const Option& option) {
+  constexpr std::string_view kChangeable[] = {
+      "threads",     "busy_poll",  "commit",  "persisters", "persist_interval",
+      "write_split", "separation", "hot_ext", "cold_ext",   "cleaner"};
+  return std::ranges::any_of(kChangeable,
+                             [&](std::string_view name) { return option.has_name(name); });
+}
+
 AtimeMode atime_mode_of(const SessionOptions& options) {
   if (options.no_atime) return AtimeMode::kNever;
   return options.strict_atime ? AtimeMode::kStrict : AtimeMode::kRelative;
@@ -160,22 +168,20 @@ Outcome<> check_only_flags_change(const DaemonOptions& present, const std::strin
       culprit = option;
     }
   }
-  if (culprit) return culprit->bad("a remount cannot change it; unmount and mount again");
-  return {};
+  if (!culprit) return {};
+  return culprit->bad(restart_can_change(*culprit)
+                          ? "a remount cannot change it; use 'pmfusectl restart -o'"
+                          : "a remount cannot change it; unmount and mount again");
 }
 
 Outcome<> check_restart_can_change(const DaemonOptions& present, const std::string& list) {
-  constexpr std::string_view kChangeable[] = {
-      "threads",     "busy_poll",  "commit",  "persisters", "persist_interval",
-      "write_split", "separation", "hot_ext", "cold_ext",   "cleaner"};
   const std::vector<std::string> lists = {list};
   for (const Option& option : split_options(lists)) {
     DaemonOptions wanted = present;
     if (!PMFUSE_TRY(take_session_option(wanted.session, option)) &&
         !PMFUSE_TRY(take(wanted, option)))
       return option.bad("there is no such option; see 'pmfuse --help'");
-    const auto is_named = [&](std::string_view name) { return option.has_name(name); };
-    if (wanted == present || std::ranges::any_of(kChangeable, is_named)) continue;
+    if (wanted == present || restart_can_change(option)) continue;
     return option.bad(wanted.session.generic_flags() != present.session.generic_flags()
                           ? "a restart cannot change it; use 'mount -o remount'"
                           : "a restart cannot change it; unmount and mount again");

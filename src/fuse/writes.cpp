@@ -208,10 +208,12 @@ void allocate_range(Request request, Ino ino, int mode, off_t offset, off_t byte
 }
 
 void sync_directory(Request request, Ino ino, int /*data_only*/, fuse_file_info* /*file*/) {
+  if (request.server().medium.is_paged()) Workers::note_wait();
   request.reply(request.engine().fsync(ino));
 }
 
 void sync_file(Request request, Ino ino, int /*data_only*/, fuse_file_info* /*file*/) {
+  if (request.server().medium.is_paged()) Workers::note_wait();
   request.server().naming_order.note_fsync(ino);
   Volume& engine = request.engine();
   request.reply(flush_mappings(engine, ino).and_then([&] { return engine.fsync(ino); }));

@@ -1,5 +1,12 @@
 #include "volume/handover.h"
 
+#include <sys/stat.h>
+
+#include <fmt/format.h>
+
+#include "base/memory.h"
+#include "core/alloc/maps.h"
+#include "core/structures/xattrs.h"
 #include "volume/carried_inode.h"
 #include "volume/reclaim/recount.h"
 #include "volume/scrub/scrubber.h"
@@ -40,6 +47,23 @@ struct HeldInodes {
   std::vector<CarriedInode> nameless;
 };
 
+// Reads what a mount cannot do without, and a running coffer may never read again. If the next
+// program met damage there, so would this one on the way back. Throws Damage.
+void check_would_open(CofferTable& table, const FileSystem& fs) {
+  const Pool& pool = fs.pool;
+  const Offset root = fs.root();
+  if (!pool.medium().probe(coffer_at(fs.id), root + kInodeBytes - coffer_at(fs.id)))
+    throw Damage{coffer_at(fs.id), "media error"};
+  if (fs.id == pool.root_coffer()) std::ignore = Generations(table.pool, 0, 1);
+  std::ignore = open_coffer(pool, table.generations, /*read_only=*/true);
+  const InodeState state = state_of(pool.inode(root).twin);
+  if (!is_allocated_inode(pool, root) || !S_ISDIR(state.attributes.mode) ||
+      state.attributes.link_count == 0) {
+    throw Damage{root, "the root directory is missing"};
+  }
+  std::ignore = Xattrs(root).is_empty(fs.view(), state);
+}
+
 // Throws Damage.
 HeldInodes list_held(Call& call) {
   HeldInodes held;
@@ -50,18 +74,6 @@ HeldInodes list_held(Call& call) {
   });
   for (const HeldInode& one : nameless) held.nameless.push_back(pack_inode(call, one));
   return held;
-}
-
-Result<HeldInodes> persist_and_list(Coffer& coffer) {
-  Call call = PMFUSE_TRY(coffer.begin_call());
-  try {
-    PMFUSE_TRY(call.fs.sync());  // A write that was lost must not go unreported.
-    HeldInodes held = list_held(call);
-    call.fs.inodes.trim();  // Nobody would ever clear the bits that show the rest as cached.
-    return held;
-  } catch (...) {
-    return call.fail();
-  }
 }
 
 void hold_all(CofferTable& table, CofferId id, HeldInodes held) {
@@ -82,7 +94,48 @@ void carry_coffer(Handover& handover, Coffer* coffer, HeldInodes& held) {
   (coffer != nullptr ? coffer->provisional : unwanted).carry(handover);
   const bool has_given_up =
       handover.pass(coffer != nullptr && coffer->reclaim().recount().has_given_up());
-  if (has_given_up && coffer != nullptr) coffer->reclaim().recount().give_up();
+  const bool was_stopped = handover.pass(coffer != nullptr && coffer->fs().health.is_stopped());
+  if (coffer == nullptr) return;
+  if (has_given_up) coffer->reclaim().recount().give_up();
+  // A read-only mount has left no mark of it in the pool.
+  if (was_stopped && !coffer->fs().health.is_stopped())
+    coffer->fs().health.report({coffer_at(coffer->id), "damage was found before the restart"});
+}
+
+Outcome<> hand_over_coffer(Handover& handover, Coffer& coffer) {
+  Result<Call> call = coffer.begin_call();
+  // A write that was lost must not go unreported.
+  if (!call || !call->fs.sync()) {
+    return problem(EIO,
+                   "not everything could be made durable; see the log, and 'pmfusectl health'");
+  }
+  try {
+    const MayFail may_fail;  // To wait for memory now would be to hang the mount.
+    check_would_open(coffer.table, call->fs);
+    HeldInodes held = list_held(*call);
+    carry_coffer(handover, &coffer, held);
+  } catch (const Damage& damage) {
+    call->fs.health.report(damage);
+    return problem(EIO, fmt::format("coffer {} is damaged, and would not open again; run "
+                                    "'pmfusectl coffer check --repair'",
+                                    coffer.id));
+  }
+  call->fs.inodes.trim();  // Nobody would ever clear the bits that show the rest as cached.
+  return {};
+}
+
+// Touching a bad page marks it again, so that it is reported, and nothing is put there.
+void carry_bad_pages(Handover& handover, const Medium& medium) {
+  std::vector<Offset> pages;
+  const Offset end = medium.is_lost(0, medium.size_bytes()) ? medium.size_bytes() : 0;
+  for (Offset extent = 0; extent < end; extent += kExtentBytes) {
+    if (!medium.is_lost(extent, kExtentBytes)) continue;
+    for (Offset page = extent; page < extent + kExtentBytes; page += kPageBytes) {
+      if (medium.is_lost(page, kPageBytes)) pages.push_back(page);
+    }
+  }
+  for (const Offset page : handover.pass(std::move(pages)))
+    std::ignore = medium.probe(page, kPageBytes);
 }
 
 void carry_table(Handover& handover, CofferTable& table) {
@@ -110,17 +163,11 @@ Outcome<> FrozenVolume::hand_over(Handover& handover) {
     if (Coffer* const coffer = table_.entry_of(id)->coffer.get())
       running[id] = {coffer->fs().opened.epoch, coffer->reclaim().is_pending()};
   }
+  carry_bad_pages(handover, table_.pool.medium());
   carry_running(handover, running);
   carry_table(handover, table_);
-  for (const auto& [id, unused] : running) {
-    Coffer& coffer = *table_.entry_of(id)->coffer;
-    Result<HeldInodes> held = persist_and_list(coffer);
-    if (!held) {
-      return problem(EIO,
-                     "not everything could be made durable; see the log, and 'pmfusectl health'");
-    }
-    carry_coffer(handover, &coffer, *held);
-  }
+  for (const auto& [id, unused] : running)
+    PMFUSE_TRY(hand_over_coffer(handover, *table_.entry_of(id)->coffer));
   handover.end_section("volume");
   return {};
 }
@@ -128,6 +175,7 @@ Outcome<> FrozenVolume::hand_over(Handover& handover) {
 Outcome<std::unique_ptr<Volume>> take_over_volume(Handover& handover, Medium& medium,
                                                   const MountOptions& options,
                                                   const MakeCofferFactory& make_factory) {
+  carry_bad_pages(handover, medium);
   RunningCoffers running;
   carry_running(handover, running);
   std::unique_ptr<Volume> volume =

@@ -20,7 +20,8 @@ class FrozenVolume {
  public:
   explicit FrozenVolume(Volume& volume);
 
-  // Persists what is pending, and writes the rest. The volume can still go on afterwards.
+  // Persists what is pending, and writes the rest. Refuses if a coffer would not open again. The
+  // volume can still go on afterwards.
   Outcome<> hand_over(Handover& handover);
 
  private:

@@ -1,7 +1,11 @@
 // Direct clients and direct mappings through a restart.
 
 #include <pmfuse/pmfuse.h>
+#include <sys/ioctl.h>
 
+#include "control/client_names.h"
+#include "direct/direct_pool.h"
+#include "direct/shared/multi_process.h"
 #include "direct/stopping.h"
 #include "restart/fixture.h"
 
@@ -86,6 +90,112 @@ TEST_F(RestartedClients, StillCannotAddANameThatTheKernelTakesForMissing) {
   EXPECT_THAT(mount.shell("pmfusectl run --eager -- mkdir busy/late"), Succeeds());
   EXPECT_EQ(statistic(mount.path(), "requests.mkdir"), 0U);
   EXPECT_EQ(access((mount / "busy/late").c_str(), F_OK), 0);
+}
+
+// With no client at the restart, the next daemon shows its open files in a new block.
+TEST_F(RestartedClients, StillLeaveAnOpenFileToTheKernel) {
+  const DirectPool mount;
+  const Descriptor open = open_file(mount / "direct/file", O_RDWR | O_CREAT);
+  const Ino file = stat_of(mount / "direct/file").st_ino;
+  restart(mount);
+  const std::unique_ptr<Attachment> client = mount.attach();
+  const Attachment::Call inside(*client);
+  EXPECT_TRUE(client->may_have_dirty_pages(file));
+  EXPECT_FALSE(client->claim(0, file));
+}
+
+TEST_F(RestartedClients, LoseTheirLeasesAndTheKernelStillLearnsTheSize) {
+  const DirectPool mount;
+  const Descriptor open = open_file(mount / "direct/file", O_WRONLY | O_CREAT);
+  const Ino file = stat_of(mount / "direct/file").st_ino;
+  const std::unique_ptr<Attachment> client = mount.attach();
+  const auto append = [&] {
+    const Attachment::Call inside(*client);
+    return client->engine().append(file, std::as_bytes(std::span("grown", 5))).has_value();
+  };
+  const auto claim = [&] {
+    const Attachment::Call inside(*client);
+    return client->claim(0, file, /*has_own_open=*/true);
+  };
+  ASSERT_TRUE(eventually(claim) && append());
+  restart(mount);
+  EXPECT_FALSE(append());
+  must(ioctl(open.get(), kEndLeaseIoctl, 0));
+  struct statx cached {};
+  must(statx(open.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &cached));
+  EXPECT_EQ(cached.stx_size, 5U);
+  EXPECT_TRUE(eventually(claim) && append());
+}
+
+TEST_F(RestartedClients, AGuestStillKeepsItsCofferSync) {
+  const MountedPool mount(kLazy);
+  Descriptor guest;
+  {
+    std::vector<std::unique_ptr<Attachment>> clients;
+    while (auto client = Attachment::attach(mount.path(), {.guest_socket = &guest}))
+      clients.push_back(*std::move(client));
+    ASSERT_TRUE(guest);
+  }
+  for (int round = 0; round < 2; ++round) restart(mount);
+  write_file(mount / "file", "text");
+  EXPECT_EQ(statistic(mount.path(), "backlog.records"), 0U);
+}
+
+TEST_F(RestartedClients, OneThatIsStoppedInACallHoldsUpOnlyTheRestart) {
+  const DirectPool mount;
+  for (const int signal : {SIGCONT, SIGKILL}) {
+    Child client([&] {
+      const std::unique_ptr<Attachment> own = mount.attach();
+      const Attachment::Call inside(*own);
+      const Result<Call> running = own->engine().begin_call(own->root(), Operation::kLookup);
+      return raise(SIGSTOP);
+    });
+    ASSERT_EQ(await_stop_of(client), SIGSTOP);
+    const std::uint64_t before = statistic(mount.path(), "restarts");
+    ask_daemon(mount.path(), {kRestartCommand, ""}).value();
+    EXPECT_THAT(mount.shell("sleep 0.2; echo served >>direct/file"), Succeeds());
+    EXPECT_EQ(statistic(mount.path(), "restarts"), before);
+    client.signal(signal);
+    EXPECT_TRUE(eventually([&] { return statistic(mount.path(), "restarts") == before + 1; }));
+  }
+}
+
+TEST_F(RestartedClients, MayComeAndGoMeanwhile) {
+  const MountedPool mount;
+  Child client([&] {
+    attach(mount.path());
+    std::puts("ready");
+    std::fflush(stdout);
+    while (access((mount / "stop").c_str(), F_OK) != 0) make_unlinked(attach(mount.path()), "text");
+    return 0;
+  });
+  await_ready(client);
+  for (int round = 0; round < 6; ++round) restart(mount);
+  write_file(mount / "stop", "");
+  EXPECT_THAT(client.wait(), Succeeds());
+}
+
+// It stands for a program that has crashed in a call while it took the mount over.
+TEST_F(RestartedClients, ALockThatTheDaemonHasLeftIsBroken) {
+  const DirectPool mount;
+  const std::unique_ptr<Attachment> client = mount.attach();
+  {
+    const Attachment::Call inside(*client);
+    Call running = client->engine().begin_call(client->root(), Operation::kLookup).value();
+    const Membership& member = MultiProcess::of(running).member;
+    constexpr unsigned kSlot = kIntentSlotCount / 2;
+    const unsigned slot = MultiProcess::of(running).slot == kSlot ? kSlot + 1 : kSlot;
+    std::atomic<std::uint64_t>& state = member.block.header().call_slots[slot].state;
+    ASSERT_TRUE(eventually([&] {
+      std::uint64_t vacant = state & ~CallSlot::kHolderMask;
+      return state.compare_exchange_strong(vacant, vacant + 1) &&
+             member.entry(running.fs.root()).try_lock_shared(slot);
+    }));
+  }
+  restart(mount);
+  Child writer([&] { return mkdir((mount / "direct/new").c_str(), 0755); });
+  ASSERT_TRUE(exits_in_time(writer));
+  EXPECT_THAT(writer.wait(), Succeeds());
 }
 
 TEST_F(RestartedClients, AreClearedUpAfterByTheNewDaemon) {

@@ -24,8 +24,39 @@ TEST_F(RestartCommand, ChangesOptionsAndKeepsTheOthers) {
   EXPECT_EQ(setting(mount, "commit") + setting(mount, "threads") + setting(mount, "cache"),
             "batched7none");
   EXPECT_EQ(setting(mount, "restarts"), "2");
-  EXPECT_THAT(read_file(fmt::format("/proc/{}/cmdline", mount.pid())),
-              HasSubstr("noatime," + kLazy + ",commit=batched,threads=7,cleaner=off,cache=none"));
+  EXPECT_THAT(run_shell(fmt::format("xargs -0 echo </proc/{}/cmdline", mount.pid())).output,
+              HasSubstr("-o noatime -o " + kLazy +
+                        " -o commit=batched -o threads=7 -o cleaner=off -o cache=none"));
+  EXPECT_THAT(
+      run({built_program("pmfuse"), "-o", "remount,threads=3", mount.pool().path(), mount.path()}),
+      FailsWith(1, "pmfusectl restart -o"));
+}
+
+TEST_F(RestartCommand, KeepsOddWordsAndClosedStreamsApart) {
+  const TestDirectory home;
+  const std::string script = R"sh(
+    pool='./-p,"l' mount='./-m, "n'
+    mkdir "$mount"; ln -s "$(command -v pmfuse)" 'p m'
+    './p m' -fs -o -odd,size=16M -o 'x-a="' -o cache=none "$pool" "$mount" <&- >&- 2>&- &
+    trap 'kill $!' EXIT
+    until mountpoint -q "$mount"; do kill -0 $!; sleep 0.01; done
+    pmfusectl restart -o 'x-b="' "$mount" >/dev/null
+    pmfusectl restart -o threads=5 "$mount" >/dev/null
+    pmfusectl stats --json "$mount" | jq -j .cache,.threads
+    trap - EXIT; kill $!; wait $!; fsck.pmfuse -n "$pool" >/dev/null)sh";
+  EXPECT_THAT(run_shell(script, home.path()), Prints("none5"));
+}
+
+TEST_F(RestartCommand, AutoUnmountStillClearsUpAfterADeadDaemon) {
+  MountedPool mount("auto_unmount");
+  restart(mount);
+  const Finished helper = run_shell(fmt::format("pgrep -x -P {} fusermount3", mount.pid()));
+  ASSERT_THAT(helper, Succeeds());
+  // It looks only once, and so must not before the connection has ended.
+  must(kill(std::stoi(helper.output), SIGSTOP));
+  mount.kill(SIGKILL);
+  must(kill(std::stoi(helper.output), SIGCONT));
+  EXPECT_TRUE(eventually([&] { return mount_entry(mount.path()).empty(); }));
 }
 
 TEST_F(RestartCommand, RefusesAnOptionAndChangesNothing) {
@@ -94,6 +125,33 @@ TEST_F(RestartCommand, TheOldDaemonGoesOnIfTheProgramWillNotDo) {
   EXPECT_EQ(read_at(file, 0, 99), std::string(10, 'x'));
 }
 
+TEST_F(RestartCommand, RunsNoProgramThatAnotherUserHasPutInItsPlace) {
+  MountedPool mount;
+  const Installation installation(mount);
+  const TestDirectory elsewhere(built_program(".."));
+  must(symlink(built_program("pmfuse").c_str(), (elsewhere / "link").c_str()));
+  installation.install_link(elsewhere / "link");
+  for (const std::string& path : {elsewhere.path(), elsewhere / "link", installation.path()}) {
+    must(lchown(path.c_str(), kBob, kBob));
+    EXPECT_THAT(try_restart(mount), FailsWith(1, fmt::format("now belongs to user {}", kBob)));
+    must(lchown(path.c_str(), 0, 0));
+  }
+  restart(mount);
+
+  // Whoever mounts has trusted the owners of that time.
+  must(lchown(elsewhere.path().c_str(), kBob, kBob));
+  mount.remount();
+  restart(mount);
+}
+
+TEST_F(RestartCommand, RefusesAProgramThatIsReachedThroughTheMount) {
+  MountedPool mount;
+  const Installation installation(mount);
+  must(symlink(built_program("pmfuse").c_str(), (mount / "current").c_str()));
+  installation.install_link(mount / "current");
+  EXPECT_THAT(try_restart(mount), FailsWith(1, "through this very mount"));
+}
+
 TEST_F(RestartCommand, GivesUpOnAProgramThatNeverAnswers) {
   MountedPool mount;
   const Installation installation(mount);
@@ -135,24 +193,6 @@ TEST_F(RestartCommand, StatsAndTheDoctorTellOfAnOldDaemon) {
   EXPECT_THAT(diagnosis(), HasSubstr("pmfusectl restart " + mount.path()));
   restart(mount);
   EXPECT_THAT(diagnosis(), Not(HasSubstr("older")));
-}
-
-TEST_F(RestartCommand, DamageThatWasFoundIsStillReported) {
-  MountedPool mount("", 16 * kMiB, TestPool::kFile);
-  const std::string content = noise(1, kPage);
-  write_file(mount / "file", content);
-  mount.unmount();
-  const auto at = static_cast<off_t>(read_file(mount.pool().path()).find(content));
-  must(pwrite(open_file(mount.pool().path(), O_WRONLY).get(), "damage", 6, at));
-  mount.mount();
-  ASSERT_NE(mount.shell("pmfusectl scrub .").status, 0);
-  const auto reports = [&] {
-    return mount.shell("pmfusectl health . || pmfusectl scrub --status --json .");
-  };
-  const Finished before = reports();
-  EXPECT_THAT(before.output, HasSubstr("/file"));
-  restart(mount);
-  EXPECT_EQ(reports().output, before.output);
 }
 
 TEST_F(RestartCommand, LeavesNothingBehindAndTakesTurns) {

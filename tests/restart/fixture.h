@@ -44,6 +44,10 @@ class Installation {
     write_file(directory_ / "new", content);
     put_in_place(mode);
   }
+  void install_link(const std::string& target) const {
+    must(symlink(target.c_str(), (directory_ / "new").c_str()));
+    must(rename((directory_ / "new").c_str(), path().c_str()));
+  }
   // A program that passes its trial, and then meets that fault of faults.cpp.
   void install_faulty(const std::string& fault) const {
     install(fmt::format(R"(#!/bin/sh

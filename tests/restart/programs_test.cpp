@@ -114,6 +114,45 @@ TEST_P(Restart, ARenameStillWaitsForStoresThroughAMapping) {
 
 class Restarting : public RootMountTest {};
 
+TEST_F(Restarting, AFileThatIsBeingMovedToAnotherCofferIsStillInOneOfThem) {
+  MountedPool mount(kLazy);
+  ASSERT_THAT(mount.shell("pmfusectl coffer create --mode sync from; pmfusectl coffer create to;"
+                          "echo text >from/file"),
+              Succeeds());
+  {
+    const Descriptor copy = open_file(mount / "to/file", O_WRONLY | O_CREAT);
+    restart(mount);
+    put(copy, 0, "text\n");
+  }
+  must(unlink((mount / "from/file").c_str()));
+  crash_and_mount(mount);
+  EXPECT_THAT(mount.shell("ls from; cat to/file"), Prints("text\n"));
+}
+
+TEST_F(Restarting, FilesThatAreSyncedAndThenNamedStillKeepTheirOrder) {
+  MountedPool mount(kLazy);
+  ASSERT_THAT(mount.shell("mkdir objects tmp refs; echo 1 >tmp/a; sync tmp/a\n"
+                          "pmfusectl restart .; ln tmp/a objects/a\n"
+                          "echo a >refs/new; sync refs/new; mv refs/new refs/head; sync refs"),
+              Succeeds());
+  crash_and_mount(mount);
+  EXPECT_THAT(mount.shell("cat objects/$(cat refs/head)"), Prints("1\n"));
+}
+
+TEST_F(Restarting, AFileOfADeletedSnapshotLivesUntilItsClose) {
+  MountedPool mount;
+  write_file(mount / "file", noise(1, kMiB));
+  ASSERT_THAT(mount.shell("pmfusectl snapshot . then"), Succeeds());
+  {
+    const Descriptor file = open_file(mount / "then/file", O_RDONLY);
+    ASSERT_THAT(mount.shell("pmfusectl snapshot delete then; rm file"), Succeeds());
+    restart(mount);
+    write_file(mount / "neighbour", noise(2, 8 * kMiB));
+    EXPECT_TRUE(read_from_daemon(file, kMiB) == noise(1, kMiB));
+  }
+  expect_clean_end(mount);
+}
+
 TEST_F(Restarting, ListingsLocksWatchesHandlesAndWorkingDirectoriesCarryOn) {
   MountedPool mount;
   ASSERT_THAT(
@@ -150,8 +189,8 @@ TEST_F(Restarting, ListingsLocksWatchesHandlesAndWorkingDirectoriesCarryOn) {
   expect_clean_end(mount);
 }
 
-// Reclaim finds what is alive by walking the tree, and such a file is in none.
-TEST_F(Restarting, ReclaimGoesOnAndSparesUnlinkedFiles) {
+// volume_test.cpp has a reclaim that is sure to be unfinished.
+TEST_F(Restarting, ACrashedPoolGoesFromReadOnlyToWritableAndIsReclaimed) {
   MountedPool mount;
   const off_t empty = free_bytes(mount.path());
   ASSERT_THAT(mount.shell("exec 3>leak; rm leak; head -c 4M /dev/zero >&3; pmfusectl sync .;" +

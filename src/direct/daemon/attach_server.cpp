@@ -243,7 +243,7 @@ void AttachServer::listen() {
                !serve(connection)) {
       hang_up(connection);
     }
-    has_connections_ = !connections_.empty();
+    has_admitted_ = std::ranges::any_of(connections_, &Connection::is_admitted);
   }
   connections_.clear();
   socket_ = Descriptor();
@@ -428,7 +428,10 @@ bool AttachServer::tend_coffers(bool is_unmounting) {
     constexpr auto kTurn = 250ms;
     is_any_shared |= !finish_in(id, step_reclaim, is_unmounting ? 1h : kTurn);
     if (is_unmounting) continue;
-    is_any_shared |= !unshare_coffer(volume_, id, kRestBeforeUnsharing);
+    {
+      const ActiveWork work;  // A handover would miss the FORGETs that its freeze has put off.
+      is_any_shared |= !unshare_coffer(volume_, id, kRestBeforeUnsharing);
+    }
     finish_in(id, load_one_map, 1h);  // That waits for no client.
   }
   return is_any_shared;

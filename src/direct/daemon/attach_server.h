@@ -69,7 +69,7 @@ class AttachServer {
   // does not end in time, it returns that client's process.
   std::optional<pid_t> hold_clients_back(std::chrono::microseconds patience);
   void let_clients_go();
-  // A process that is about to become a client counts as one.
+  // A guest counts as one. A mere connection does not, since any user can make one.
   bool has_clients();
   void hand_over(Handover& handover);
 
@@ -115,7 +115,7 @@ class AttachServer {
   const Descriptor stop_;
   const Descriptor events_;  // An epoll set.
   std::atomic<dev_t> mount_device_{0};
-  std::atomic<bool> has_connections_{false};
+  std::atomic<bool> has_admitted_{false};  // Among the connections.
 
   // These belong to the listener, or during a pause to whoever has made it.
   std::list<Connection> connections_;

@@ -20,11 +20,24 @@ struct InheritedBlocks {
 template <class T>
 T or_throw(Result<T> result) {
   if (result) return *std::move(result);
-  throw std::system_error(result.error(), std::generic_category(), "cannot take over the clients");
+  throw std::system_error(result.error(), std::generic_category(),
+                          "cannot make room for direct clients");
 }
 
 SharedMemory map_whole(Descriptor file, std::uint64_t bytes) {
   return or_throw(SharedMemory::map_parts(std::move(file), {bytes}, {bytes}));
+}
+
+// No call was running at the exec. But on the way back, the program that has failed may have been
+// in one, which only read.
+void end_daemons_calls(const SharedBlock& block) {
+  for (unsigned number = 0; number < kIntentSlotCount; ++number) {
+    CallSlot& slot = block.header().call_slots[number];
+    if (!slot.is_held_by(0)) continue;
+    block.for_each_entry(
+        [&](Offset /*inode*/, InodeEntry& entry) { entry.break_locks(1U << number); });
+    slot.release();
+  }
 }
 
 // kFreeExtent if the coffer has gone, which has cut its clients off.
@@ -47,7 +60,11 @@ Outcome<> hand_over_shared_blocks(Handover& handover, Volume& volume, bool has_c
     if (!coffer->persist_maps()) return problem(EIO, "the pool cannot be written; see the log");
     files[id] = coffer->sharing()->block.memory.file();
   }
-  if (!has_clients) return {};
+  if (!has_clients) {
+    // The way back needs a new one too, and the limits may have been lowered since the mount.
+    or_throw(MountBlock::create(volume.coffers().pool.extent_limit() * kExtentBytes));
+    return {};
+  }
   handover.pass_descriptor(mount->memory.file());
   handover.for_keys(files, [&](CofferId id) { handover.pass_descriptor(files[id]); });
   return {};
@@ -69,6 +86,7 @@ MakeCofferFactory take_over_shared_blocks(Handover& handover) {
     for (auto& [id, file] : files->coffers)
       shared.try_emplace(id, map_whole(std::move(file), SharedBlock::bytes_for(limit_bytes)),
                          limit_bytes);
+    for (const auto& [id, block] : shared) end_daemons_calls(block);
     return std::make_unique<ShareableCoffers>(
         MountBlock(map_whole(std::move(files->mount), MountBlock::bytes_for(limit_bytes))),
         std::move(shared));
@@ -103,7 +121,7 @@ void AttachServer::let_clients_go() {
 
 bool AttachServer::has_clients() {
   const std::scoped_lock lock(clients_mutex_);
-  return has_connections_ || !clients_.empty();
+  return has_admitted_ || !clients_.empty();
 }
 
 void AttachServer::hand_over(Handover& handover) {
@@ -135,6 +153,8 @@ void AttachServer::carry(Handover& handover) {
     if (is_reading) client = Client::inherit(volume_, id, number);
   });
 
+  // One that has yet to be admitted has checked the old daemon's version, and will not look again.
+  const bool is_same_version = handover.pass(SharedHeader::kVersion) == SharedHeader::kVersion;
   constexpr std::int64_t kNoClient = -1;
   handover.for_elements(connections_, [&](Connection& connection) {
     if (is_reading) connection.socket = std::make_shared<Descriptor>();
@@ -147,6 +167,7 @@ void AttachServer::carry(Handover& handover) {
                           : kNoClient);
     if (!is_reading) return;
     connection.guest = Guest::admit(volume_, host);
+    if (!is_same_version) connection.socket.reset();
     if (index == kNoClient) return;
     if (index < std::ssize(clients_)) connection.client = clients_[index];
     if (!connection.client) connection.socket.reset();  // It has left, or has been cut off.
@@ -154,7 +175,7 @@ void AttachServer::carry(Handover& handover) {
 
   std::erase(clients_, nullptr);
   connections_.remove_if([](const Connection& connection) { return !connection.socket; });
-  has_connections_ = !connections_.empty();
+  has_admitted_ = std::ranges::any_of(connections_, &Connection::is_admitted);
   handover.end_section("clients");
 }
 

@@ -25,16 +25,18 @@ namespace {
 
 constexpr std::size_t kReportsMax = 64;
 constexpr std::chrono::seconds kPauseSearchMax{10};
+constexpr std::chrono::milliseconds kClientPatienceMax{2000};
 
-// The dynamic loader would wait for a mount that nobody is serving.
-bool loads_from(const std::string& mount_point) {
-  const std::string inside = mount_point + '/';
-  return std::ranges::any_of(std::array{"LD_LIBRARY_PATH", "LD_PRELOAD"}, [&](const char* name) {
-    const char* const paths = std::getenv(name);
-    return std::ranges::any_of(split(paths != nullptr ? paths : "", ':'), [&](const auto& path) {
-      return (path + '/').starts_with(inside) || (real_path(path) + '/').starts_with(inside);
-    });
-  });
+// The exec or the dynamic loader would wait for a mount that nobody is serving.
+bool is_loaded_through(dev_t mount, const std::string& program) {
+  std::string paths;
+  for (const char* name : {"LD_LIBRARY_PATH", "LD_PRELOAD"}) {
+    if (const char* const more = std::getenv(name)) paths.append(":").append(more);
+  }
+  const auto meets_mount = [&](const std::string& path) {
+    return route_to(path).devices.contains(mount);
+  };
+  return meets_mount(program) || std::ranges::any_of(split(paths, ':'), meets_mount);
 }
 
 Outcome<> check_has_no_job(Server& server) {
@@ -50,23 +52,26 @@ Outcome<> check_has_no_job(Server& server) {
 }
 
 // Work that waits for a request which has yet to be read needs many brief tries, and slow work
-// needs a long one. So the patience goes 2, 4, 2, 8, 2, 4, 2, 16 ms and so on (Luby et al., 1993).
-// Returns when the pause began.
-Outcome<std::chrono::steady_clock::time_point> find_pause(Services& services) {
+// needs a long one. So this goes 2, 4, 2, 8, 2, 4, 2, 16 ms and so on (Luby et al., 1993).
+std::chrono::milliseconds patience_of(unsigned attempt) {
   constexpr int kDoublingsMax = 6;
+  return std::chrono::milliseconds(2 << std::min(std::countr_zero(attempt), kDoublingsMax));
+}
+
+// Returns when the pause began. Whatever it returns, end_pause() and let_clients_go() must follow.
+Outcome<std::chrono::steady_clock::time_point> find_pause(Services& services) {
   const auto deadline = std::chrono::steady_clock::now() + kPauseSearchMax;
+  std::chrono::milliseconds client_patience{16};  // A client's call is only ever slow.
   for (unsigned attempt = 1;; ++attempt) {
-    const std::chrono::milliseconds patience(2
-                                             << std::min(std::countr_zero(attempt), kDoublingsMax));
+    const std::chrono::milliseconds patience = patience_of(attempt);
     const auto start = std::chrono::steady_clock::now();
     // Clients first, since their calls may need the daemon.
-    std::optional<pid_t> client = services.hold_clients_back(patience);
+    std::optional<pid_t> client = services.hold_clients_back(client_patience);
     if (!client && try_pause(patience)) {
       client = services.hold_clients_back(patience);  // A remount may have let the first one in.
       if (!client) return start;
       end_pause();
     }
-    services.let_clients_go();
     if (start >= deadline && client) {
       return problem(EBUSY, fmt::format("the direct client {} is stopped in the middle of a call; "
                                         "continue or end it, and try again",
@@ -74,14 +79,18 @@ Outcome<std::chrono::steady_clock::time_point> find_pause(Services& services) {
     }
     if (start >= deadline)
       return problem(EBUSY, "a long request, such as a check, has not ended; try again later");
-    std::this_thread::sleep_for(patience);
+    services.let_clients_go();
+    std::this_thread::sleep_for(client ? client_patience : patience);
+    if (client) client_patience = std::min(2 * client_patience, kClientPatienceMax);
   }
 }
 
 }  // namespace
 
 Restarter::Restarter(Launch launch)
-    : launch_(std::move(launch)), running_(identify(launch_.program)) {}
+    : launch_(std::move(launch)),
+      trusted_owners_(route_to(launch_.program).owners),
+      running_(identify(launch_.program)) {}
 
 std::optional<Restarter::FileIdentity> Restarter::identify(const std::string& path) {
   struct stat status {};
@@ -139,12 +148,19 @@ Outcome<> Restarter::check_program(const Session& session) {
     return problem(errno, fmt::format("cannot find {}: {}; install it", printable(launch_.program),
                                       std::strerror(errno)));
   }
-  if (installed_->front() != session.device_number() &&
-      !launch_.program.starts_with(launch_.mount_point + '/') && !loads_from(launch_.mount_point))
-    return {};
-  return problem(EDEADLK, fmt::format("{} or its libraries would be read through this very mount; "
-                                      "unmount, and mount again",
-                                      printable(launch_.program)));
+  if (is_loaded_through(session.device_number(), launch_.program)) {
+    return problem(EDEADLK,
+                   fmt::format("{} or its libraries would be read through this very mount; "
+                               "unmount, and mount again",
+                               printable(launch_.program)));
+  }
+  for (const uid_t owner : route_to(launch_.program).owners) {
+    if (owner == 0 || owner == ::geteuid() || trusted_owners_.contains(owner)) continue;
+    return problem(EPERM, fmt::format("{} or a directory on the way to it now belongs to user {}, "
+                                      "who could make the daemon run anything; install it again",
+                                      printable(launch_.program), owner));
+  }
+  return {};
 }
 
 void Restarter::write_terms(Handover& handover, Server& server, int pool) const {
@@ -156,7 +172,7 @@ void Restarter::write_terms(Handover& handover, Server& server, int pool) const 
               .generic_flags = options.session.generic_flags(),
               .file_bytes = server.medium.size_bytes(),
               .limit_bytes = server.medium.limit_bytes(),
-              .old_words = launch_.words(launch_.options, {}),
+              .old_words = launch_.words("", {}),
               .old_program = Descriptor(::open("/proc/self/exe", O_PATH | O_CLOEXEC)),
               .pool = Descriptor(::fcntl(pool, F_DUPFD_CLOEXEC, 0))};
   if (!terms.old_program || !terms.pool)
@@ -171,8 +187,8 @@ Outcome<> Restarter::try_program(Server& server) {
   if (!pool) return problem(errno, fmt::format("cannot read the pool: {}", std::strerror(errno)));
   Handover handover;
   write_terms(handover, server, pool.get());
-  return run_trial(launch_.words(merge_options(launch_.options, changes_),
-                                 {"--take-over", std::to_string(handover.seal()), "--trial"}));
+  return run_trial(
+      launch_.words(changes_, {"--take-over", std::to_string(handover.seal()), "--trial"}));
 }
 
 Outcome<> Restarter::pause_and_exec(Server& server, Session& session) {
@@ -182,11 +198,11 @@ Outcome<> Restarter::pause_and_exec(Server& server, Session& session) {
   const absl::Cleanup fault_in = [&] { services.restart_prefault(); };
   std::ignore = server.engine.sync();
 
-  paused_at_ = PMFUSE_TRY(find_pause(services));
   const absl::Cleanup go_on = [&] {
     end_pause();
     services.let_clients_go();
   };
+  paused_at_ = PMFUSE_TRY(find_pause(services));
   PMFUSE_TRY(check_has_no_job(server));
   if (identify(launch_.program) != installed_)
     return problem(EAGAIN, "the program has been replaced since its trial; try again");
@@ -195,8 +211,8 @@ Outcome<> Restarter::pause_and_exec(Server& server, Session& session) {
   Handover handover;
   write_terms(handover, server, server.medium.file().fd());
   PMFUSE_TRY(hand_over_state(handover, volume, server, session));
-  std::vector<std::string> words = launch_.words(merge_options(launch_.options, changes_),
-                                                 {"--take-over", std::to_string(handover.seal())});
+  std::vector<std::string> words =
+      launch_.words(changes_, {"--take-over", std::to_string(handover.seal())});
   session.dismiss_guard();
   ::execv(launch_.program.c_str(), pointers_to(words).data());
   const int error = errno;

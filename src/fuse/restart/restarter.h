@@ -16,6 +16,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "base/result.h"
 #include "fuse/restart/launch.h"
@@ -67,6 +68,9 @@ class Restarter {
   void end(const Outcome<>& outcome);
 
   Launch launch_;
+  // Those who could have changed the program before it started. Once a directory in /tmp has gone,
+  // say, anyone else can put a program at the same path.
+  const std::set<uid_t> trusted_owners_;
   std::optional<FileIdentity> running_;
   std::uint64_t restarts_ = 0;
 

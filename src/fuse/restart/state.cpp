@@ -1,5 +1,6 @@
 #include "fuse/restart/state.h"
 
+#include "base/memory.h"
 #include "direct/daemon/handover.h"
 #include "direct/daemon/shareable_coffer.h"
 #include "fuse/handlers.h"
@@ -35,6 +36,7 @@ Outcome<> hand_over_state(Handover& handover, FrozenVolume& volume, Server& serv
                           Session& session) {
   PMFUSE_TRY(hand_over_shared_blocks(handover, server.engine, server.services->has_clients()));
   PMFUSE_TRY(volume.hand_over(handover));
+  const MayFail may_fail;  // To wait for memory now would be to hang the mount.
   KernelConnection connection = session.connection();
   carry_connection(handover, connection);
   carry_server(handover, server, session);

@@ -24,7 +24,8 @@ struct Terms {
 
   std::uint32_t client_version = 0;  // SharedHeader::kVersion, or 0 if there is no client.
   std::string program;
-  std::string options;  // The present ones, but for the generic flags, which a remount can change.
+  // The present ones, but for the generic flags, which a remount can change.
+  std::vector<std::string> options;
   std::string changes;
   std::uint64_t generic_flags = 0;
   std::uint64_t file_bytes = 0;

@@ -55,7 +55,7 @@ Outcome<std::unique_ptr<MappedMedium>> accept_terms(Terms& terms,
                                                     const std::string& path,
                                                     const OpenOptions& open) {
   if (arguments.failure.empty()) {
-    DaemonOptions present = PMFUSE_TRY(parse_daemon_options({terms.options}, arguments.is_sloppy));
+    DaemonOptions present = PMFUSE_TRY(parse_daemon_options(terms.options, arguments.is_sloppy));
     present.session.set_generic_flags(terms.generic_flags);
     PMFUSE_TRY(check_restart_can_change(present, terms.changes));
   }

@@ -1,11 +1,13 @@
 #include "fuse/session/session.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mount.h>
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <climits>
 #include <csignal>
 #include <cstdio>
@@ -76,6 +78,9 @@ std::string libfuse_options(const std::string& source, const SessionOptions& opt
 constexpr fuse_custom_io kAmendingIo = {
     .writev =
         [](int device, iovec* reply, int count, void* /*session*/) {
+          const bool is_notification =
+              static_cast<const fuse_out_header*>(reply[0].iov_base)->unique == 0;
+          if (!is_notification) Workers::before_reply();
           amend_reply({reply, static_cast<std::size_t>(count)});
           if (request_observer != nullptr) request_observer->on_reply({reply, reply + count});
           return writev(device, reply, count);
@@ -89,6 +94,7 @@ void block_stop_signals() {
   const sigset_t signals = stop_signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go away first.
+  std::signal(SIGXFSZ, SIG_IGN);  // 'ulimit -f' applies to files in memory too.
 }
 
 Session::Session(std::string mount_point, SessionOptions options, void* server,
@@ -193,7 +199,9 @@ void Session::add_own_handlers(fuse_lowlevel_ops& handlers) const {
   const auto never_ask_again = [](fuse_req_t request, fuse_ino_t, fuse_file_info*) {
     fuse_reply_err(request, ENOSYS);
   };
-  if (!options().strict_atime) handlers.opendir = never_ask_again;
+  // fusermount3 takes a mount for dead only if its root will not open.
+  const bool has_auto_unmount = std::ranges::count(options().for_libfuse, "auto_unmount") != 0;
+  if (!options().strict_atime && !has_auto_unmount) handlers.opendir = never_ask_again;
 }
 
 void Session::negotiate(fuse_conn_info& connection) const {
@@ -332,6 +340,7 @@ void Session::prune(std::span<const std::uint64_t> inodes) const {
 
 void Session::drop_pages(fuse_ino_t ino, off_t offset, off_t bytes) {
   if (is_closing_) return;
+  Workers::note_wait();
   const std::shared_lock lock(kernel_waits_);
   page_drops_.begin(ino);
   const bool is_known =

@@ -35,6 +35,7 @@ constexpr unsigned kFailedPollsMax = 6;
 constexpr unsigned kPollsSkippedInACrowd = 4;
 
 thread_local std::atomic<std::uint64_t>* own_phase = nullptr;
+thread_local bool has_waited = false;  // In the request that this worker is serving.
 
 unsigned usable_cpus() {
   cpu_set_t allowed;
@@ -50,7 +51,20 @@ void make_even(std::atomic<std::uint64_t>& phase) {
   if (phase.load(std::memory_order_relaxed) % 2 == 1) bump(phase);
 }
 
+// The kernel's locks on pages, or its queue of dirty ones, wait for the reply to these.
+bool holds_up_pages(std::uint32_t opcode) {
+  return opcode == FUSE_READ || opcode == FUSE_WRITE || opcode == FUSE_SETATTR ||
+         opcode == FUSE_RELEASE;
+}
+
 }  // namespace
+
+void Workers::note_wait() { has_waited = true; }
+
+void Workers::before_reply() {
+  if (!std::exchange(has_waited, false) || current_request == nullptr) return;
+  if (!holds_up_pages(current_request->opcode)) linger_for_pause();
+}
 
 // Room for one request, placed so that the data of a WRITE starts on a page.
 struct Workers::Inbox {
@@ -222,6 +236,7 @@ void Workers::serve(Worker& worker, Inbox& inbox) {
   bump(worker.served[std::min(current_request->opcode, kOpcodeCount - 1)]);
   if (request_observer != nullptr) request_observer->on_request(*current_request);
   note_if_interrupt(*current_request);
+  has_waited = false;
   const fuse_buf request{.size = translate_request({inbox.start(), inbox.bytes}),
                          .mem = inbox.start()};
   if (current_request->opcode == FUSE_SYNCFS && hooks_.on_syncfs) {
@@ -304,6 +319,7 @@ bool Workers::has_ended() const {
 }
 
 void Workers::expect_to_block() {
+  note_wait();
   if (!has_listener_) recruit();
 }
 

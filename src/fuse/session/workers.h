@@ -71,6 +71,11 @@ class Workers {
   // Has another worker listen, rather than leave that to the watchdog.
   void expect_to_block();
 
+  // A request that may have waited for later ones, or for a disk, lingers before its reply while a
+  // pause is being sought (base/pause.h). expect_to_block() includes the first of these.
+  static void note_wait();
+  static void before_reply();
+
  private:
   struct alignas(64) Worker {
     // Odd from just before it reads the device until it has served what it read.

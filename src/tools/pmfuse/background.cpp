@@ -38,14 +38,13 @@ std::vector<Descriptor> take_inherited() {
   return inherited;
 }
 
-// The pool must not get the number of a closed standard stream, which detach() replaces.
+}  // namespace
+
 void fill_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) std::ignore = open("/dev/null", O_RDWR);
   }
 }
-
-}  // namespace
 
 void log_quietly() {
   set_log_sink([](LogLevel level, std::string_view line) {
@@ -60,7 +59,6 @@ void log_quietly() {
 
 Outcome<Background> Background::fork() {
   closelog();  // Its socket, if it has one by now, would pass for inherited.
-  fill_standard_streams();
   std::vector<Descriptor> inherited = take_inherited();
   int ends[2];
   const pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? ::fork() : -1;

@@ -27,6 +27,10 @@ class Background {
   std::vector<Descriptor> inherited_;
 };
 
+// Opens /dev/null for each that is closed. Otherwise the pool could get its number, and then be
+// written to by the log, or be replaced by detach().
+void fill_standard_streams();
+
 // Keeps only warnings and errors on stderr, and sends the rest to syslog.
 void log_quietly();
 

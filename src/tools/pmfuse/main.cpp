@@ -41,12 +41,13 @@ struct ProgramArguments {
 
 Launch launch_of(const ProgramArguments& arguments, const std::string& pool,
                  const std::string& mount_point) {
-  Launch launch{.program = own_program(), .pool = pool, .mount_point = mount_point};
+  Launch launch{.program = own_program(),
+                .options = arguments.option_lists,
+                .pool = pool,
+                .mount_point = mount_point};
   if (arguments.foreground) launch.flags.emplace_back("--foreground");
   if (arguments.quiet) launch.flags.emplace_back("--quiet");
   if (arguments.sloppy) launch.flags.emplace_back("--sloppy");
-  for (const std::string& list : arguments.option_lists)
-    launch.options += (launch.options.empty() ? "" : ",") + list;
   return launch;
 }
 
@@ -107,6 +108,7 @@ int run(int argc, const char* const* argv) {
   // Under `pmfusectl run` the library would ask this daemon about its own mount, and wait for ever.
   // It stands aside after any unshare, and this one changes nothing.
   unshare(0);
+  fill_standard_streams();
   ProgramArguments arguments;
   CommandLine line("pmfuse",
                    "Mount a pmfuse pool, and return once the mount is usable. A pool that is "
