@@ -26,7 +26,9 @@ using Offset = Distinct<struct OffsetTag>;
 inline constexpr std::uint64_t kLineBytes = 64;
 inline constexpr std::uint64_t kPageBytes = 4096;
 inline constexpr std::uint64_t kExtentBytes = 2 << 20;
-// Optane serves a large read fastest in pieces of this size, and other media do not mind.
+// A large read is copied in pieces, lest memcpy bypass the caches, which the access-granularity
+// study found slower. The 20% that it gained with reads of this size is not to be had here: that
+// comes from a smaller buffer, which only the program can choose.
 inline constexpr std::uint64_t kReadPieceBytes = 256 << 10;
 
 struct MediumCounts {
