@@ -16,6 +16,7 @@
 #   --pm-gib N         The size of each device [1]
 #   --virtio-pmem FILE Add FILE, whose size is a multiple of 128 MiB, as a virtio-pmem /dev/pmem2
 #   --cpus N           [the host's, up to 8]
+#   --two-nodes        Make two NUMA nodes, each with half of the CPUs. The second has both devices
 #   --share DIR        Let the guest write to DIR too; may be repeated
 #   --tty              Give COMMAND this terminal, as a debugger needs
 #   --systemd          Boot systemd, run COMMAND as a service, and shut down in good order
@@ -30,7 +31,7 @@ source "$(dirname "$0")/common.sh"
 source "$source_dir/tools/vm/image.sh"
 
 timeout='' memory='' console='' virtio_pmem='' pm_gib=1 cpus=$(($(nproc) < 8 ? $(nproc) : 8))
-kernel=${PMFUSE_VM_KERNEL:-6.1} tty=false systemd=false try_kvm=true must_build=true
+kernel=${PMFUSE_VM_KERNEL:-6.1} tty=false systemd=false two_nodes=false try_kvm=true must_build=true
 shares=("$source_dir")
 boot_seconds=300
 
@@ -56,6 +57,7 @@ parse_options() {
         [[ -d $2 ]] || usage_error "cannot share $2: it is not a directory"
         shares+=("$(realpath "$2")") && shift
         ;;
+      --two-nodes) two_nodes=true ;;
       --tty) tty=true ;;
       --systemd) systemd=true ;;
       --no-kvm) try_kvm=false ;;
@@ -69,6 +71,10 @@ parse_options() {
   done
   [[ -n $kernel && -n ${suite_of_kernel[$kernel]:-} ]] ||
     usage_error "there is no kernel '$kernel'; choose 6.1 or newest"
+  if $two_nodes; then
+    [[ -z $memory ]] || usage_error "--two-nodes does not go with --memory; leave one out"
+    ((cpus >= 2)) || usage_error "--two-nodes needs --cpus of at least 2"
+  fi
   command=("$@")
   if (($# == 0)); then
     command=(bash)
@@ -126,6 +132,11 @@ add_output_port() {
     -device "virtserialport,chardev=$1,nr=$2")
 }
 
+# add_node NUMBER FIRST_CPU LAST_CPU GIB
+add_node() {
+  qemu+=(-object "memory-backend-ram,id=node$1,size=$4G" -numa "node,cpus=$2-$3,memdev=node$1")
+}
+
 compose_qemu_command() {
   local index kernel_options
   kernel_options="console=ttyS0 quiet panic=-1 oops=panic nokaslr $(memory_map)"
@@ -136,6 +147,12 @@ compose_qemu_command() {
     qemu[-1]+=",maxmem=$(($(memory_gib) + (bytes >> 30) + 1))G"
     qemu+=(-object "memory-backend-file,id=file,size=$bytes,share=on,mem-path=$(escape "$virtio_pmem")"
       -device "virtio-pmem-pci,memdev=file")
+  fi
+  if $two_nodes; then
+    # A socket for each CPU, since Linux warns of a cache that two nodes share.
+    qemu+=(-smp "sockets=$cpus")
+    add_node 0 0 $((cpus / 2 - 1)) 3
+    add_node 1 $((cpus / 2)) $((cpus - 1)) $(($(memory_gib) - 3))
   fi
   if $try_kvm && kvm_works; then
     qemu+=(-accel kvm -cpu host)

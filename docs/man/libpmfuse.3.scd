@@ -73,7 +73,8 @@ be cancelled with *pthread_cancel*(3).
 
 *pmfuse_open_pool*() opens a pool that is not mounted, and keeps others out of it.
 Like the daemon, it formats a pool that is entirely zero, recovers after a crash,
-and persists changes on threads of its own.
+and persists changes on threads of its own. Those run on the pool's NUMA nodes,
+and only on CPUs that the calling thread may use.
 
 *pmfuse_attach*() takes any directory of a mount as _coffer_, and makes it the root
 of _fs_. The caller becomes a direct client of the coffer that holds the directory,

@@ -146,7 +146,8 @@ this one exists, and waits while it is finishing.
 
 *persisters*=_N_
 	Persister threads, from 1 to 16. The default is one for each NUMA node of the
-	pool.
+	pool. They take those nodes in turn. Each runs on the CPUs of its node, or of
+	the nearest that has any, and never on one that the daemon may not use.
 
 *threads*=_N_
 	Threads that serve requests, from 1 to 1024. The default is one for each CPU,

@@ -1,5 +1,5 @@
 pmfuse_layer(base
-  SOURCES background_worker.cpp cpu.cpp helper_threads.cpp locks.cpp log.cpp memory.cpp
+  SOURCES affinity.cpp background_worker.cpp cpu.cpp helper_threads.cpp locks.cpp log.cpp memory.cpp
           pause.cpp printable.cpp sizes.cpp
   USES absl::function_ref absl::inlined_vector fmt::fmt tl::expected Threads::Threads)
 

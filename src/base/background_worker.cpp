@@ -3,16 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/affinity.h"
 #include "base/cpu.h"
 
 namespace pmfuse {
 
 BackgroundWorker::BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass,
-                                   const char* name, std::function<void()> rest)
+                                   const char* name, std::function<void()> rest,
+                                   std::span<const unsigned> cpus)
     : interval_(interval),
       pass_(std::move(pass)),
       rest_(std::move(rest)),
       name_(name),
+      cpus_(cpus),
       is_resting_(rest_) {
   if (!is_resting_) thread_ = std::thread([this] { run(); });
 }
@@ -64,6 +67,7 @@ bool BackgroundWorker::start_thread() {
 void BackgroundWorker::run() {
   constexpr std::chrono::seconds kIdleMax{2};
   become_background_thread(name_);
+  pin_thread(cpus_);
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const Clock::time_point now = Clock::now();

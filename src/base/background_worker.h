@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <thread>
 
 namespace pmfuse {
@@ -15,9 +16,10 @@ class BackgroundWorker {
  public:
   // `pass` returns true if more work arrived while it ran. With `rest`, the thread starts only when
   // there is work, and after two seconds with none calls `rest` and ends. If it cannot be started,
-  // whoever brings the work makes the pass.
+  // whoever brings the work makes the pass. The thread, and no other, is pinned to `cpus`, which
+  // must outlive the worker.
   BackgroundWorker(std::chrono::milliseconds interval, std::function<bool()> pass, const char* name,
-                   std::function<void()> rest = {});
+                   std::function<void()> rest = {}, std::span<const unsigned> cpus = {});
   ~BackgroundWorker() { stop(); }
 
   // Waits for the current pass, and starts no other.
@@ -38,6 +40,7 @@ class BackgroundWorker {
   const std::function<bool()> pass_;
   const std::function<void()> rest_;
   const char* const name_;
+  const std::span<const unsigned> cpus_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -4,8 +4,10 @@
 #include <array>
 #include <chrono>
 #include <optional>
+#include <span>
 #include <string_view>
 
+#include "base/affinity.h"
 #include "base/cpu.h"
 #include "format/words.h"
 
@@ -48,6 +50,9 @@ struct MountOptions {
   CommitMode commit = CommitMode::kBatched;
   // With no thread, records wait for an fsync, a sync or a full backlog.
   unsigned persisters = 1;
+  // The persisters take these lists in turn. Each runs on the CPUs of its list, and persists their
+  // records. With none they run anywhere. The lists must outlive the mount.
+  std::span<const CpuList> persister_cpus;
   std::chrono::milliseconds persist_interval{10};
   // How many operations may wait for the persister before callers do.
   unsigned backlog_records = 8192;

@@ -196,13 +196,15 @@ MountOptions DaemonOptions::for_engine(const MappedMedium& medium) const {
       .sync_may_end = true,
       // Where a fence is a write to a disk, dependent records had better share one.
       .commit = commit.value_or(medium.is_paged() ? CommitMode::kBatched : CommitMode::kOrdered),
-      .persisters = persisters.value_or(medium.numa_node_count()),
+      .persisters = persisters.value_or(record_directory.empty() ? medium.numa_node_count() : 1),
+      .persister_cpus = medium.near_cpus(),
       .persist_interval =
           persist_interval.value_or(medium.is_paged() ? kIntervalWithMsync : kIntervalOnMemory),
       // A batch would hide the states between its operations from a crash test.
       .shares_rounds = record_directory.empty(),
       .persists_newest_first = persists_newest_first,
-      // With one queue, a trace does not depend on which CPU has served each request.
+      // With one persister and one queue, a trace does not depend on which CPU has served each
+      // request.
       .cpus = record_directory.empty() ? 0U : 1U,
       .atime = atime_mode_of(session),
       .has_stable_buffers = true,

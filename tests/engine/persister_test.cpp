@@ -2,10 +2,19 @@
 #include "core/persist/persister.h"
 
 #include <fcntl.h>
+#include <sched.h>
 
+#include <atomic>
+#include <future>
+#include <optional>
 #include <thread>
+#include <vector>
 
+#include "base/affinity.h"
+#include "base/background_worker.h"
+#include "base/cpu.h"
 #include "engine/fixture.h"
+#include "support/needs.h"
 
 namespace pmfuse {
 namespace {
@@ -179,6 +188,64 @@ TEST_F(PersisterTest, ThreadsPersistUnaskedEachTimeTheyWake) {
     ASSERT_EQ(engine->statistics().backlog_records, 0);
   }
   EXPECT_EQ(engine->statistics().persisted_records, 20);
+}
+
+TEST_F(PersisterTest, ARecordGoesToTheThreadThatHasItsCpu) {
+  static const std::vector<CpuList> kNodes = {{0, 1}, {2, 7}};
+  start({.persisters = 2, .persister_cpus = kNodes, .persist_interval = 1h, .cpus = 4});
+  for (const auto& [cpu, queue] : {std::pair{0, 0U}, {1, 2U}, {2, 1U}, {7, 3U}}) {
+    must(engine->sync());
+    const Backlog& backlog = engine->persister().backlog();
+    const std::uint64_t end = backlog.outstanding(queue).end;
+    pretend_cpu(cpu);
+    create(kRootIno, std::to_string(cpu));
+    pretend_cpu(-1);
+    EXPECT_EQ(backlog.outstanding(queue).end, end + 1) << "CPU " << cpu;
+  }
+}
+
+// Tells where its passes run. It has no thread while it is idle.
+class PinnedWorker : public testing::Test {
+ protected:
+  void SetUp() override { PMFUSE_TEST_NEEDS(all_.size() >= 2, "it takes two CPUs"); }
+
+  CpuList cpus_of_a_pass() {
+    std::future<CpuList> seen = seen_.emplace().get_future();
+    worker_.hurry();
+    return seen.get();
+  }
+
+  const CpuList all_ = allowed_cpus();
+  const CpuList last_{all_.back()};
+  std::optional<std::promise<CpuList>> seen_;
+  std::atomic<bool> has_rested_{false};
+  BackgroundWorker worker_{1h,
+                           [this] {
+                             std::promise<CpuList>(std::move(*seen_)).set_value(allowed_cpus());
+                             return false;
+                           },
+                           "worker", [this] { has_rested_ = true; }, last_};
+};
+
+TEST_F(PinnedWorker, IsPinnedAfterARestThoughItsCallerIsPinnedElsewhere) {
+  EXPECT_EQ(cpus_of_a_pass(), last_);
+  while (!has_rested_) std::this_thread::sleep_for(10ms);
+  std::this_thread::sleep_for(50ms);  // Lets the thread end. The answer is the same if it has not.
+  std::thread([&] {
+    const CpuList first{all_.front()};
+    pin_thread(first);
+    EXPECT_EQ(cpus_of_a_pass(), last_);
+    EXPECT_EQ(allowed_cpus(), first);
+  }).join();
+}
+
+TEST_F(PinnedWorker, StaysWithinWhatItsProcessHasSinceBeenConfinedTo) {
+  cpu_set_t before{};
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  const CpuList first{all_.front()};
+  pin_thread(first);
+  EXPECT_EQ(cpus_of_a_pass(), first);
+  ASSERT_EQ(sched_setaffinity(0, sizeof before, &before), 0);
 }
 
 TEST_F(PersisterTest, AFileThatIsAlwaysPendingKeepsNoOtherInMemory) {

@@ -1,5 +1,5 @@
 # Tests that boot machines of their own. They run only with `ctest -C vm`: see tools/test.sh --vm.
-foreach(name script power_cut nfs systemd devices pmdk)
+foreach(name script power_cut nfs systemd devices pmdk numa)
   # A quick run leaves out the repeat, so that each test runs on one kernel.
   set(repeat_on newest)
   if(name MATCHES "^(nfs|devices)$")

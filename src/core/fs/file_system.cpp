@@ -19,6 +19,7 @@ Persister::Options persister_options(FileSystem& fs) {
   const bool is_root = fs.id == fs.pool.root_coffer();
   return {.commit = options.commit,
           .threads = options.persisters,
+          .cpus = options.persister_cpus,
           .interval = options.persist_interval,
           .queues = cpus_of(options),
           .backlog_records =

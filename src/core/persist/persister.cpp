@@ -88,7 +88,8 @@ Persister::Persister(Medium& medium, Health& health, Coordination& coordination,
       shares_rounds_(options.shares_rounds),
       is_newest_first_(options.is_newest_first),
       backlog_(std::max(options.queues, options.threads), options.backlog_records,
-               /*is_resident=*/options.threads != 0 && !options.on_rest) {
+               /*is_resident=*/options.threads != 0 && !options.on_rest),
+      queue_map_(backlog_.queue_count(), options.threads, options.cpus) {
   const unsigned count = std::min(options.threads, backlog_.queue_count());
   for (unsigned i = 0; i < count; ++i) {
     const auto rest = [this, i, count, on_rest = options.on_rest] {
@@ -98,7 +99,7 @@ Persister::Persister(Medium& medium, Health& health, Coordination& coordination,
     };
     workers_.push_back(std::make_unique<BackgroundWorker>(
         options.interval, [this, i, count] { return make_pass(i, count); }, "pmfuse-persist",
-        options.on_rest ? std::function(rest) : nullptr));
+        options.on_rest ? std::function(rest) : nullptr, cpus_of_worker(options.cpus, i)));
   }
 }
 
@@ -119,7 +120,7 @@ Persister::RoundScratch& Persister::scratch_of(const Intent& intent) {
 }
 
 Result<RecordId> Persister::submit(Record& record, const Predecessors& predecessors) {
-  const unsigned queue = current_cpu() % backlog_.queue_count();
+  const unsigned queue = queue_map_.queue_of(current_cpu());
   BackgroundWorker* const worker =
       workers_.empty() ? nullptr : workers_[queue % workers_.size()].get();
   Backlog::Pushed pushed = backlog_.push(queue, record, predecessors);

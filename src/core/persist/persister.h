@@ -8,7 +8,9 @@
 
 #include <chrono>
 #include <memory>
+#include <span>
 
+#include "base/affinity.h"
 #include "base/background_worker.h"
 #include "base/result.h"
 #include "core/coordination.h"
@@ -22,6 +24,7 @@ class Persister {
   struct Options {
     CommitMode commit;
     unsigned threads;
+    std::span<const CpuList> cpus;  // The threads take these in turn.
     std::chrono::milliseconds interval;
     unsigned queues;
     unsigned backlog_records;
@@ -102,6 +105,7 @@ class Persister {
   const bool shares_rounds_;
   const bool is_newest_first_;
   Backlog backlog_;
+  const QueueMap queue_map_;
   std::array<std::atomic<RoundScratch*>, kIntentSlotCount> scratches_{};  // Made on first use.
   alignas(kLineBytes) Signal progress_;
   std::atomic<std::uint64_t> backlog_waits_{0};

@@ -37,7 +37,8 @@ Outcome<std::unique_ptr<FsContext>> FsContext::open_pool(const std::string& path
 
   MountOptions options{.read_only = read_only,
                        .sync = (flags & PMFUSE_SYNC) != 0,
-                       .persisters = medium.numa_node_count()};
+                       .persisters = medium.numa_node_count(),
+                       .persister_cpus = medium.near_cpus()};
   if (medium.is_paged()) options.persist_interval = std::chrono::seconds(1);  // As the daemon has.
   Outcome<std::unique_ptr<Volume>> engine = Volume::mount(medium, options);
   if (!engine) return problem(engine.error().error, path + ": " + engine.error().message);

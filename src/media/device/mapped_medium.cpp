@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -18,6 +19,7 @@
 #include "media/device/flush_policy.h"
 #include "media/device/grow_limit.h"
 #include "media/device/mapping.h"
+#include "media/device/numa.h"
 #include "media/device/page_syncer.h"
 #include "media/device/pmem2.h"
 #include "media/device/pool_file.h"
@@ -30,6 +32,11 @@ namespace {
 std::uint64_t error_unit_of(const Hardware& hardware) {
   const bool is_module = hardware.has_namespace && hardware.persistence <= Persistence::kUnknown;
   return is_module ? kLineBytes : kPageBytes;
+}
+
+// The pages of a file in memory can come from any node.
+std::set<unsigned> numa_nodes_of(const PoolFile& file) {
+  return file.kind() == PoolKind::kMemoryFile ? online_numa_nodes() : file.hardware().numa_nodes;
 }
 
 class RealMedium final : public MappedMedium {
@@ -55,6 +62,8 @@ class RealMedium final : public MappedMedium {
         splitter_(is_paged() ? WriteSplit::kOff
                              : choose_write_split(options.write_split, file_.hardware()),
                   file_.hardware().modules) {
+    // A client has no persister thread.
+    if (!is_client_) near_cpus_ = cpus_near(numa_nodes_of(file_), allowed_cpus());
     for (const BadBlock& block : bad_blocks_) guard_.mark_lost(block.offset, block.bytes);
     if (bad_blocks_.empty() || is_client_) return;
     log(LogLevel::kWarning,
@@ -90,12 +99,9 @@ class RealMedium final : public MappedMedium {
   }
 
   unsigned numa_node_count() const override {
-    // The pages of a file in memory can come from any node.
-    const std::size_t nodes = kind() == PoolKind::kMemoryFile
-                                  ? find_paths("/sys/devices/system/node/node[0-9]*").size()
-                                  : file_.hardware().numa_nodes.size();
-    return std::max<unsigned>(nodes, 1);
+    return std::max<unsigned>(numa_nodes_of(file_).size(), 1);
   }
+  std::span<const CpuList> near_cpus() const override { return near_cpus_; }
 
   Outcome<> reserve_space() override { return file_.reserve_space(); }
 
@@ -233,6 +239,7 @@ class RealMedium final : public MappedMedium {
   FaultGuard guard_;
   PageSyncer syncer_;
   WriteSplitter splitter_;
+  std::vector<CpuList> near_cpus_;
   std::optional<DeviceLock> device_lock_;
 };
 

@@ -4,10 +4,12 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/affinity.h"
 #include "base/result.h"
 #include "media/device/write_split.h"
 #include "media/medium.h"
@@ -98,6 +100,8 @@ class MappedMedium : public Medium {
   // One line: what the pool is, how it is flushed, and what a power cut would do to the data.
   virtual std::string describe() const = 0;
   virtual unsigned numa_node_count() const = 0;
+  // The CPUs near each of those nodes that the thread which opened the pool could use: see numa.h.
+  virtual std::span<const CpuList> near_cpus() const = 0;
   virtual std::optional<ShutdownCount> shutdown_count() const = 0;
   // Those that the device had listed when it was opened.
   virtual const std::vector<BadBlock>& bad_blocks() const = 0;
