@@ -72,6 +72,24 @@ cmp - tree/large <&3
 exec 3<&- 4<&-
 pmfusectl coffer delete --force tree/inner
 
+# The space of such a file comes back when it is closed.
+used_mib() { pmfusectl sync . && df --block-size 1M --output=used . | tail -n 1; }
+before=$(used_mib)
+mkdir -p held/below
+head --bytes 8M /dev/urandom >held/below/file
+quietly pmfusectl snapshot held shots/held
+exec 3<shots/held/below/file 4<shots/held/below
+rm -r held
+quietly pmfusectl snapshot delete shots/held
+(($(used_mib) >= before + 7)) || die "an open file has lost its space"
+[[ ! -e /dev/fd/4/file ]] || die "an open file has kept its name"
+exec 3<&- 4<&-
+deadline=$((SECONDS + 30))
+until (($(used_mib) <= before + 2)); do
+  ((SECONDS < deadline)) || die "a closed file has kept its space"
+  sleep 0.05
+done
+
 # A user's own mount needs no root for any of this.
 as_nobody() { setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups env PATH="$scratch:$PATH" "$@"; }
 if as_nobody test -w /dev/fuse; then

@@ -1,5 +1,8 @@
 #include "fuse/snapshots/commands.h"
 
+#include <deque>
+#include <unordered_set>
+
 #include <absl/cleanup/cleanup.h>
 #include <nlohmann/json.hpp>
 
@@ -11,16 +14,29 @@
 namespace pmfuse {
 namespace {
 
-// Whoever is still in a deleted snapshot must not be shown its old listings and link counts.
-void expire_deleted_inodes(Volume& engine, Session& session, CofferId coffer) {
+struct RemovedName {
+  Ino directory;
+  std::string name;
+  Ino file;
+};
+
+// Whoever is still in a deleted snapshot must not be shown its old names, listings and link counts.
+// A name that stayed cached would also keep its file, and so the space, after the last close.
+void expire_deleted_inodes(Volume& engine, Session& session, CofferId coffer,
+                           const std::deque<RemovedName>& removed) {
+  std::unordered_set<Ino> in_use;
   for (const Ino ino : engine.admin().held_inodes(coffer)) {
     const Result<Stat> held = engine.hold(ino, PinSource::kPin);
     if (!held) continue;
     if (is_in_snapshot(held->flags) && held->link_count == 0) {
       if (S_ISDIR(held->mode)) session.expire_listing(ino);
       session.expire_attributes(ino);
+      in_use.insert(ino);
     }
     engine.forget(ino);
+  }
+  for (const auto& [directory, name, file] : removed) {
+    if (in_use.contains(directory) && in_use.contains(file)) session.drop_name(directory, name);
   }
 }
 
@@ -29,7 +45,11 @@ Outcome<> delete_and_announce(Server& server, Session& session, Ino parent,
   Volume& engine = server.engine;
   // A snapshot would otherwise wait for this between two attempts, with programs paused.
   std::unique_lock one_at_a_time(server.snapshot_mutex);
-  Outcome<> deleted = delete_snapshot(engine, parent, name, should_give_up_waiting);
+  std::deque<RemovedName> removed;
+  const auto note_removal = [&](Ino directory, std::string_view entry, Ino file) {
+    removed.push_back({directory, std::string(entry), file});
+  };
+  Outcome<> deleted = delete_snapshot(engine, parent, name, should_give_up_waiting, note_removal);
   one_at_a_time.unlock();
   // It can fail after the name has gone. A refusal must not detach what is mounted under the name.
   const Result<Stat> left = engine.lookup(parent, name);
@@ -37,7 +57,7 @@ Outcome<> delete_and_announce(Server& server, Session& session, Ino parent,
   if (deleted || !left) {
     announce_name_change(session, parent, name);
     session.workers().wait_for_forgets();
-    expire_deleted_inodes(engine, session, engine.coffer_of(parent));
+    expire_deleted_inodes(engine, session, engine.coffer_of(parent), removed);
   }
   return deleted;
 }

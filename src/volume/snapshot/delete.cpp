@@ -62,11 +62,11 @@ Problem why_snapshot_stays(int error) {
 }  // namespace
 
 Outcome<> delete_snapshot(Volume& volume, Ino parent, std::string_view name,
-                          const std::function<bool()>& gives_up) {
+                          const std::function<bool()>& gives_up, NameListener on_removal) {
   CofferTable& table = volume.coffers();
   const std::scoped_lock one_at_a_time(table.creation_mutex);
   const CofferId id = table.coffer_of(parent);
-  Teardown teardown(table, id, /*is_snapshot=*/true);
+  Teardown teardown(table, id, /*is_snapshot=*/true, std::move(on_removal));
   const auto cut_off = [&](Call& call) -> Result<> {
     Pin top = PMFUSE_TRY(with_transaction(call, [&](Transaction& transaction) {
       return cut_off_snapshot(transaction, parent, name);

@@ -39,11 +39,15 @@ struct SnapshotHooks {
 Outcome<SnapshotSummary> take_snapshot(Volume& volume, Ino directory, Ino parent,
                                        std::string_view name, const SnapshotHooks& hooks = {});
 
+// Hears of each name inside a tree as it is removed. It must not wait, or call the engine.
+using NameListener = std::function<void(Ino directory, std::string_view name, Ino file)>;
+
 // The name goes at once and durably, and the space has come back on return, but for files in use.
 // `gives_up` is asked between calls. After that, or a failure, the rest waits for the next mount.
 Outcome<> delete_snapshot(
     Volume& volume, Ino parent, std::string_view name,
-    const std::function<bool()>& gives_up = [] { return false; });
+    const std::function<bool()>& gives_up = [] { return false; },
+    NameListener on_removal = {});
 
 struct SnapshotInfo {
   std::string path;  // From `top`, starting with a slash; empty for `top` itself.

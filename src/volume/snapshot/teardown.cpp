@@ -17,8 +17,8 @@ void remove_top(Call& call, CachedInode& top) {
 
 }  // namespace
 
-Teardown::Teardown(CofferTable& table, CofferId id, bool is_snapshot)
-    : table_(table), id_(id), is_snapshot_(is_snapshot) {
+Teardown::Teardown(CofferTable& table, CofferId id, bool is_snapshot, NameListener on_removal)
+    : table_(table), id_(id), is_snapshot_(is_snapshot), on_removal_(std::move(on_removal)) {
   path_.reserve(1);
 }
 
@@ -104,7 +104,7 @@ void Teardown::check_belongs(Call& call, CachedInode& inode) const {
 }
 
 // The inode goes with its last reference.
-void Teardown::remove(Call& call, const Level& level, std::string_view name, Pin child) {
+void Teardown::remove(Call& call, const Level& level, std::string_view name, Pin child) const {
   LockSet locks(call);
   CachedInode& directory = locks.add(pin_level(call, level));
   CachedInode& inode = locks.add(std::move(child));
@@ -112,6 +112,8 @@ void Teardown::remove(Call& call, const Level& level, std::string_view name, Pin
   drop_link(transaction, directory, inode);
   NameIndex::remove(transaction.draft(), entries_of(directory).locate(call.fs.view(), name));
   transaction.publish();
+  if (on_removal_)
+    on_removal_(table_.pool.ino_of(level.directory), name, table_.pool.ino_of(inode.offset));
 }
 
 Result<> in_call(Result<Call> call, absl::FunctionRef<Result<>(Call&)> work) {

@@ -9,12 +9,13 @@
 #include <functional>
 
 #include "volume/coffer_table.h"
+#include "volume/snapshot/snapshot.h"
 
 namespace pmfuse {
 
 class Teardown {
  public:
-  Teardown(CofferTable& table, CofferId id, bool is_snapshot);
+  Teardown(CofferTable& table, CofferId id, bool is_snapshot, NameListener on_removal = {});
   // What is left of the tree waits for the next mount. The caller is in no call.
   ~Teardown();
   Teardown(const Teardown&) = delete;
@@ -38,11 +39,12 @@ class Teardown {
   void step(Call& call);
   static Pin pin_level(Call& call, const Level& level);
   void check_belongs(Call& call, CachedInode& inode) const;
-  static void remove(Call& call, const Level& level, std::string_view name, Pin child);
+  void remove(Call& call, const Level& level, std::string_view name, Pin child) const;
 
   CofferTable& table_;
   const CofferId id_;
   const bool is_snapshot_;
+  const NameListener on_removal_;
   std::uint64_t serial_ = 0;
   std::vector<Level> path_;
 };
