@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Makes the .deb, installs it with dpkg, uses it with the build out of sight, and removes it.
+# Makes the .deb, installs it with dpkg, uses it with the build out of sight, installs it again
+# under running mounts, and removes it.
 source "$(dirname "$0")/../support/script.sh"
 source "$source_dir/tests/install/sandbox.sh"
 source "$source_dir/tests/install/installed.sh"
+source "$source_dir/tests/install/upgrade.sh"
 enter_sandbox
 
 overlay "$build_dir" # CPack would overwrite the manifest of a real install.
@@ -23,6 +25,7 @@ for library in $libraries; do
 done
 
 check_install /usr
+check_upgrade "$scratch"/package/pmfuse_*.deb
 
 dpkg --purge pmfuse
 expect_equal "what is left" "$(find upper/usr -name '*pmfuse*' ! -type c)" ""

@@ -6,8 +6,23 @@ overlay() {
   mount -t overlay -o "lowerdir=$1,upperdir=$scratch/upper$1,workdir=$scratch/work$1" overlay "$1"
 }
 
+# The package restarts the mounts that it sees, and a copy of a mount keeps its daemon from ending.
+# These are only this namespace's copies. No helper runs, and the host's table of options is spared.
+forget_host_mounts() {
+  local round targets target
+  for ((round = 0; round < 8; round++)); do # A mount may lie under another.
+    targets=$(findmnt --raw --noheadings --types fuse.pmfuse --output TARGET | tac) || return 0
+    while read -r target; do
+      target=$(printf %b. "$target")
+      umount --lazy --internal-only --no-mtab --no-canonicalize "${target%.}" 2>/dev/null || true
+    done <<<"$targets"
+  done
+  die "the sandbox cannot get rid of the host's mounts:"$'\n'"$targets"
+}
+
 # Runs the calling script again in private mount and process namespaces, in which the system's
-# folders are overlays in memory. Whatever it mounts or starts ends with it.
+# folders are overlays in memory. It sees no other mount of pmfuse, and whatever it mounts or starts
+# ends with it.
 enter_sandbox() {
   if (($$ != 1)); then
     [[ -w /dev/fuse ]] || skip "there is no usable /dev/fuse"
@@ -18,6 +33,7 @@ enter_sandbox() {
     exit $status
   fi
   scratch=$PMFUSE_SANDBOX
+  forget_host_mounts
   mount -t tmpfs -o mode=755 scratch "$scratch"
   local folder
   for folder in /etc /usr /var/{cache,lib,log} /sbin /lib; do

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -20,7 +21,8 @@ namespace {
 std::string daemon_path() {
   const std::string folder = parent_of(real_path("/proc/self/exe"));
   const std::string beside = folder + "/pmfuse";
-  return ::access(beside.c_str(), X_OK) == 0 ? beside : folder + "/" PMFUSE_SBIN_TO_BIN "/pmfuse";
+  if (::access(beside.c_str(), X_OK) == 0) return beside;
+  return (std::filesystem::path(folder) / PMFUSE_SBIN_TO_BIN / "pmfuse").lexically_normal();
 }
 
 // What mount(8) does not tell its helpers, from its own command line.
