@@ -15,6 +15,8 @@
 #   --memory FILE      Keep the guest's memory in FILE, so that both devices outlive it
 #   --pm-gib N         The size of each device [1]
 #   --virtio-pmem FILE Add FILE, whose size is a multiple of 128 MiB, as a virtio-pmem /dev/pmem2
+#   --soft-reserved    Make /dev/dax0.0 of soft-reserved memory, which daxctl can resize, and have
+#                      no /dev/pmem1
 #   --cpus N           [the host's, up to 8]
 #   --two-nodes        Make two NUMA nodes, each with half of the CPUs. The second has both devices
 #   --share DIR        Let the guest write to DIR too; may be repeated
@@ -31,7 +33,8 @@ source "$(dirname "$0")/common.sh"
 source "$source_dir/tools/vm/image.sh"
 
 timeout='' memory='' console='' virtio_pmem='' pm_gib=1 cpus=$(($(nproc) < 8 ? $(nproc) : 8))
-kernel=${PMFUSE_VM_KERNEL:-6.1} tty=false systemd=false two_nodes=false try_kvm=true must_build=true
+kernel=${PMFUSE_VM_KERNEL:-6.1} tty=false systemd=false try_kvm=true must_build=true
+two_nodes=false soft_reserved=false
 shares=("$source_dir")
 boot_seconds=300
 
@@ -58,6 +61,7 @@ parse_options() {
         shares+=("$(realpath "$2")") && shift
         ;;
       --two-nodes) two_nodes=true ;;
+      --soft-reserved) soft_reserved=true ;;
       --tty) tty=true ;;
       --systemd) systemd=true ;;
       --no-kvm) try_kvm=false ;;
@@ -90,7 +94,13 @@ parse_options() {
 # QEMU puts 3 GiB below the 4 GiB line and the rest above. A gap of ordinary RAM between the two
 # devices keeps the kernel from joining them.
 memory_gib() { echo $((3 + pm_gib + 1 + pm_gib)); }
-memory_map() { echo "memmap=${pm_gib}G!4G memmap=${pm_gib}G!$((4 + pm_gib + 1))G"; }
+memory_map() {
+  if $soft_reserved; then
+    echo "memmap=${pm_gib}G%4G-1+0xefffffff" # From the E820 type of RAM to that of soft-reserved.
+  else
+    echo "memmap=${pm_gib}G!4G memmap=${pm_gib}G!$((4 + pm_gib + 1))G"
+  fi
+}
 
 # Booting overwrites the memory file, so it must be new or one of ours, and have one guest.
 claim_memory_file() {
@@ -116,7 +126,7 @@ write_job() {
   if [[ /proc/$$/fd/1 -ef /proc/$$/fd/2 ]]; then merge_output=true; fi
   if $tty; then terminal_size=$(stty size); fi
   declare -p command environment shares source_dir tty terminal_size merge_output systemd virtio_pmem \
-    >"$run_dir/job"
+    soft_reserved >"$run_dir/job"
   cp "$source_dir/tools/vm/guest.sh" "$run_dir"
 }
 

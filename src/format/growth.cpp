@@ -10,8 +10,14 @@ namespace {
 
 std::string how_to_enlarge(const PoolFile& file) {
   if (file.kind() != PoolKind::kDevDax) return "--size enlarges the file";
-  return "a device cannot be enlarged while it is in use. Unmount it, enlarge it in a way that "
-         "keeps its contents, such as 'daxctl reconfigure-device --size', and run this again";
+  // The kernel resizes no device of a namespace, and ndctl makes a namespace anew.
+  const char* const way =
+      file.hardware().has_namespace
+          ? "copy the pool off it with daxio, make a larger namespace with ndctl, which erases it, "
+            "copy the pool back"
+          : "run daxctl's disable-device, 'reconfigure-device --size' and enable-device on it";
+  return fmt::format(
+      "a device cannot be enlarged while it is in use. Unmount it, {}, and run this again", way);
 }
 
 Outcome<> check_size(const PoolFile& file, std::uint64_t pool_bytes, std::uint64_t bytes) {

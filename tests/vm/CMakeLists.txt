@@ -1,5 +1,5 @@
 # Tests that boot machines of their own. They run only with `ctest -C vm`: see tools/test.sh --vm.
-foreach(name script power_cut nfs systemd devices pmdk numa)
+foreach(name script power_cut nfs systemd devices pmdk numa grow)
   # A quick run leaves out the repeat, so that each test runs on one kernel.
   set(repeat_on newest)
   if(name MATCHES "^(nfs|devices)$")
@@ -13,3 +13,5 @@ foreach(name script power_cut nfs systemd devices pmdk numa)
   endforeach()
   set_property(TEST vm.${name}.${repeat_on} APPEND PROPERTY LABELS repeat)
 endforeach()
+# This needs a boot of its own, and vm.devices grows a pool too.
+set_property(TEST vm.grow.6.1 APPEND PROPERTY LABELS repeat)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Two things that only real devices show: what is durable on virtio-pmem, and that a devdax cannot
-# be mounted twice through two nodes.
+# What only real devices show: that a pool grows on a devdax, that one cannot be mounted twice
+# through two nodes, and what is durable on virtio-pmem.
 source "$(dirname "$0")/../support/script.sh"
 
 if [[ ${1:-} != guest ]]; then
@@ -11,11 +11,22 @@ if [[ ${1:-} != guest ]]; then
   exit
 fi
 
-say "a second node of a devdax"
+say "a pool is copied to a larger devdax, and grows there"
+mkfs.pmfuse --quiet --size 4M /tmp/pool
+daxio --input /tmp/pool --output /dev/dax0.0
+expect_in "the mount" "$(pmfuse /dev/dax0.0 /mnt 2>&1)" "uses only 4 MiB"
+exec 7>/mnt/held
+expect_failure 1 "Unmount it, copy the pool off it" pmfusectl grow --size 2G /mnt
+expect_equal "the grow" "$(pmfusectl grow /dev/dax0.0)" "Grew the pool from 4 MiB to 1006 MiB"
+fallocate --length 8M /mnt/held
+
+say "a second node of a devdax, after a restart"
+pmfusectl restart /mnt
+echo kept >&7
+exec 7>&-
+expect_equal "the held file" "$(head -c 4 /mnt/held)" kept
 read -r major minor < <(stat -c '%Hr %Lr' /dev/dax0.0)
 mknod /dev/second c "$major" "$minor"
-mkfs.pmfuse --quiet --force /dev/dax0.0
-pmfuse /dev/dax0.0 /mnt
 mkdir /tmp/pm
 expect_failure 1 "another device node" pmfuse /dev/second /tmp/pm
 expect_failure 1 "another device node" mkfs.pmfuse --force /dev/second
@@ -23,6 +34,9 @@ expect_failure 8 "another device node" fsck.pmfuse -n /dev/second
 umount /mnt
 flock /dev/dax0.0 true
 fsck.pmfuse -n /dev/second
+pmfuse /dev/second /mnt
+expect_failure 1 "another device node" pmfusectl grow /dev/dax0.0
+umount /mnt
 
 say "a file on virtio-pmem, with DAX"
 mkfs.ext4 -q -b 4096 /dev/pmem2

@@ -38,15 +38,27 @@ wait_for_path() {
   return 1
 }
 
-set_up_devices() {
-  modprobe --all fuse loop device_dax dax_pmem nd_pmem nd_e820
-  chmod 666 /dev/fuse
+set_up_soft_reserved() {
+  modprobe dax_hmem
+  wait_for_path /sys/bus/dax/devices/dax0.0
+  # Newer kernels leave it to the driver that would make it RAM.
+  [[ -e /sys/bus/dax/devices/dax0.0/driver ]] || daxctl enable-device dax0.0 &>/dev/null
+}
+
+set_up_namespaces() {
+  modprobe --all dax_pmem nd_pmem nd_e820
   wait_for_path /dev/pmem1
   # Memory from an earlier boot says that it is devdax already.
   cat /sys/bus/nd/devices/ndbus0/wait_probe >/dev/null
   if [[ -e /dev/pmem0 ]]; then
     ndctl create-namespace --force --reconfig namespace0.0 --mode devdax >/dev/null
   fi
+}
+
+set_up_devices() {
+  modprobe --all fuse loop device_dax
+  chmod 666 /dev/fuse
+  if $soft_reserved; then set_up_soft_reserved; else set_up_namespaces; fi
   wait_for_path /dev/dax0.0
   if [[ -n $virtio_pmem ]]; then
     modprobe virtio_pmem
