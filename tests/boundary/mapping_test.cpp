@@ -129,6 +129,23 @@ TEST_P(MappedStores, AnUnmountStraightAfterMunmapKeepsThem) {
   }
 }
 
+// The new daemon must take over the hold on the mount, and know when to let go of it.
+TEST_P(MappedStores, AnUnmountAfterARestartKeepsThem) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can unmount with no helper in between");
+  MountedPool mount(cache());
+  const std::string path = make_sparse(mount / "file", 4 * kMiB);
+  {
+    const FileMapping file(path);
+    store_to_every_other_page(file);
+    ASSERT_THAT(run({built_program("pmfusectl"), "restart", mount.path()}), Succeeds());
+    must(umount2(mount.path().c_str(), MNT_DETACH));
+    for (off_t at = 0; at < file.size(); at += 2 * kPage) file.store(at + 1, "y");
+  }
+  EXPECT_EQ(mount.kill(0), 0);
+  mount.mount();
+  EXPECT_EQ(without_zeros(read_file(path)).size(), 4 * kMiB / kPage);
+}
+
 TEST_P(MappedStores, HolesThatWereOnlyReadTakeNoSpace) {
   MountedPool mount(cache(), 64 * kMiB, TestPool::kFile);
   const std::string path = make_sparse(mount / "file", 200 * kMiB);

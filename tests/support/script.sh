@@ -48,5 +48,5 @@ expect_failure() {
   expect_equal "the status of ${*:3}" $status "$1"
 }
 
-# install_build PREFIX. Naming the component spares the manifest of a real install.
-install_build() { cmake --install "$build_dir" --component pmfuse --prefix "$1" >/dev/null; }
+# install_build PREFIX [OPTION...]. Naming the component spares the manifest of a real install.
+install_build() { cmake --install "$build_dir" --component pmfuse --prefix "$@" >/dev/null; }

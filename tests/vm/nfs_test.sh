@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Exports a mount over NFS on the guest's loopback. A client's handle must outlive the server's
-# caches and a remount, and must go stale, not lead to another file, when its inode is reused.
+# caches, a restart and a remount, and must go stale, not lead to another file, when its inode is
+# reused.
 source "$(dirname "$0")/../support/script.sh"
 if [[ ${1:-} != in-guest ]]; then
   exec "$source_dir/tools/vm.sh" --no-build --timeout 600 tests/vm/nfs_test.sh in-guest </dev/null
@@ -55,6 +56,27 @@ exec 7<$client/a/b/kept 8<$client/a/b
 
 say "handles survive a rename and the loss of the server's caches"
 mv $server/a/b $server/moved
+drop_caches
+expect_handles_work
+
+say "handles, a lock and a writer carry on through a restart"
+exec 9>>$client/records
+flock 9
+(
+  for ((number = 1; ; number++)); do
+    echo $number >&9
+    [[ ! -e /tmp/stop ]] || break
+    sleep 0.05
+  done
+  echo $number >/tmp/count
+) &
+until [[ -s $server/records ]]; do kill -0 $! && sleep 0.1; done
+pmfusectl restart $server
+touch /tmp/stop
+wait $!
+expect_equal "the records" "$(<$server/records)" "$(seq "$(</tmp/count)")"
+expect_failure 1 "" flock --nonblock $client/records true
+exec 9>&-
 drop_caches
 expect_handles_work
 
