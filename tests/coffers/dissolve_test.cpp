@@ -122,6 +122,43 @@ TEST_F(Dissolve, DisturbsNobodyWhoIsInside) {
   expect_sound(mount);
 }
 
+TEST_F(Dissolve, NeedsNoSpace) {
+  MountedPool mount("", 16 * kMebi, TestPool::kFile);
+  ASSERT_THAT(mount.shell("pmfusectl coffer create c; echo text > c/file"), Succeeds());
+  for (const std::string name : {"c/ballast", "ballast"})
+    ASSERT_THAT(mount.shell("head -c 16M /dev/zero > " + name), FailsWith(1, "No space"));
+  EXPECT_THAT(mount.shell("pmfusectl coffer dissolve c; cat c/file"), Prints("text\n"));
+  expect_sound(mount);
+}
+
+TEST_F(Dissolve, UndoesAdoptWhileAnotherCofferServes) {
+  DirectMount other("noatime", "async");
+  MountedPool& mount = other.mount;
+  must(mkdir((mount / "tree").c_str(), 0755));
+  make_sample_tree(mount / "tree");
+  const auto before = portraits_below(mount / "tree");
+  {
+    const TestClient client(other.path());
+    const Ino own = client.make_file("own", "");
+    const Descriptor log = open_file(other / "log", O_WRONLY | O_CREAT | O_APPEND);
+    Child commands({"/bin/sh", "-ec",
+                    R"(for verb in adopt dissolve adopt dissolve; do "$0" coffer $verb "$1"; done)",
+                    built_program("pmfusectl"), mount / "tree"});
+    std::string expected;
+    for (int record = 0; record == 0 || !commands.has_exited(); ++record) {
+      const std::string line = fmt::format("{}\n", record);
+      ASSERT_EQ(write(log.get(), line.data(), line.size()), std::ssize(line));
+      ASSERT_TRUE(client.append(own, line));
+      expected += line;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    EXPECT_THAT(commands.wait(), Succeeds());
+    for (const char* name : {"log", "own"}) EXPECT_TRUE(read_file(other / name) == expected);
+  }
+  EXPECT_EQ(portraits_below(mount / "tree"), before);
+  expect_sound(mount);
+}
+
 TEST_F(Dissolve, MayBeKilledAtAnyPoint) {
   kill_at_random_points("pmfusectl coffer create", {kDissolveCofferCommand, "d"});
 }

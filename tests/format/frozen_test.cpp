@@ -77,6 +77,25 @@ TEST_P(FrozenMount, IsServedByTheDaemon) {
   EXPECT_EQ(mount.fsck().status, 0);
 }
 
+TEST_P(FrozenMount, GrowsUnmountedAndMounted) {
+  const std::string bytes = frozen_bytes(GetParam());
+  MountedPool mount("noatime", bytes.size(), TestPool::kFile);
+  const auto grow_by = [&](std::size_t more) {
+    const Finished grown = run({built_program("pmfusectl"), "grow", "--size",
+                                std::to_string(bytes.size() + more), mount.pool().path()});
+    EXPECT_THAT(grown.output, HasSubstr("Grew the pool"));
+  };
+  mount.unmount();
+  write_file(mount.pool().path(), bytes);
+  grow_by(2 << 20);
+  mount.mount();
+  grow_by(4 << 20);
+  EXPECT_EQ(list_mount(mount.path()),
+            without_engine_lines(read_file(frozen_path(GetParam() + ".txt"))));
+  mount.unmount();
+  EXPECT_EQ(mount.fsck().status, 0);
+}
+
 const auto kFrozenNames = testing::Values("clean", "crashed");
 INSTANTIATE_TEST_SUITE_P(Version1, Frozen, kFrozenNames, kByName);
 INSTANTIATE_TEST_SUITE_P(Version1, FrozenMount, kFrozenNames, kByName);
