@@ -1,6 +1,8 @@
 // What the tests of pmfusectl restart share.
 #pragma once
 
+#include <sys/statvfs.h>
+
 #include <filesystem>
 
 #include "boundary/fixture.h"
@@ -64,7 +66,14 @@ ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 exec '{}' "$@"
     must(rename((directory_ / "new").c_str(), path().c_str()));
   }
 
-  TestDirectory directory_{built_program("..")};  // /tmp may be noexec.
+  // /tmp may be noexec. But in the VM the build is on 9p, which cannot run a removed program.
+  static std::string parent() {
+    struct statvfs tmp {};
+    must(statvfs("/tmp", &tmp));
+    return (tmp.f_flag & ST_NOEXEC) != 0 ? built_program("..") : "/tmp";
+  }
+
+  TestDirectory directory_{parent()};
 };
 
 }  // namespace pmfuse
