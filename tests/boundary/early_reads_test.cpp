@@ -1,8 +1,12 @@
 // Files that the daemon puts into the page cache as they are opened.
 
-#include <atomic>
+#include <future>
+#include <thread>
 
 #include "boundary/fixture.h"
+#include "format/superblock.h"
+#include "fuse/open_files.h"
+#include "media/simulated/simulated_medium.h"
 #include "support/flip_byte.h"
 #include "support/kernel_version.h"
 
@@ -112,6 +116,28 @@ TEST_F(EarlyReads, AHoleThatWasReadAheadTakesNoStoreOnAFullPool) {
             }),
             kDiedOfSigbus);
   EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+// Through a mount the store is over too soon for another open to come between.
+TEST(OnlyOpen, HoldsOtherOpensOfThatFileBack) {
+  SimulatedMedium medium(kPoolBytesMin);
+  ASSERT_TRUE(format_pool(medium, {}));
+  const Pool pool(medium, find_superblock(medium).value().superblock);
+  const MountBlock block = MountBlock::create(kPoolBytesMin).value();
+  OpenFiles files(pool, &block);
+  const auto open = [&](Ino ino) {
+    fuse_file_info file{};
+    files.open(ino, file, gettid());
+  };
+  constexpr Ino kFile = 1000;
+  open(kFile);
+  ASSERT_TRUE(files.try_hold_others_back(kFile));
+  open(kFile + 1);
+  std::future<void> second = std::async(std::launch::async, open, kFile);
+  EXPECT_EQ(second.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  files.let_others_in(kFile);
+  second.get();
+  EXPECT_FALSE(files.try_hold_others_back(kFile));
 }
 
 // A stale store would show as an old byte, or bring an old size back.

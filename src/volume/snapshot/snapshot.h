@@ -46,8 +46,7 @@ using NameListener = std::function<void(Ino directory, std::string_view name, In
 // `gives_up` is asked between calls. After that, or a failure, the rest waits for the next mount.
 Outcome<> delete_snapshot(
     Volume& volume, Ino parent, std::string_view name,
-    const std::function<bool()>& gives_up = [] { return false; },
-    NameListener on_removal = {});
+    const std::function<bool()>& gives_up = [] { return false; }, NameListener on_removal = {});
 
 struct SnapshotInfo {
   std::string path;  // From `top`, starting with a slash; empty for `top` itself.
