@@ -75,7 +75,7 @@ def targets(_: Scale) -> list[Target]:
         Target(
             "mount-calls",
             "Through the mount, calls are close to the floor and faster than bindfs",
-            versus("calls", "pmfuse", mounted, TIME, "floor", "at most", 1.15)
+            versus("calls", "pmfuse", mounted, TIME, "floor", "at most", 1.1)
             + versus("calls", "pmfuse", mounted, TIME, "bindfs", "below", 1),
         ),
         Target(

@@ -4,8 +4,10 @@ from .. import databases, drivers, whole_jobs
 from ..charts import MICROSECONDS, MILLISECONDS, REQUESTS, THOUSANDS_PER_SECOND, Chart
 from ..drivers import DB_BENCHMARKS
 from ..results import RATE, TIME
+from ..scales import Scale
 from ..suite import Job, Suite, native_mounts, only, real_mounts
 from ..systems import INSTALL_HINT, System, why_missing
+from ..target import Target, versus
 from ..testbed import Testbed
 
 TREE_JOBS = ("untar", "cp", "rm")
@@ -94,3 +96,15 @@ SUITES = (
         is_survey=True,
     ),
 )
+
+
+def targets(_: Scale) -> list[Target]:
+    return [
+        Target(
+            "mount-jobs",
+            "Through the mount, whole jobs are close to ext4",
+            versus("jobs", "pmfuse", ("untar", "cp"), TIME, "ext4", "at most", 2)
+            + versus("jobs", "pmfuse", ("find", "grep"), TIME, "ext4", "at most", 1.3)
+            + versus("jobs", "pmfuse", ("git-add", "rm"), TIME, "ext4", "at most", 1.2),
+        )
+    ]
