@@ -207,9 +207,9 @@ Outcome<> Restarter::pause_and_exec(Server& server, Session& session) {
   if (identify(launch_.program) != installed_)
     return problem(EAGAIN, "the program has been replaced since its trial; try again");
 
-  FrozenVolume volume(server.engine);
   Handover handover;
-  write_terms(handover, server, server.medium.file().fd());
+  write_terms(handover, server, server.medium.file().fd());  // Its lock comes before the volume's.
+  FrozenVolume volume(server.engine);
   PMFUSE_TRY(hand_over_state(handover, volume, server, session));
   std::vector<std::string> words =
       launch_.words(changes_, {"--take-over", std::to_string(handover.seal())});
