@@ -139,6 +139,13 @@ void FullPoolReads::serve_briefly(Request request, const Unreserved& pages,
   cached_.erase(listed);
 }
 
+bool FullPoolReads::is_cached_briefly(Ino ino, std::uint64_t offset) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(cached_, [&](const Unreserved& pages) {
+    return pages.ino == ino && overlap(pages.range, FileRange{offset, offset + 1});
+  });
+}
+
 // A writer that is in munmap waits for this WRITE, so the signal reaches it before it goes on. Its
 // mapping no longer shows in /proc. If no mapping has been seen at all, the one suspect left is the
 // reader, who may have mapped the page, stored and unmapped it since the READ.

@@ -34,6 +34,8 @@ class FullPoolReads {
               absl::FunctionRef<void()> serve);
   // Call before failing a WRITE of dirty pages, whatever the error.
   void signal_writers(Request request, Ino ino, FileRange lost, int error);
+  // True during the moment for which that byte is cached with no space.
+  bool is_cached_briefly(Ino ino, std::uint64_t offset);
   StorerHolds& holds() { return holds_; }
   std::uint64_t refused_faults() const { return refused_faults_; }
 

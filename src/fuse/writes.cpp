@@ -51,6 +51,7 @@ void write_dirty_pages(Request request, Ino ino, FileRange range, std::span<cons
     if (written) continue;
     const auto page = data.subspan(done, std::min<std::size_t>(kPageBytes, data.size() - done));
     if (is_out_of_space(written.error()) &&
+        server.full_pool_reads.is_cached_briefly(ino, range.begin + done) &&
         is_in_pool_already(server.engine, ino, range.begin + done, page)) {
       done += page.size();
     } else {

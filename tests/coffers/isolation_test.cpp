@@ -22,6 +22,9 @@ TEST_P(Quota, BindsOneCofferAndShowsInDf) {
   const std::string fill = "dd if=/dev/zero bs=1M count=9 conv=fsync status=none of=";
   EXPECT_THAT(mount.shell(fill + "c/big"), FailsWith(1, "Disk quota exceeded"));
   EXPECT_LT(free_bytes_at(mount / "c"), kMebi / 8);
+  // Zeros need space even where a hole reads the same.
+  EXPECT_THAT(mount.shell("truncate -s 20M c/big\n" + fill + "c/big seek=10 conv=notrunc"),
+              FailsWith(1, "Disk quota exceeded"));
   for (const std::string file : {"big", "other/big", "c/inner/big"}) {
     EXPECT_THAT(mount.shell(fill + file), Succeeds());
   }
