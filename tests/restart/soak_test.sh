@@ -10,10 +10,10 @@ needs git sqlite3 python3 jq "$(pick true fsx)"
 is_due() { [[ ! -e $scratch/stop ]]; }
 
 run_fsx() {
-  local seed configuration=$source_dir/tests/posix/fsx-clones.toml
+  local seed configurations=("$source_dir"/tests/posix/fsx{,-clones}.toml)
   for ((seed = 1; ; ++seed)); do
     is_due || break
-    fsx -f "$configuration" -N 300 -S $seed -P "$scratch" fsx.data
+    fsx -f "${configurations[seed % 2]}" -N 300 -S $seed -P "$scratch" fsx.data
   done
 }
 
