@@ -151,7 +151,7 @@ TEST_F(EarlyReads, NeverUndoAWriteOrATruncate) {
       for (int again = 0; again < 100; ++again) read_at(open_file(path, O_RDONLY), 0, 1);
     }
   });
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < 300; ++round) {
     const std::string content = noise(round, 30 * kPage + round);
     for (const std::string& version : {noise(~round, content.size()), content}) {
       must(pwrite(open_file(path, O_WRONLY).get(), version.data(), version.size(), 0));

@@ -33,7 +33,18 @@ SUITES: tuple[Suite, ...] = (
 
 
 def targets_at(scale: Scale) -> list[Target]:
-    features = (calls, programs, engine, direct, mappings, coffers, clones, checksums, ageing, daemon)
+    features = (
+        calls,
+        programs,
+        engine,
+        direct,
+        mappings,
+        coffers,
+        clones,
+        checksums,
+        ageing,
+        daemon,
+    )
     return [target for feature in features for target in feature.targets(scale)]
 
 
