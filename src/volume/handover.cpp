@@ -2,6 +2,11 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <future>
+#include <span>
+#include <thread>
+
 #include <fmt/format.h>
 
 #include "base/memory.h"
@@ -76,15 +81,36 @@ HeldInodes list_held(Call& call) {
   return held;
 }
 
-void hold_all(CofferTable& table, CofferId id, HeldInodes held) {
+void hold_named(CofferTable& table, CofferId id, std::span<const HeldInode> inodes) {
+  constexpr std::size_t kAhead = 8;  // Reading an inode is mostly a wait for memory.
+  const Medium& medium = table.pool.medium();
   Result<Call> call = table.enter(id);
-  for (CarriedInode& inode : held.nameless) {
-    if (!call) held.named.push_back(inode.held);
-    if (call) unpack_inode(call->fs, std::move(inode));
-  }
-  for (const HeldInode& one : held.named) {
+  for (std::size_t i = 0; i < inodes.size(); ++i) {
+    const Offset later = inodes[std::min(i + kAhead, inodes.size() - 1)].inode;
+    for (Offset at = later; at < later + kInodeBytes; at += kLineBytes)
+      __builtin_prefetch(medium.bytes_at(at));
+    const HeldInode& one = inodes[i];
     if (!call || !hold_again(*call, one)) table.stale_references.add(one.inode, one.references);
   }
+}
+
+// This is most of the pause, so threads share it. The list is in the order of the cache's shards,
+// so they seldom meet.
+void hold_all(CofferTable& table, CofferId id, HeldInodes held) {
+  if (Result<Call> call = table.enter(id)) {
+    for (CarriedInode& inode : held.nameless) unpack_inode(call->fs, std::move(inode));
+  } else {
+    for (const CarriedInode& inode : held.nameless) held.named.push_back(inode.held);
+  }
+  constexpr std::size_t kShareMin = 256;
+  const std::size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+  const std::size_t share = std::max(kShareMin, held.named.size() / threads + 1);
+  std::span<const HeldInode> rest = held.named;
+  std::vector<std::future<void>> others;
+  for (; rest.size() > share; rest = rest.subspan(share))
+    others.push_back(std::async(hold_named, std::ref(table), id, rest.first(share)));
+  hold_named(table, id, rest);
+  for (std::future<void>& other : others) other.get();
 }
 
 // The coffer is null if it has turned out to be broken.
