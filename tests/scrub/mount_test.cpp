@@ -1,6 +1,9 @@
 // Checksums and scrubs as a user meets them: through a mount, and as a direct client.
 #include <pmfuse/pmfuse.h>
 
+#include <csignal>
+#include <thread>
+
 #include "monitoring/fixture.h"
 
 namespace pmfuse {
@@ -141,6 +144,29 @@ TEST_F(Scrubs, CanRunInTheBackgroundAndBeCutShort) {
   EXPECT_NE(json_from(mount, "pmfusectl scrub --stop --json .")["state"], "running");
   ask_daemon(mount.path(), {kStartScrubCommand}).value();
   expect_sound(mount);
+}
+
+// Only a slow scrub shows its progress, so the daemon is held up again and again.
+TEST_F(Scrubs, ShowTheirProgressOnATerminal) {
+  using namespace std::chrono_literals;
+  const MountedPool mount;
+  ASSERT_THAT(mount.shell("seq 3000 | xargs touch"), Succeeds());
+  Child terminal([&] {
+    return run_shell(
+               "script -qfec 'while [ ! -e done ]; do pmfusectl scrub .; done' /dev/null "
+               ">/proc/$PPID/fd/1",
+               mount.path())
+        .status;
+  });
+  EXPECT_TRUE(eventually([&] {
+    must(::kill(mount.pid(), SIGSTOP));
+    std::this_thread::sleep_for(300ms);
+    must(::kill(mount.pid(), SIGCONT));
+    std::this_thread::sleep_for(7ms);
+    return testing::Value(terminal.output(), ContainsRegex("\rScrubbing: [0-9]+% of the files"));
+  }));
+  write_file(mount / "done", "");
+  EXPECT_EQ(terminal.wait().status, 0);
 }
 
 TEST_F(Scrubs, TheTimersServiceFailsOnceSomethingIsDamaged) {

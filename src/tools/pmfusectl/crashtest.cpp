@@ -11,6 +11,7 @@
 #include "tools/cli/command_line.h"
 #include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
+#include "tools/pmfusectl/progress_line.h"
 #include "verify/crashtest/files.h"
 #include "verify/crashtest/supervisor.h"
 #include "verify/fsck/fsck.h"
@@ -33,31 +34,12 @@ A program that passes here may still lose data on another file system.
 
 Exit status: 0 if every check passed, 1 if one failed, 2 for trouble.)";
 
-// One line on a terminal, rewritten in place, once the test has proved slow.
-class ProgressLine {
- public:
-  void show(Stage stage, const Counts& counts) {
-    if (std::chrono::steady_clock::now() < next_) return;
-    next_ = std::chrono::steady_clock::now() + kInterval;
-    is_shown_ = true;
-    const std::string text =
-        stage == Stage::kSetup ? "Running the setup"
-        : stage == Stage::kProgram
-            ? "Recording the program"
-            : fmt::format("{} of {} crash points, {} images, {} states", counts.visited_points,
-                          counts.crash_points, counts.images, counts.states);
-    std::fputs(("\r\033[K" + text).c_str(), stderr);
-  }
-  void clear() const {
-    if (is_shown_) std::fputs("\r\033[K", stderr);
-  }
-
- private:
-  static constexpr std::chrono::milliseconds kInterval{250};
-
-  std::chrono::steady_clock::time_point next_ = std::chrono::steady_clock::now() + kInterval;
-  bool is_shown_ = false;
-};
+std::string progress_text(Stage stage, const Counts& counts) {
+  if (stage == Stage::kSetup) return "Running the setup";
+  if (stage == Stage::kProgram) return "Recording the program";
+  return fmt::format("{} of {} crash points, {} images, {} states", counts.visited_points,
+                     counts.crash_points, counts.images, counts.states);
+}
 
 Json failure_as_json(const std::optional<Failure>& failure) {
   if (!failure) return nullptr;
@@ -157,12 +139,13 @@ int test_and_report(Options options, const std::string& kept, bool json) {
   options.programs_directory =
       std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
   ProgressLine progress;
-  if (isatty(STDERR_FILENO) != 0)
-    options.progress = [&](Stage stage, const Counts& counts) { progress.show(stage, counts); };
+  options.progress = [&](Stage stage, const Counts& counts) {
+    if (progress.is_due()) progress.show(progress_text(stage, counts));
+  };
   const auto start = std::chrono::steady_clock::now();
   const Outcome<Report> report = kept.empty() ? run(options) : replay(options, kept);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  progress.clear();
+  progress.erase();
 
   if (!report) return report_failure(report.error(), json, kTrouble);
   if (json) {
