@@ -62,11 +62,9 @@ bool is_for_a_write(pid_t thread, Ino ino, int flags) {
          inode_of_descriptor(thread, static_cast<int>(state.arguments[0])) == ino;
 }
 
-// A load gets its bytes only after the fault has ended, so that thread must be left to run.
-pid_t thread_to_spare(pid_t reader, bool is_readahead) {
-  const ThreadState state =
-      state_once_asleep(reader, is_readahead ? kReadaheadSleepWaitMax : kSleepWaitMax);
-  return state.kind == ThreadState::kInPageFault ? reader : 0;
+// When readahead fails, the kernel asks again for the one page that it needs.
+bool is_readahead_of(FileRange range) {
+  return range.end - range.begin > static_cast<std::uint64_t>(getpagesize());
 }
 
 }  // namespace
@@ -75,8 +73,7 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
                            Lack lack, absl::FunctionRef<void()> serve) {
   WritableFiles& files = request.server().writable_files;
   const pid_t reader = request.caller().pid;
-  // When readahead fails, the kernel asks again for the one page that it needs.
-  const bool is_readahead = range.end - range.begin > static_cast<std::uint64_t>(getpagesize());
+  const bool is_readahead = is_readahead_of(range);
   CopySpace& copy_space = request.server().copy_space;
   if (error != EROFS && is_readahead && (files.has_reservations() || !copy_space.is_empty()))
     return request.reply_error(error);
@@ -94,7 +91,6 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
   if (has_writeback_cache && !is_readahead && is_for_a_write(reader, ino, flags))
     return request.reply_error(error);
 
-  Unreserved pages{ino, range};
   if ((flags & O_ACCMODE) == O_RDWR) {
     const Mappings mappings = mappings_of(request, reader, ino, range);
     // Someone out of sight may be refused a hole, but not the file's data.
@@ -102,14 +98,47 @@ void FullPoolReads::answer(Request request, Ino ino, FileRange range, int flags,
       if (!is_readahead) note_refusal(ino, range, reader, error);
       return request.reply_error(error);
     }
-    // With a writeback cache, write(2) dirties pages too, and learns of the loss at close.
-    if (!has_writeback_cache) pages.reader = reader;
   }
-  pages.mappers = files.mappers(request.session(), ino, range).processes;
-  std::optional<StorerHolds::Hold> hold;
-  if (error != EROFS)
-    hold.emplace(holds_, request, ino, range, thread_to_spare(reader, is_readahead));
-  serve_briefly(request, pages, serve);
+  if (error == EROFS) return serve_briefly(request, {ino, range}, serve);
+  serve_under_hold(request, {ino, range}, flags, error);
+}
+
+void FullPoolReads::serve_under_hold(Request request, Unreserved pages, int flags, int error) {
+  const auto [ino, range] = pages;
+  const pid_t reader = request.caller().pid;
+  const bool is_readahead = is_readahead_of(range);
+  // The content comes first, since a direct client may be paused with a lock that it needs.
+  std::vector<std::byte> content(range.end - range.begin);
+  const Result<std::size_t> bytes =
+      request.engine().read(ino, range.begin, content, (flags & O_NOATIME) != 0);
+  if (!bytes) return request.reply_error(bytes.error());
+  const bool is_load =
+      state_once_asleep(reader, is_readahead ? kReadaheadSleepWaitMax : kSleepWaitMax).kind ==
+      ThreadState::kInPageFault;
+
+  StorerHolds::Hold hold(holds_, request, ino, range);
+  if (!hold.failure().empty()) {
+    if (last_logged_.exchange(ino) != ino) {
+      log(LogLevel::kWarning,
+          "cannot read inode {} at byte {}: a store to that page would find no space, and the "
+          "daemon cannot pause {}; free some space, or close the file there",
+          ino, range.begin, hold.failure());
+    }
+    return request.reply_error(error);
+  }
+  // Only readahead can reach past the turn's range, for which another thread may be loading.
+  if (range.begin < hold.range().begin || range.end > hold.range().end)
+    return request.reply_error(error);
+  // A load gets its bytes only after the fault has ended, so that thread must run.
+  const Mappings mappings = is_load ? mappings_of(request, reader, ino, hold.range()) : Mappings();
+  if (mappings && !mappings->empty()) {
+    if (!is_readahead) note_refusal(ino, range, reader, error);
+    return request.reply_error(error);
+  }
+  serve_briefly(request, pages, [&] {
+    fuse_reply_buf(request.raw(), reinterpret_cast<const char*>(content.data()), *bytes);
+    if (mappings) hold.let_load(reader);
+  });
 }
 
 void FullPoolReads::note_refusal(Ino ino, FileRange range, pid_t thread, int error) {
@@ -126,7 +155,7 @@ void FullPoolReads::note_refusal(Ino ino, FileRange range, pid_t thread, int err
   }
 }
 
-void FullPoolReads::serve_briefly(Request request, const Unreserved& pages,
+void FullPoolReads::serve_briefly(Request request, Unreserved pages,
                                   absl::FunctionRef<void()> serve) {
   std::unique_lock lock(mutex_);
   const auto listed = cached_.insert(cached_.end(), pages);
@@ -146,32 +175,20 @@ bool FullPoolReads::is_cached_briefly(Ino ino, std::uint64_t offset) {
   });
 }
 
-// A writer that is in munmap waits for this WRITE, so the signal reaches it before it goes on. Its
-// mapping no longer shows in /proc. If no mapping has been seen at all, the one suspect left is the
-// reader, who may have mapped the page, stored and unmapped it since the READ.
+// A writer that is in munmap waits for this WRITE, so the signal reaches it before it goes on,
+// though its mapping no longer shows in /proc.
 void FullPoolReads::signal_writers(Request request, Ino ino, FileRange lost, int error) {
-  std::vector<pid_t> writers;
-  std::vector<pid_t> readers;
-  bool was_unreserved = false;
-  std::unique_lock lock(mutex_);
-  for (Unreserved& pages : cached_) {
-    if (pages.ino != ino || !overlap(pages.range, lost)) continue;
-    was_unreserved = true;
-    std::ranges::copy(std::exchange(pages.mappers, {}), std::back_inserter(writers));
-    if (const pid_t reader = std::exchange(pages.reader, 0)) readers.push_back(reader);
+  // Other pages that find no space are from write(2), under a writeback cache. That may have taken
+  // a whole shared page, with no READ, and a mapper may then have stored to it.
+  if (is_out_of_space(error) && !is_cached_briefly(ino, lost.begin) &&
+      !has_shared_pages(request.engine(), ino, lost)) {
+    return;
   }
-  lock.unlock();
   WritableFiles& files = request.server().writable_files;
-  if (was_unreserved) {
-    if (writers.empty()) writers = files.mappers(request.session(), ino, lost).processes;
-  } else if (!is_out_of_space(error) || has_shared_pages(request.engine(), ino, lost)) {
-    // The file has become immutable, its coffer has stopped, or a writeback cache has taken a
-    // whole shared page from write(2), which sends no READ. A mapper may never ask.
-    writers = files.mappers(request.session(), ino, lost).processes;
-    std::erase_if(writers, is_syncing);
-    std::ranges::copy(files.unmappers(ino), std::back_inserter(writers));
-  }
-  for (const pid_t writer : writers.empty() ? readers : writers) kill(writer, SIGBUS);
+  std::vector<pid_t> writers = files.mappers(request.session(), ino, lost).processes;
+  std::erase_if(writers, is_syncing);
+  std::ranges::copy(files.unmappers(ino), std::back_inserter(writers));
+  for (const pid_t writer : writers) kill(writer, SIGBUS);
 }
 
 }  // namespace pmfuse

@@ -4,8 +4,7 @@
 // The READ may stand for a store through a mapping. It is then refused, and the program gets
 // SIGBUS. But reading must work on a full pool, so any other READ is served, and its pages
 // are dropped again a moment later. Those who could store to them are paused for that moment
-// (storer_holds.h). If one cannot be paused and its store slips in, the store is lost, and the
-// daemon itself sends the writer SIGBUS.
+// (storer_holds.h). If one cannot be paused, the READ is refused after all.
 #pragma once
 
 #include <sys/types.h>
@@ -13,7 +12,6 @@
 #include <atomic>
 #include <list>
 #include <mutex>
-#include <vector>
 
 #include <absl/functional/function_ref.h>
 
@@ -45,12 +43,11 @@ class FullPoolReads {
   struct Unreserved {
     Ino ino;
     FileRange range;
-    std::vector<pid_t> mappers;  // Who could store to these pages when they were read.
-    pid_t reader = 0;            // If it could map them for writing.
   };
 
   void note_refusal(Ino ino, FileRange range, pid_t thread, int error);
-  void serve_briefly(Request request, const Unreserved& pages, absl::FunctionRef<void()> serve);
+  void serve_under_hold(Request request, Unreserved pages, int flags, int error);
+  void serve_briefly(Request request, Unreserved pages, absl::FunctionRef<void()> serve);
 
   StorerHolds holds_;
   std::mutex mutex_;

@@ -3,7 +3,8 @@
 // The kernel has no way to cache a page for read(2) alone. Once a page is up to date, any shared
 // mapping can take a store to it with no request. So the programs that could do that are paused
 // (snapshots/paused_programs.h) from before the READ's reply until the page has been dropped again.
-// A store that was on its way then faults afresh, and sends a READ of its own.
+// A store that was on its way then faults afresh, and sends a READ of its own. If one of them
+// cannot be paused, the page must not be cached at all.
 //
 // A thread can have only one tracer, so holds take turns.
 #pragma once
@@ -11,10 +12,12 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include "core/fs/types.h"
 #include "fuse/snapshots/paused_programs.h"
@@ -27,15 +30,27 @@ class StorerHolds {
  public:
   class Hold {
    public:
-    // Pauses the file's users, and the children to whom they have passed it on, but for one thread.
-    Hold(StorerHolds& all, Request request, Ino ino, FileRange range, pid_t spared_thread);
+    // Pauses every process that could map the file for writing, or has done so.
+    Hold(StorerHolds& all, Request request, Ino ino, FileRange range);
     ~Hold();
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
 
+    // Empty if all are paused. Otherwise it says who is not, for the log.
+    const std::string& failure() const { return failure_; }
+    // All that is cached in this turn, which may be more than was asked for.
+    FileRange range() const { return range_; }
+    // For a thread that loads from the range and has no writable mapping of it. To get one it
+    // needs a system call, and there it is paused again.
+    void let_load(pid_t thread);
+
    private:
+    bool is_in_turn() const { return all_.turn_ && turn_ == all_.turn_number_; }
+
     StorerHolds& all_;
     std::uint64_t turn_ = 0;
+    FileRange range_;
+    std::string failure_;
   };
 
   // For an open, once its process counts as a user of the file. A hold that began earlier has not
@@ -44,12 +59,13 @@ class StorerHolds {
 
  private:
   struct Turn {
-    Turn(Ino file, FileRange pages, pid_t spared) : ino(file), range(pages), programs(spared) {}
+    Turn(Ino file, FileRange pages) : ino(file), range(pages) {}
 
     const Ino ino;
     const FileRange range;
     PausedPrograms programs;
     unsigned holds = 0;
+    std::chrono::steady_clock::time_point deadline;
   };
 
   void end_turn_in_time();

@@ -21,15 +21,6 @@ void run_out_of_space(const MountedPool& mount) {
   EXPECT_EQ(fallocate(open_file(mount / "full/filler", O_WRONLY).get(), 0, 0, 4 * kMiB), -1);
 }
 
-// Puts the daemon in a pid namespace of its own, from where /proc hides every caller.
-void remount_blind(MountedPool& mount) {
-  mount.unmount();
-  const Descriptor own_namespace = open_file("/proc/self/ns/pid", O_RDONLY);
-  must(unshare(CLONE_NEWPID));
-  mount.mount();
-  must(setns(own_namespace.get(), CLONE_NEWPID));
-}
-
 // The source is another mount, whose daemon is stopped for as long as `disturb` runs.
 void expect_held_read_survives(const MountedPool& other, const std::string& path,
                                const std::function<void()>& disturb) {

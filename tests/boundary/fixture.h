@@ -54,6 +54,15 @@ class FileMapping {
   void* const start_;
 };
 
+// Puts the daemon in a pid namespace of its own, from where /proc hides every caller.
+inline void remount_blind(MountedPool& mount) {
+  mount.unmount();
+  const Descriptor own_namespace = open_file("/proc/self/ns/pid", O_RDONLY);
+  must(unshare(CLONE_NEWPID));
+  mount.mount();
+  must(setns(own_namespace.get(), CLONE_NEWPID));
+}
+
 inline std::string make_sparse(const std::string& path, off_t bytes) {
   must(ftruncate(open_file(path, O_WRONLY | O_CREAT).get(), bytes));
   return path;

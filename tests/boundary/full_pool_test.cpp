@@ -1,6 +1,8 @@
 // Mappings where there is no space: a store is kept or its writer is told, and reading still works.
 
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <list>
@@ -145,7 +147,25 @@ TEST_P(FullPool, NoStoreSlipsInWhileOthersRead) {
       }
     });
   };
-  const std::function<int(off_t)> ways[] = {store_at_once, map_anew, store_in_a_child};
+  // The daemon has never heard of the grandchild, and its parent is gone.
+  const auto store_in_an_orphan = [&](off_t at) {
+    must(prctl(PR_SET_CHILD_SUBREAPER, 1));
+    status_of([&] {
+      const FileMapping file(path);
+      must(madvise(file.data(), file.size(), MADV_DOFORK));
+      const pid_t parent = getpid();
+      if (fork() != 0) _exit(0);
+      while (getppid() == parent) std::this_thread::yield();
+      for (++storer_race->ready; !storer_race->is_over; std::this_thread::yield()) {
+        if (is_in_page_cache(file, at)) _exit(store(file, at));
+      }
+      _exit(0);
+    });
+    int status = 0;
+    return wait(&status) > 0 && status == 0 ? 0 : 1;
+  };
+  const std::function<int(off_t)> ways[] = {store_at_once, map_anew, store_in_a_child,
+                                            store_in_an_orphan};
   for (const auto& way : ways) {
     storer_race->ready = 0;
     storer_race->is_over = false;
@@ -161,44 +181,91 @@ TEST_P(FullPool, NoStoreSlipsInWhileOthersRead) {
   munmap(page, kPage);
 }
 
-// The daemon cannot pause a program that has a tracer already, so its store may slip in.
-TEST_P(FullPool, TheSignalGoesToTheWriterAndNotToAReader) {
-  MountedPool mount = small_pool();
-  const std::string path = make_sparse(mount / "file", kPage);
-  fill_up(mount / "filler");
+TEST_P(FullPool, AStoreStraightAfterALoadFaults) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root is sure to be allowed to pause a program");
+  const MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
+  const std::string content = noise(1, kPage) + std::string(kPage, '\0');
+  for (int round = 0; round < 10; ++round) {
+    const off_t at = round % 2 * kPage;
+    const auto load_and_store = [&] {
+      const FileMapping file(path, PROT_READ, O_RDWR);
+      std::signal(SIGBUS, [](int) { _exit(1); });
+      require(file.data()[at] == content[at], "load");
+      must(mprotect(file.data(), file.size(), PROT_READ | PROT_WRITE));
+      std::signal(SIGBUS, [](int) { _exit(0); });
+      file.store(at, "lost");
+      _exit(2);
+    };
+    EXPECT_EQ(status_of(load_and_store), 0);
+    const auto load_beside_a_writable_mapping = [&] {
+      const FileMapping writable(path);
+      const FileMapping file(path, PROT_READ, O_RDONLY);
+      if (file.data()[at] == content[at]) writable.store(at, "lost");
+      _exit(2);
+    };
+    EXPECT_EQ(status_of(load_beside_a_writable_mapping), kDiedOfSigbus);
+  }
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+// A load, since with cache=none only a mapping fills the page cache.
+int status_of_a_load(const std::string& path) {
+  return status_of([&] {
+    const FileMapping file(path, PROT_READ, O_RDONLY);
+    require(file.data()[0] == noise(1, kPage)[0], "load");
+  });
+}
+
+// The daemon cannot pause a program that has a tracer already.
+TEST_P(FullPool, NothingIsCachedBesideAProgramThatCannotBePaused) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root is sure to be allowed to trace a program");
+  const MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
   Child writer([&] {
-    std::signal(SIGBUS, [](int) { _exit(SIGBUS); });
-    const FileMapping file(path);
-    alarm(30);
-    std::puts("mapped");
-    std::fflush(stdout);
-    while (!is_in_page_cache(file, 0)) {
+    const auto say = [](const char* line) {
+      std::puts(line);
+      std::fflush(stdout);
+    };
+    {
+      const FileMapping file(path);
+      for (say("mapped"); access(path.c_str(), X_OK) != 0; std::this_thread::yield()) {
+        if (is_in_page_cache(file, 0)) return 1;
+      }
     }
-    file.store(0, "x");
+    say("unmapped");
     return pause();
   });
-  ASSERT_TRUE(eventually([&] { return !writer.output().empty(); }));
-  EXPECT_EQ(
-      status_of([&] {
-        alarm(30);
-        std::ignore = ptrace(PTRACE_SEIZE, writer.pid(), nullptr, nullptr);  // Or nobody may.
-        while (statistic(mount.path(), "lost_bytes") + statistic(mount.path(), "refused_faults") ==
-               0) {
-          // With cache=none only a mapping fills the page cache.
-          const FileMapping read_only(path, PROT_READ, O_RDWR);
-          require(read_only.data()[0] != '?', "load");
-        }
-      }),
-      0);
-  EXPECT_EQ(writer.wait().status, SIGBUS);
-  const auto shows_zeros = [&] {
-    char first = '?';  // The kernel may give one reader the error of the writeback.
-    return pread(open_file(path, O_RDONLY).get(), &first, 1, 0) == 1 && first == 0;
-  };
-  EXPECT_TRUE(eventually(shows_zeros));
-  const bool has_lost = statistic(mount.path(), "lost_bytes") != 0;
-  EXPECT_EQ(mount.kill(SIGTERM), has_lost && GetParam() != "writeback" ? 1 : 0);
-  EXPECT_EQ(mount.log().find("everything is durable") == std::string::npos, has_lost);
+  ASSERT_TRUE(eventually([&] { return writer.output() == "mapped\n"; }));
+  Child tracer([&] {
+    must(ptrace(PTRACE_SEIZE, writer.pid(), nullptr, nullptr));
+    std::puts("tracing");
+    std::fflush(stdout);
+    return pause();
+  });
+  ASSERT_TRUE(eventually([&] { return !tracer.output().empty(); }));
+  EXPECT_EQ(status_of_a_load(path), kDiedOfSigbus);
+  EXPECT_THAT(mount.log(), HasSubstr(fmt::format("cannot pause process {} ", writer.pid())));
+
+  // Another process keeps the file writable, and the traced one no longer stands in the way.
+  const Descriptor other = open_file(path, O_RDWR);
+  must(chmod(path.c_str(), 0700));
+  ASSERT_TRUE(eventually([&] { return writer.output() == "mapped\nunmapped\n"; }));
+  EXPECT_EQ(status_of_a_load(path), 0);
+  EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
+}
+
+TEST_P(FullPool, NothingIsCachedBesideAProgramThatIsOutOfSight) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can make a pid namespace");
+  MountedPool mount = small_pool();
+  const std::string path = make_file_with_no_space(mount);
+  remount_blind(mount);
+  EXPECT_EQ(status_of_a_load(path), 0);
+  const Descriptor writer = open_file(path, O_RDWR);
+  EXPECT_EQ(status_of_a_load(path), kDiedOfSigbus);
+  EXPECT_THAT(mount.log(), HasSubstr("/proc does not show"));
+  must(unlink((mount / "filler").c_str()));
+  EXPECT_EQ(status_of_a_load(path), 0);
 }
 
 // Even under a writeback cache, which has to read such a page first.

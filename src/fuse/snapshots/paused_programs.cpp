@@ -89,7 +89,7 @@ bool PausedPrograms::pause(const std::set<pid_t>& processes) {
   const std::size_t before = threads_.size();
   run_as_tracer([&] {
     for (const pid_t process : processes) pause_threads_of(process);
-    await_states("tDX");
+    await_states(threads_, "tDX");
     std::ranges::for_each(threads_, restart_interrupted_call);
   });
   return threads_.size() != before;
@@ -101,7 +101,8 @@ void PausedPrograms::pause_threads_of(pid_t process) {
     for (const std::string& task : find_paths(fmt::format("/proc/{}/task/*", process))) {
       const pid_t thread = std::stoi(last_name_of(task));
       if (thread == caller_ || threads_.contains(thread)) continue;
-      if (ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) == 0) {
+      // Without that option, a thread that is let go at a system call would get SIGTRAP.
+      if (ptrace(PTRACE_SEIZE, thread, nullptr, long{PTRACE_O_TRACESYSGOOD}) == 0) {
         ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
         threads_.insert(thread);
         has_new = true;
@@ -113,11 +114,24 @@ void PausedPrograms::pause_threads_of(pid_t process) {
   }
 }
 
-void PausedPrograms::await_stops() { await_states("tX"); }
+void PausedPrograms::await_stops() { await_states(threads_, "tX"); }
 
-void PausedPrograms::await_states(std::string_view states) const {
+// A thread that has stopped for a signal stays where it is, since to resume it would discard that.
+void PausedPrograms::run_until_call(pid_t thread) {
+  if (!threads_.contains(thread)) return;
+  run_as_tracer([&] {
+    await_states({thread}, "tX");
+    siginfo_t stop{};
+    if (ptrace(PTRACE_GETSIGINFO, thread, nullptr, &stop) == 0 &&
+        stop.si_code == (SIGTRAP | PTRACE_EVENT_STOP << 8)) {
+      ptrace(PTRACE_SYSCALL, thread, nullptr, nullptr);
+    }
+  });
+}
+
+void PausedPrograms::await_states(const std::set<pid_t>& threads, std::string_view states) {
   const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
-  for (const pid_t thread : threads_) {
+  for (const pid_t thread : threads) {
     while (states.find(state_letter_of(thread)) == std::string_view::npos &&
            std::chrono::steady_clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));

@@ -19,7 +19,7 @@ namespace pmfuse {
 class PausedPrograms {
  public:
   // `caller` is a thread that waits for the daemon meanwhile, and is left alone.
-  explicit PausedPrograms(pid_t caller) : caller_(caller) {}
+  explicit PausedPrograms(pid_t caller = 0) : caller_(caller) {}
   ~PausedPrograms();
   PausedPrograms(const PausedPrograms&) = delete;
   PausedPrograms& operator=(const PausedPrograms&) = delete;
@@ -28,6 +28,8 @@ class PausedPrograms {
   bool pause(const std::set<pid_t>& processes);
   // Gives those threads a while to end the system calls that they are in.
   void await_stops();
+  // Lets one of them go on, until it next makes a system call or gets a signal.
+  void run_until_call(pid_t thread);
   bool has_stopped(pid_t thread) const;
   // All that have been told to stop.
   const std::set<pid_t>& threads() const { return threads_; }
@@ -38,7 +40,7 @@ class PausedPrograms {
   void run_as_tracer(std::function<void()> job);
   void serve_jobs();
   void pause_threads_of(pid_t process);
-  void await_states(std::string_view states) const;
+  static void await_states(const std::set<pid_t>& threads, std::string_view states);
 
   const pid_t caller_;
   std::set<pid_t> threads_;

@@ -19,9 +19,7 @@ struct StorerSearch {
 
 std::set<pid_t> find_storers(const StorerSearch& search);
 
-// True if the process has the file open for writing, or has a shared mapping that allows stores.
-bool may_come_to_store(pid_t process, dev_t device, Ino ino);
-// This one never waits.
-std::set<pid_t> children_of(const std::set<pid_t>& processes);
+// Those, apart from `known`, that could map the file for writing or have done so.
+std::set<pid_t> find_possible_storers(dev_t device, Ino ino, const std::set<pid_t>& known);
 
 }  // namespace pmfuse
