@@ -115,13 +115,19 @@ void FullPoolReads::serve_under_hold(Request request, Unreserved pages, int flag
   const bool is_load =
       state_once_asleep(reader, is_readahead ? kReadaheadSleepWaitMax : kSleepWaitMax).kind ==
       ThreadState::kInPageFault;
+  // This comes before the hold, because a fault that is paused starts afresh and forgets its error.
+  if (const Mappings own = is_load ? mappings_of(request, reader, ino, range) : Mappings();
+      own && !own->empty()) {
+    if (!is_readahead) note_refusal(ino, range, reader, error);
+    return request.reply_error(error);
+  }
 
   StorerHolds::Hold hold(holds_, request, ino, range);
   if (!hold.failure().empty()) {
     if (last_logged_.exchange(ino) != ino) {
       log(LogLevel::kWarning,
           "cannot read inode {} at byte {}: a store to that page would find no space, and the "
-          "daemon cannot pause {}; free some space, or close the file there",
+          "daemon cannot pause {}; free some space, or close the file",
           ino, range.begin, hold.failure());
     }
     return request.reply_error(error);
@@ -131,13 +137,9 @@ void FullPoolReads::serve_under_hold(Request request, Unreserved pages, int flag
     return request.reply_error(error);
   // A load gets its bytes only after the fault has ended, so that thread must run.
   const Mappings mappings = is_load ? mappings_of(request, reader, ino, hold.range()) : Mappings();
-  if (mappings && !mappings->empty()) {
-    if (!is_readahead) note_refusal(ino, range, reader, error);
-    return request.reply_error(error);
-  }
   serve_briefly(request, pages, [&] {
     fuse_reply_buf(request.raw(), reinterpret_cast<const char*>(content.data()), *bytes);
-    if (mappings) hold.let_load(reader);
+    if (mappings && mappings->empty()) hold.let_load(reader);
   });
 }
 

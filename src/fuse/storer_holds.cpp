@@ -18,6 +18,10 @@ namespace {
 
 // Dropping a page waits for a write to it, which may wait for a direct client that is paused.
 constexpr auto kTurnMax = std::chrono::seconds(5);
+// Readers that overlap could keep one turn going, so a late one gives it time to end.
+constexpr auto kTurnUsual = std::chrono::milliseconds(100);
+// A fault that was paused starts afresh. It must then meet the failure without another pause.
+constexpr auto kFailureLasts = std::chrono::milliseconds(50);
 constexpr auto kSearchWaitMax = std::chrono::seconds(2);
 constexpr auto kTimeToRun = std::chrono::microseconds(200);  // For the programs, between turns.
 
@@ -59,9 +63,19 @@ StorerHolds::Hold::Hold(StorerHolds& all, Request request, Ino ino, FileRange ra
   request.session().workers().expect_to_block();
   std::unique_lock lock(all.mutex_);
   // The turn cannot end before its pages are dropped, and this READ may have one of them locked.
-  all.changed_.wait(lock, [&] {
+  const auto may_enter = [&] {
     return !all.turn_ || (all.turn_->ino == ino && overlap(all.turn_->range, range));
-  });
+  };
+  all.changed_.wait(lock, may_enter);
+  if (all.turn_ && Clock::now() > all.turn_->began + kTurnUsual) {
+    const std::uint64_t late = all.turn_number_;
+    all.changed_.wait_for(lock, kTurnUsual, [&] { return all.turn_number_ != late; });
+    all.changed_.wait(lock, may_enter);
+  }
+  if (all.failed_.ino == ino && Clock::now() < all.failed_.until) {
+    failure_ = all.failed_.who;
+    return;
+  }
   if (!all.turn_) {
     if (!request.server().helpers.start([&all] { all.end_turn_in_time(); }).valid()) {
       failure_ = "anyone, for want of a thread";
@@ -74,7 +88,8 @@ StorerHolds::Hold::Hold(StorerHolds& all, Request request, Ino ino, FileRange ra
   turn_ = all.turn_number_;
   ++all.turn_->holds;
   failure_ = pause_storers(all.turn_->programs, request, ino);
-  all.turn_->deadline = std::chrono::steady_clock::now() + kTurnMax;
+  all.turn_->deadline = Clock::now() + kTurnMax;
+  if (!failure_.empty()) all.failed_ = {ino, failure_, Clock::now() + kFailureLasts};
 }
 
 StorerHolds::Hold::~Hold() {
@@ -89,7 +104,7 @@ void StorerHolds::Hold::let_load(pid_t thread) {
 
 void StorerHolds::end_turn_in_time() {
   std::unique_lock lock(mutex_);
-  while (turn_ && turn_->holds != 0 && std::chrono::steady_clock::now() < turn_->deadline)
+  while (turn_ && turn_->holds != 0 && Clock::now() < turn_->deadline)
     changed_.wait_until(lock, turn_->deadline);
   turn_.reset();
   held_ino_ = 0;

@@ -58,6 +58,8 @@ class StorerHolds {
   void wait_for_hold_of(Ino ino);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Turn {
     Turn(Ino file, FileRange pages) : ino(file), range(pages) {}
 
@@ -65,7 +67,13 @@ class StorerHolds {
     const FileRange range;
     PausedPrograms programs;
     unsigned holds = 0;
-    std::chrono::steady_clock::time_point deadline;
+    const Clock::time_point began = Clock::now();
+    Clock::time_point deadline;
+  };
+  struct Failure {
+    Ino ino = 0;
+    std::string who;
+    Clock::time_point until;
   };
 
   void end_turn_in_time();
@@ -73,6 +81,7 @@ class StorerHolds {
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   std::optional<Turn> turn_;
+  Failure failed_;
   std::uint64_t turn_number_ = 1;  // Rises as a turn ends.
   std::atomic<Ino> held_ino_{0};   // Spares other opens the mutex.
 };

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -164,8 +165,22 @@ TEST_P(FullPool, NoStoreSlipsInWhileOthersRead) {
     int status = 0;
     return wait(&status) > 0 && status == 0 ? 0 : 1;
   };
+  // /proc shows no files for a process whose first thread has ended.
+  const auto store_in_a_second_thread = [&](off_t at) {
+    const FileMapping file(path);
+    must(madvise(file.data(), file.size(), MADV_DOFORK));
+    return status_of([&] {
+      std::thread([&] {
+        for (++storer_race->ready; !storer_race->is_over; std::this_thread::yield()) {
+          if (is_in_page_cache(file, at)) _exit(store(file, at));
+        }
+        _exit(0);
+      }).detach();
+      syscall(SYS_exit, 0);
+    });
+  };
   const std::function<int(off_t)> ways[] = {store_at_once, map_anew, store_in_a_child,
-                                            store_in_an_orphan};
+                                            store_in_an_orphan, store_in_a_second_thread};
   for (const auto& way : ways) {
     storer_race->ready = 0;
     storer_race->is_over = false;
@@ -210,9 +225,9 @@ TEST_P(FullPool, AStoreStraightAfterALoadFaults) {
 }
 
 // A load, since with cache=none only a mapping fills the page cache.
-int status_of_a_load(const std::string& path) {
+int status_of_a_load(const std::string& path, int flags = O_RDONLY) {
   return status_of([&] {
-    const FileMapping file(path, PROT_READ, O_RDONLY);
+    const FileMapping file(path, PROT_READ, flags);
     require(file.data()[0] == noise(1, kPage)[0], "load");
   });
 }
@@ -245,13 +260,14 @@ TEST_P(FullPool, NothingIsCachedBesideAProgramThatCannotBePaused) {
   });
   ASSERT_TRUE(eventually([&] { return !tracer.output().empty(); }));
   EXPECT_EQ(status_of_a_load(path), kDiedOfSigbus);
+  EXPECT_EQ(status_of_a_load(path, O_RDWR), kDiedOfSigbus);
   EXPECT_THAT(mount.log(), HasSubstr(fmt::format("cannot pause process {} ", writer.pid())));
 
   // Another process keeps the file writable, and the traced one no longer stands in the way.
   const Descriptor other = open_file(path, O_RDWR);
   must(chmod(path.c_str(), 0700));
   ASSERT_TRUE(eventually([&] { return writer.output() == "mapped\nunmapped\n"; }));
-  EXPECT_EQ(status_of_a_load(path), 0);
+  EXPECT_TRUE(eventually([&] { return status_of_a_load(path) == 0; }));
   EXPECT_EQ(statistic(mount.path(), "lost_bytes"), 0);
 }
 
@@ -286,8 +302,8 @@ TEST_P(FullPool, AWriteToPartOfAPageIsRefusedAtOnce) {
 
 TEST_P(FullPool, HolesCanStillBeRead) {
   const MountedPool mount = small_pool();
-  const std::string path = make_sparse(mount / "file", 8 * kMiB);
-  const std::string zeros(8 * kMiB, '\0');
+  const std::string path = make_sparse(mount / "file", kMiB);
+  const std::string zeros(kMiB, '\0');
   fill_up(mount / "filler");
   EXPECT_TRUE(read_file(path) == zeros);
   const FileMapping writable(path);

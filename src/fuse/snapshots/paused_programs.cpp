@@ -3,6 +3,7 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/user.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,12 +17,35 @@ namespace pmfuse {
 namespace {
 
 constexpr auto kStopPatience = std::chrono::milliseconds(500);
+constexpr auto kPollInterval = std::chrono::microseconds(100);
+constexpr auto kReapInterval = std::chrono::milliseconds(10);
 
 // As ps(1) shows it: 't' is stopped by a tracer, 'D' is asleep in the kernel, and 'X' has ended.
 char state_letter_of(pid_t thread) {
   const std::string status = read_text(fmt::format("/proc/{0}/task/{0}/stat", thread));
   const std::size_t name_end = status.rfind(") ");
   return name_end == std::string::npos || status[name_end + 2] == 'Z' ? 'X' : status[name_end + 2];
+}
+
+// A snapshot and a read on a full pool may want the same thread, and neither keeps it for long.
+bool is_traced_by_this_process(pid_t thread) {
+  constexpr std::string_view kField = "\nTracerPid:";
+  const std::string status = read_text(fmt::format("/proc/{0}/task/{0}/status", thread));
+  const std::size_t at = status.find(kField);
+  return at != std::string::npos &&
+         tgkill(getpid(), std::stoi(status.substr(at + kField.size())), 0) == 0;
+}
+
+// Returns an errno. Without that option, a thread that is let go at a system call would get
+// SIGTRAP.
+int seize(pid_t thread) {
+  const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
+  // Once more at the end, since the other tracer may have let go just before it was looked for.
+  for (bool is_last = false;; std::this_thread::sleep_for(kPollInterval)) {
+    if (ptrace(PTRACE_SEIZE, thread, nullptr, long{PTRACE_O_TRACESYSGOOD}) == 0) return 0;
+    if (errno != EPERM || is_last) return errno;
+    is_last = !is_traced_by_this_process(thread) || std::chrono::steady_clock::now() > deadline;
+  }
 }
 
 // The kernel restarts most calls after a stop, but these give EINTR (see signal(7)). None has done
@@ -64,8 +88,16 @@ PausedPrograms::~PausedPrograms() {
 void PausedPrograms::run_as_tracer(std::function<void()> job) {
   std::unique_lock lock(mutex_);
   job_ = std::move(job);
+  is_job_done_ = false;
   changed_.notify_all();
-  changed_.wait(lock, [&] { return !job_; });
+  // execve waits until its other threads have been reaped, and the tracer may be waiting for that
+  // execve. Only the dead are waited for, as a wait would take a stopped thread's signal from it.
+  while (!changed_.wait_for(lock, kReapInterval, [&] { return is_job_done_; })) {
+    for (const pid_t thread : threads_) {
+      siginfo_t ignored{};
+      if (state_letter_of(thread) == 'X') waitid(P_PID, thread, &ignored, WEXITED | WNOHANG);
+    }
+  }
 }
 
 void PausedPrograms::serve_jobs() {
@@ -74,6 +106,7 @@ void PausedPrograms::serve_jobs() {
   while (!is_ending_) {
     changed_.wait(lock, [&] { return job_ != nullptr; });
     std::exchange(job_, nullptr)();
+    is_job_done_ = true;
     changed_.notify_all();
   }
 }
@@ -88,28 +121,31 @@ bool PausedPrograms::pause(const std::set<pid_t>& processes) {
   }
   const std::size_t before = threads_.size();
   run_as_tracer([&] {
-    for (const pid_t process : processes) pause_threads_of(process);
-    await_states(threads_, "tDX");
+    // Until the listings show no new thread, since one that has not stopped may start another.
+    for (std::size_t known = ~std::size_t{0}; known != threads_.size();) {
+      known = threads_.size();
+      for (const pid_t process : processes) pause_threads_of(process);
+      if (known != threads_.size()) await_states(threads_, "tDX");
+    }
     std::ranges::for_each(threads_, restart_interrupted_call);
   });
   return threads_.size() != before;
 }
 
-// Until a listing shows no new thread, since one that still runs may start another.
 void PausedPrograms::pause_threads_of(pid_t process) {
-  for (bool has_new = process != getpid(); std::exchange(has_new, false);) {
-    for (const std::string& task : find_paths(fmt::format("/proc/{}/task/*", process))) {
-      const pid_t thread = std::stoi(last_name_of(task));
-      if (thread == caller_ || threads_.contains(thread)) continue;
-      // Without that option, a thread that is let go at a system call would get SIGTRAP.
-      if (ptrace(PTRACE_SEIZE, thread, nullptr, long{PTRACE_O_TRACESYSGOOD}) == 0) {
-        ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
-        threads_.insert(thread);
-        has_new = true;
-      } else if (const int error = errno; state_letter_of(thread) != 'X') {
-        refusals_[process] = error;
-        return;
-      }
+  if (process == getpid()) return;
+  for (const std::string& task : find_paths(fmt::format("/proc/{}/task/*", process))) {
+    const pid_t thread = std::stoi(last_name_of(task));
+    if (thread == caller_ || threads_.contains(thread)) continue;
+    mutex_.unlock();  // For run_as_tracer, in case this waits for an execve.
+    const int error = seize(thread);
+    mutex_.lock();
+    if (error == 0) {
+      ptrace(PTRACE_INTERRUPT, thread, nullptr, nullptr);
+      threads_.insert(thread);
+    } else if (state_letter_of(thread) != 'X') {
+      refusals_[process] = error;
+      return;
     }
   }
 }
@@ -134,7 +170,7 @@ void PausedPrograms::await_states(const std::set<pid_t>& threads, std::string_vi
   for (const pid_t thread : threads) {
     while (states.find(state_letter_of(thread)) == std::string_view::npos &&
            std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      std::this_thread::sleep_for(kPollInterval);
     }
   }
 }

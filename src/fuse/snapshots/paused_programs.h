@@ -1,8 +1,7 @@
 // Keeps processes from running for a moment, as a debugger does.
 //
 // Unlike SIGSTOP this is invisible to their parents, and nobody has to undo it. The tracer is a
-// thread of its own, and however that thread ends, the kernel lets them all go on. It never calls
-// wait, which would take a signal away from a thread that has stopped to receive one.
+// thread of its own, and however that thread ends, the kernel lets them all go on.
 #pragma once
 
 #include <sys/types.h>
@@ -46,8 +45,9 @@ class PausedPrograms {
   std::set<pid_t> threads_;
   std::map<pid_t, int> refusals_;
 
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // Guards the next three, and `threads_` during a job.
   std::function<void()> job_;
+  bool is_job_done_ = false;
   bool is_ending_ = false;
   std::condition_variable changed_;
   std::thread tracer_;

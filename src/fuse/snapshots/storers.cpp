@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cinttypes>
 #include <fstream>
 
+#include <absl/functional/function_ref.h>
 #include <fmt/format.h>
 
 #include "media/device/system_files.h"
@@ -67,19 +69,45 @@ bool has_open_for_storing(const std::string& process, dev_t device, const std::s
   });
 }
 
-}  // namespace
+// A process whose first thread has ended shows its files and mappings only under another thread.
+std::string live_view_of(const std::string& process) {
+  constexpr nlink_t kLinksWithOneThread = 3;
+  struct stat tasks {};
+  if (stat((process + "/task").c_str(), &tasks) != 0 || tasks.st_nlink <= kLinksWithOneThread)
+    return process;
+  const auto has_memory = [](const std::string& path) {
+    char first = 0;
+    return readlink((path + "/exe").c_str(), &first, 1) == 1;
+  };
+  if (has_memory(process)) return process;
+  for (const std::string& task : find_paths(process + "/task/*")) {
+    if (has_memory(task)) return "/proc/" + last_name_of(task);
+  }
+  return process;
+}
 
-std::set<pid_t> find_storers(const StorerSearch& search) {
+// A process may hand its files to a child and end, so /proc is listed once more at the end.
+std::set<pid_t> find_processes(std::set<pid_t> skipped,
+                               absl::FunctionRef<bool(const std::string&)> is_wanted) {
   std::set<pid_t> found;
-  if (search.direct_files.empty() && search.cached_files.empty()) return found;
-  for (const std::string& process : find_paths("/proc/[0-9]*")) {
-    if (maps_for_storing(process, search) ||
-        (search.has_writeback_cache &&
-         has_open_for_storing(process, search.device, search.cached_files))) {
-      found.insert(std::stoi(last_name_of(process)));
+  for (int listing = 0; listing < 2; ++listing) {
+    for (const std::string& process : find_paths("/proc/[0-9]*")) {
+      const pid_t id = std::stoi(last_name_of(process));
+      if (skipped.insert(id).second && is_wanted(live_view_of(process))) found.insert(id);
     }
   }
   return found;
+}
+
+}  // namespace
+
+std::set<pid_t> find_storers(const StorerSearch& search) {
+  if (search.direct_files.empty() && search.cached_files.empty()) return {};
+  return find_processes({}, [&](const std::string& process) {
+    return maps_for_storing(process, search) ||
+           (search.has_writeback_cache &&
+            has_open_for_storing(process, search.device, search.cached_files));
+  });
 }
 
 // Descriptors come first, since a mapping needs one and may outlast it. A mapping that is read-only
@@ -88,16 +116,10 @@ std::set<pid_t> find_possible_storers(dev_t device, Ino ino, const std::set<pid_
   const auto could_take_stores = [&](const SeenMapping& file) {
     return file.ino == ino && file.is_shared && was_opened_for_writing(file.link);
   };
-  std::set<pid_t> found;
-  for (const std::string& process : find_paths("/proc/[0-9]*")) {
-    const pid_t id = std::stoi(last_name_of(process));
-    if (!known.contains(id) &&
-        (has_open_for_storing(process, device, {ino}) ||
-         std::ranges::any_of(mappings_on(process, device), could_take_stores))) {
-      found.insert(id);
-    }
-  }
-  return found;
+  return find_processes(known, [&](const std::string& process) {
+    return has_open_for_storing(process, device, {ino}) ||
+           std::ranges::any_of(mappings_on(process, device), could_take_stores);
+  });
 }
 
 }  // namespace pmfuse
