@@ -129,8 +129,9 @@ def make_parser() -> argparse.ArgumentParser:
         type=Path,
         action="append",
         default=[],
-        metavar="JSON",
-        help="run nothing, and show these results; a second file is compared with the first",
+        metavar="PATH",
+        help="run nothing, and show this results.json or its folder; a second is compared with "
+        "the first",
     )
     add("--no-report", action="store_true", help="write no HTML and no figures")
     add("--no-build", action="store_true", help="do not bring the programs up to date first")

@@ -88,7 +88,10 @@ def check(run: Run) -> None:
 
 
 def load(path: Path) -> list[Run]:
+    """From a file, or from the folder that a run wrote."""
     try:
+        if path.is_dir():
+            path /= "results.json"
         data = path.read_bytes()
         document = json.loads(lzma.decompress(data) if path.suffix == ".xz" else data)
         if document["format"] != FORMAT_VERSION:
