@@ -97,6 +97,18 @@ def comparisons_of(files: Sequence[Sequence[Run]]) -> list[Comparison]:
     return [comparison for old, new in pairs if (comparison := compare(old, new))]
 
 
+def why_not_compared(files: Sequence[Sequence[Run]]) -> str:
+    """For files of which `comparisons_of` makes nothing."""
+    first, later = files[0], [run for file in files[1:] for run in file]
+    old, new = (sorted({run.options["scale"] for run in runs}) for runs in (first, later))
+    if old and new and set(old).isdisjoint(new):
+        return (
+            f"the first file is at the {' and '.join(old)} scale, and what follows it at the "
+            f"{' and '.join(new)} scale; measure both with the same --scale"
+        )
+    return "the files have no figure in common at the same scale and on the same kind of processor"
+
+
 def comparison_markdown(comparison: Comparison) -> str:
     parts = [f"### {comparison.title}", *comparison.notes]
     for heading, table in comparison.tables.items():

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from . import machine, results
-from .comparison import Comparison, comparison_markdown, comparisons_of
+from .comparison import Comparison, comparison_markdown, comparisons_of, why_not_compared
 from .features import SUITES, targets_at, verdicts_of
 from .options import catalogue, default_thread_counts, parse
 from .process import SOURCE_DIR, STOP_SIGNALS, BenchError, output_of
@@ -20,7 +20,7 @@ from .runner import Choice, plan_turns, take_turns
 from .scales import SCALES
 from .spreadsheet import csv_of
 from .systems import INSTALL_HINT, SYSTEMS, in_directory
-from .tables import markdown_of, warning_of
+from .tables import markdown_of, numbered, warning_of
 from .testbed import Testbed, check_scratch_device, check_scratch_pool, private_directory
 from .vm import run_in_vm
 
@@ -129,8 +129,8 @@ def printed(options: argparse.Namespace, runs: Sequence[Run], changes: Sequence[
         return csv_of(runs)
     # The tables of every suite would bury the targets, and those of two runs their comparison.
     suites = options.markdown or any(suite.name in options.names for suite in SUITES)
-    shown = runs if options.markdown or not changes else ()
-    parts = [markdown_of(run, setup=options.markdown, suites=suites) for run in shown]
+    shown = numbered(runs) if options.markdown or not changes else ()
+    parts = [markdown_of(run, n, setup=options.markdown, suites=suites) for n, run in shown]
     return "\n\n".join([*parts, *map(comparison_markdown, changes)]) + "\n"
 
 
@@ -159,12 +159,12 @@ def present(options: argparse.Namespace, output: Path, files: Sequence[Sequence[
         results.save(output / "results.json", runs, verdicts)
     print(printed(options, runs, changes), end="", flush=True)
     if len(files) > 1 and not changes:
-        say("nothing to compare: the files have no figure in common at the same scale")
-    for run in runs:
-        if options.csv and warning_of(run):
-            say(warning_of(run))
+        say(f"nothing to compare: {why_not_compared(files)}")
+    for number, run in numbered(runs):
+        if options.csv and (warning := warning_of(run, number)):
+            say(warning)
         for what, why in run.failures.items():
-            say(f"{what}: {why}")
+            say(f"{what}: {why}" if number is None else f"run {number}: {what}: {why}")
     if is_kept:
         say(f"wrote {output / 'results.json'}")
         if not options.no_report:

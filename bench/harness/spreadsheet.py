@@ -19,11 +19,13 @@ def as_text(value: object) -> object:
 
 def csv_of(runs: Sequence[Run]) -> str:
     parameters = sorted({name for run in runs for s in run.samples for name in s.parameters})
-    header = ["started", "commit", "suite", "system", "workload", "operation", *parameters]
+    # Not "run", which is a parameter of some suites.
+    header = ["run_number_in_report", "started", "commit"]
+    header += ["suite", "system", "workload", "operation", *parameters]
     rows: list[Sequence[object]] = [[*header, "repeat", "metric", "value"]]
-    for run in runs:
+    for number, run in enumerate(runs, 1):
         for s in run.samples:
-            labels: list[object] = [run.started, run.machine.get("commit", "")]
+            labels: list[object] = [number, run.started, run.machine.get("commit", "")]
             labels += [s.suite, s.system, s.workload, s.operation]
             labels += [s.parameters.get(name, "") for name in parameters]
             latencies = {

@@ -43,6 +43,21 @@ def title_of(run: Run) -> str:
     return run.machine["pool"]
 
 
+def numbered(runs: Sequence[Run]) -> list[tuple[int | None, Run]]:
+    """From 1, as the manual cites them. A run on its own needs no number."""
+    return [(number if len(runs) > 1 else None, run) for number, run in enumerate(runs, 1)]
+
+
+def suites_in(run: Run) -> str:
+    return ", ".join(dict.fromkeys(sample.suite for sample in run.samples)) or "no samples"
+
+
+def heading_of(run: Run, number: int | None) -> str:
+    if number is None:
+        return title_of(run)
+    return f"Run {number}: {suites_in(run)}, commit {run.machine.get('commit', 'unknown')}"
+
+
 def caveat_of(run: Run) -> str:
     notes = []
     if run.processor_is_emulated:
@@ -56,17 +71,18 @@ def caveat_of(run: Run) -> str:
     return " ".join(notes)
 
 
-def warning_of(run: Run) -> str:
+def warning_of(run: Run, number: int | None = None) -> str:
     """Older results have only the load average, which also counts the build before the run."""
+    during = "" if number is None else f" during run {number}"
     if "other_load" in run.machine:
         load = run.machine["other_load"]
         if float(load) > BUSY_CPUS:
             return (
-                f"The machine was busy: other work took {load} CPUs on average. Do not rely on "
-                "these figures; run again when it is idle."
+                f"The machine was busy{during}: other work took {load} CPUs on average. Do not "
+                "rely on these figures; run again when it is idle."
             )
     elif float(load := run.machine.get("load_at_start", "0")) > 1:
-        return f"The machine may have been busy: its load average was {load} at the start."
+        return f"The machine may have been busy{during}: its load average was {load} at the start."
     return ""
 
 
@@ -187,8 +203,11 @@ def measured_targets(run: Run) -> list[Verdict]:
     return [verdict for verdict in verdicts_of(run) if verdict.ratio is not None]
 
 
-def markdown_of(run: Run, *, setup: bool, suites: bool) -> str:
-    parts = [f"### {title_of(run)}", warning_of(run), caveat_of(run)]
+def markdown_of(run: Run, number: int | None = None, *, setup: bool, suites: bool) -> str:
+    medium = "" if number is None else f"{title_of(run)}."
+    opening = [f"### {heading_of(run, number)}", warning_of(run, number)]
+    opening.append(f"{medium} {caveat_of(run)}".strip())
+    parts = []
     if setup:
         tables = (setup_table(run), system_table(run))
         parts += [as_markdown(table, spread=False) for table in tables if table.rows]
@@ -198,4 +217,6 @@ def markdown_of(run: Run, *, setup: bool, suites: bool) -> str:
         parts += [f"#### {suite.name}", f"{suite.summary}."]
         for chart, panels in charts:
             parts += [f"{chart.heading()}:", as_markdown(chart_table(chart, panels), spread=False)]
-    return "\n\n".join(part for part in parts if part)
+    if not parts and run.samples:
+        parts.append("This run measured no target. --markdown prints its tables.")
+    return "\n\n".join(filter(None, opening + parts))
