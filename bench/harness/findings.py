@@ -1,7 +1,7 @@
 """What a run comes to: how pmfuse stands against the other systems, and against its targets."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .charts import describe_point, format_number, spread_of
@@ -17,6 +17,7 @@ SUBJECTS = {
     "engine": "In process",
 }
 KERNEL_RIVALS = ("ext4-dax", "xfs-dax", "ext4", "xfs")
+ON_LOOP_DEVICES = ("ext4", "xfs")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ def speedups_against(rival: str, run: Run) -> Iterator[Speedup]:
 
 def describe(speedup: Speedup) -> str:
     return f"{format_number(speedup.ratio)}× ({speedup.suite}: {speedup.label})"
+
+
+def loop_caveat(systems: Iterable[str]) -> str:
+    """A reader would otherwise take these for the kernel's best on persistent memory."""
+    names = sorted(set(systems).intersection(ON_LOOP_DEVICES))
+    if not names:
+        return ""
+    return (
+        f"Here {' and '.join(names)} ran on a loop device in RAM, without DAX: through the page "
+        "cache and the block layer, which DAX on persistent memory would bypass."
+    )
 
 
 def findings_of(run: Run) -> list[str]:

@@ -3,6 +3,7 @@
 import io
 import math
 import statistics
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,8 +21,8 @@ from .charts import (
     series_in,
     spread_of,
 )
-from .findings import SUBJECTS, Speedup
-from .results import Sample
+from .findings import SUBJECTS, Speedup, loop_caveat
+from .results import Sample, Spread
 from .styles import Styles, setting_styles
 from .tables import latency_at
 
@@ -30,6 +31,8 @@ Panel = Mapping[str, Mapping[int, Sequence[Sample]]]
 
 WIDTH_INCHES = 11
 LEGEND_ENTRY_INCHES = 1.35
+CAPTION_LETTERS_PER_INCH = 14
+WIDE_RANGE = 10  # Beyond this ratio within a panel, the shortest bar is a sliver.
 SETTINGS = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -51,22 +54,51 @@ def label_log_axis(axis: Axes) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def draw_bars(axes: Axes, chart: Chart, panel: Panel, styles: Styles) -> None:
-    spreads = [spread_of(chart, series[0]) for series in panel.values()]
-    axes.barh(
-        list(panel),
-        [spread.median for spread in spreads],
-        xerr=[[s.median - s.least for s in spreads], [s.most - s.median for s in spreads]],
-        color=[styles[name][0] for name in panel],
-        error_kw={"elinewidth": 0.8, "capsize": 2},
-    )
-    for row, spread in enumerate(spreads):
-        text = format_number(spread.median)
-        axes.annotate(text, (spread.most, row), (4, 0), textcoords="offset points", va="center")
-    axes.set_xlim(0, 1.25 * max(spread.most for spread in spreads) or 1)
-    axes.invert_yaxis()
-    axes.set_xticks([])
-    axes.spines["bottom"].set_visible(False)
+def spreads_in(chart: Chart, panel: Panel) -> dict[str, Spread]:
+    return {name: spread_of(chart, series[0]) for name, series in panel.items()}
+
+
+def needs_log_axis(chart: Chart, panels: Panels) -> bool:
+    """Such an axis has no place for zero."""
+    groups = [spreads_in(chart, panel).values() for panel in panels.values()]
+    if chart.linear or any(spread.least <= 0 for group in groups for spread in group):
+        return False
+    return any(max(s.most for s in g) > WIDE_RANGE * min(s.median for s in g) for g in groups)
+
+
+def draw_rows(
+    axes: Axes, spreads: Mapping[str, Spread], names: Sequence[str], styles: Styles, is_log: bool
+) -> None:
+    """A row for each of `names`, empty if need be, so that panels can share their labels.
+
+    The length of a bar means nothing on a logarithmic axis, so that has dots.
+    """
+    for name, s in spreads.items():
+        row, color = names.index(name), styles[name][0]
+        whiskers = [[s.median - s.least], [s.most - s.median]]
+        if is_log:
+            axes.errorbar(s.median, row, xerr=whiskers, fmt="o", color=color, lw=0.8, capsize=2)
+        else:
+            style = {"elinewidth": 0.8, "capsize": 2}
+            axes.barh(row, s.median, xerr=whiskers, color=color, error_kw=style)
+        text = format_number(s.median)
+        axes.annotate(text, (s.most, row), (5, 0), textcoords="offset points", va="center")
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    most = max(s.most for s in spreads.values())
+    if is_log:
+        # Whole powers of ten, so that there are always two ticks to read the scale from.
+        low = 10.0 ** math.floor(math.log10(min(s.least for s in spreads.values()) / 1.1))
+        axes.set_xscale("log")
+        axes.set_xlim(low, max(10 * low, most * (most / low) ** 0.3))  # With room for the text.
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
+        axes.xaxis.set_major_formatter(PLAIN_NUMBERS)
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(alpha=0.25)
+    else:
+        axes.set_xlim(0, 1.25 * most or 1)
+        axes.set_xticks([])
+        axes.spines["bottom"].set_visible(False)
 
 
 def draw_lines(axes: Axes, chart: Chart, panel: Panel, styles: Styles) -> None:
@@ -138,28 +170,43 @@ def add_legend(figure: Figure, entries: Mapping[str, object]) -> None:
     figure.legend(entries.values(), labels, loc="upper left", ncols=columns, frameon=False)
 
 
-def render(chart: Chart, panels: Panels, styles: Styles) -> bytes:
+def add_caption(figure: Figure, *sentences: str) -> None:
+    """A figure is also used without the report around it, so it says what it shows."""
+    letters = int(CAPTION_LETTERS_PER_INCH * figure.get_figwidth())
+    lines = [line for sentence in sentences for line in textwrap.wrap(sentence, letters)]
+    figure.set_figheight(figure.get_figheight() + 0.05 + 0.15 * len(lines))
+    figure.supxlabel("\n".join(lines), fontsize=9, x=0.005, ha="left")
+
+
+def render(chart: Chart, panels: Panels, styles: Styles, subject: str) -> bytes:
     names = series_in(panels)
     if chart.series_by:
         styles = setting_styles(names)
-    has_bars = chart.x is None and not chart.distribution
-    draw = draw_bars if has_bars else draw_distribution if chart.distribution else draw_lines
+    has_rows = chart.x is None and not chart.distribution
+    has_dots = has_rows and needs_log_axis(chart, panels)
     columns = column_count(chart, len(panels))
     rows = math.ceil(len(panels) / columns)
     width = WIDTH_INCHES if chart.distribution else min(WIDTH_INCHES, 4.2 * columns)
-    height = rows * (0.6 + 0.2 * len(names)) if has_bars else rows * 2.2
+    height = rows * (0.6 + 0.2 * len(names)) if has_rows else rows * 2.2
     with matplotlib.rc_context(SETTINGS):
         figure = Figure(figsize=(width, height), layout="constrained")
         for number, (title, panel) in enumerate(panels.items()):
             axes = figure.add_subplot(rows, columns, number + 1)
             axes.set_title(title, loc="left", fontweight="bold")
-            draw(axes, chart, panel, styles)
-            # A figure is also used without the report's heading, so it names its unit.
-            if has_bars:
-                axes.set_xlabel(chart.unit.name, loc="left", color="#666666")
-            elif not chart.distribution and number % columns == 0:
-                axes.set_ylabel(chart.unit.name)
-        if not has_bars:
+            is_leftmost = number % columns == 0
+            if has_rows:
+                draw_rows(axes, spreads_in(chart, panel), names, styles, has_dots)
+                axes.tick_params(axis="y", left=is_leftmost, labelleft=is_leftmost)
+                unit = f"{chart.unit.name}, log scale" if has_dots else chart.unit.name
+                axes.set_xlabel(unit, loc="left", color="#666666")
+            elif chart.distribution:
+                draw_distribution(axes, chart, panel, styles)
+            else:
+                draw_lines(axes, chart, panel, styles)
+                axes.set_ylabel(chart.unit.name if is_leftmost else "")
+        key = "Dots are medians, and whiskers span the repeats. Each panel has its own log scale."
+        add_caption(figure, f"{subject}: {chart.heading()}", key if has_dots else "")
+        if not has_rows:
             add_legend(figure, {name: sample_line(name, styles) for name in names})
         return svg_of(figure)
 
@@ -194,6 +241,8 @@ def render_speedups(speedups: Sequence[Speedup], rival: str, styles: Styles) -> 
         axes.set_ylabel(f"× the speed of {rival} (higher is better)")
         axes.set_xlim(-0.5, len(suites) - 0.5)
         axes.set_xticks(range(len(suites)), suites)
+        caption = f"Speed against {rival}: a dot for each figure, and a bar for the median."
+        add_caption(figure, caption, loop_caveat([rival]))
         lines = {name: sample_line(name, styles) for name in names}
         add_legend(figure, lines | {rival: Line2D([], [], color=styles[rival][0])})
         return svg_of(figure)

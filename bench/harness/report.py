@@ -11,7 +11,7 @@ from html import escape
 
 from .comparison import Comparison
 from .features import verdicts_of
-from .findings import findings_of, rivals_in, speedups_against
+from .findings import findings_of, loop_caveat, rivals_in, speedups_against
 from .plots import render, render_speedups
 from .results import Run
 from .styles import system_styles
@@ -20,8 +20,11 @@ from .tables import (
     Table,
     caveat_of,
     chart_table,
+    heading_of,
+    numbered,
     sections_of,
     setup_table,
+    suites_in,
     system_table,
     target_table,
     title_of,
@@ -33,12 +36,14 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff;
        max-width: 72rem; margin: 1.25rem auto; padding: 0 1rem; }
 h1 { margin: 0; font-size: 1.6rem; }
 h2 { border-bottom: 2px solid #ddd; margin: 3rem 0 .5rem; font-size: 1.2rem; }
-h1 + h2 { margin-top: .5rem; }
+h1 + h2, .runs + h2 { margin-top: .5rem; }
 h3 { margin: 2.5rem 0 0; }
 h4 { margin: 1.25rem 0 .25rem; }
 p, ul { margin: .5rem 0; }
 img { display: block; max-width: 100%; }
 nav a { margin-right: .75rem; white-space: nowrap; }
+.runs { font-size: .85rem; }
+.runs a { display: inline-block; white-space: normal; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; margin: .75rem 0; font-variant-numeric: tabular-nums; }
 th, td { padding: .15rem .6rem; border-bottom: 1px solid #e6e6e6; text-align: left;
@@ -110,6 +115,15 @@ def comparison_html(comparison: Comparison) -> Iterator[str]:
         yield folded(heading, table, has_news)
 
 
+def contents_html(runs: Sequence[Run]) -> str:
+    """Links in running text: a line for each run would push the findings off the screen."""
+    links = " ".join(
+        f'<a href="#run{number}"><b>Run {number}</b>: {escape(suites_in(run))}</a>'
+        for number, run in enumerate(runs, 1)
+    )
+    return f'<nav class="runs">{links}</nav>' if len(runs) > 1 else ""
+
+
 class Report:
     def __init__(self, runs: Sequence[Run], comparisons: Sequence[Comparison] = ()) -> None:
         self.figures: dict[str, bytes] = {}  # By file name.
@@ -119,11 +133,12 @@ class Report:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>pmfuse benchmarks</title><style>{STYLE}</style></head><body>",
             "<h1>pmfuse benchmarks</h1>",
+            contents_html(runs),
         ]
         for comparison in comparisons:
             parts += comparison_html(comparison)
-        for number, run in enumerate(runs, 1):
-            parts += self.run_html(run, f"run{number}")
+        for number, run in numbered(runs):
+            parts += self.run_html(run, number)
         self.html = "\n".join([*filter(None, parts), "</body></html>\n"])
 
     def figure_html(self, name: str, heading: str, image: bytes) -> str:
@@ -131,11 +146,12 @@ class Report:
         source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
         return f'<h4>{escape(heading)}</h4><img alt="{escape(heading)}" src="{source}">'
 
-    def findings_html(self, run: Run, anchor: str) -> Iterator[str]:
-        yield paragraph(warning_of(run), "warning")
+    def findings_html(self, run: Run, number: int | None, anchor: str) -> Iterator[str]:
+        yield paragraph(warning_of(run, number), "warning")
         if run.failures:
             yield paragraph(f"These failed to run: {', '.join(run.failures)}.", "warning")
-        yield paragraph(caveat_of(run), "caveat")
+        caveats = (caveat_of(run), loop_caveat(sample.system for sample in run.samples))
+        yield paragraph(" ".join(filter(None, caveats)), "caveat")
         yield f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in findings_of(run))}</ul>"
         for rival in rivals_in(run):
             if speedups := list(speedups_against(rival, run)):
@@ -144,13 +160,15 @@ class Report:
                 yield self.figure_html(f"{anchor} overview", heading, image)
                 break
 
-    def run_html(self, run: Run, anchor: str) -> Iterator[str]:
+    def run_html(self, run: Run, number: int | None) -> Iterator[str]:
+        anchor = f"run{number or 1}"
         sections = list(sections_of(run))
         names = [*(suite.name for suite, _ in sections), "targets", "setup"]
         links = " ".join(f'<a href="#{anchor}-{name}">{name}</a>' for name in names)
-        facts = f"{run.started}, commit {run.machine.get('commit')}, {run.options['scale']} scale"
-        yield f"<h2>{escape(title_of(run))} <small>{escape(facts)}</small></h2>"
-        yield from self.findings_html(run, anchor)
+        rest = title_of(run) if number else f"commit {run.machine.get('commit')}"
+        facts = escape(f"{run.started}, {run.options['scale']} scale; {rest}")
+        yield f'<h2 id="{anchor}">{escape(heading_of(run, number))} <small>{facts}</small></h2>'
+        yield from self.findings_html(run, number, anchor)
         yield f"<nav>{links}</nav>"
         yield paragraph(METHOD)
         for suite, charts in sections:
@@ -162,7 +180,9 @@ class Report:
                     yield f"<h4>{escape(chart.heading())}</h4>{table_html(table)}"
                     continue
                 name = f"{anchor} {suite.name} {chart.title}"
-                yield self.figure_html(name, chart.heading(), render(chart, panels, self.styles))
+                subject = f"Run {number}, {suite.name}" if number else suite.name
+                image = render(chart, panels, self.styles, subject)
+                yield self.figure_html(name, chart.heading(), image)
                 yield folded("Figures", table)
         yield f'<h3 id="{anchor}-targets">targets</h3>'
         yield from targets_html(run)

@@ -1,25 +1,31 @@
 """What is made from results: findings, comparisons, CSV and the manual. Nothing is measured."""
 
 import csv
+import importlib.util
 import io
 import subprocess
 import tempfile
 import unittest
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness import manual
-from harness.comparison import compare
+from harness.comparison import compare, why_not_compared
 from harness.features import SUITES
 from harness.findings import findings_of
 from harness.papers import CLAIMS
 from harness.process import SOURCE_DIR, BenchError
 from harness.results import Run, Sample, load, save
 from harness.scales import FULL
+from harness.spreadsheet import csv_of
 from harness.styles import system_styles
 from harness.systems import SYSTEMS
-from harness.tables import warning_of
+from harness.tables import markdown_of, warning_of
 from harness.testbed import Testbed
+
+if TYPE_CHECKING:
+    from harness.report import Report
 
 
 def job(name: str, system: str, *seconds: float) -> list[Sample]:
@@ -78,6 +84,47 @@ class Comparisons(unittest.TestCase):
         self.assertIsNone(compare(self.before, replace(self.before, options={"scale": "quick"})))
 
 
+class SeveralRuns(unittest.TestCase):
+    busy = run_of(*job("cp", "ext4", 1), commit="abc", other_load="0.90")
+
+    def test_the_text_names_its_run_and_says_where_the_tables_are(self) -> None:
+        text = markdown_of(self.busy, 6, setup=False, suites=False)
+        for part in ("### Run 6: jobs, commit abc", "A pool", "busy during run 6", "--markdown"):
+            self.assertIn(part, text)
+        self.assertNotRegex(markdown_of(self.busy, setup=False, suites=True), "Run |--markdown")
+
+    def test_the_csv_numbers_the_runs(self) -> None:
+        rows = csv.DictReader(io.StringIO(csv_of([self.busy] * 2)))
+        self.assertEqual([row["run_number_in_report"] for row in rows], ["1", "2"])
+
+    def test_scales_that_differ_are_named(self) -> None:
+        quick = replace(self.busy, options={"scale": "quick"})
+        self.assertRegex(why_not_compared([[self.busy], [quick]]), "full scale.*quick scale")
+
+
+@unittest.skipUnless(importlib.util.find_spec("matplotlib"), "the report needs matplotlib")
+class Reports(unittest.TestCase):
+    def report(self, *runs: Run) -> "Report":
+        from harness.report import Report
+
+        return Report(runs)
+
+    def test_several_runs_are_listed_and_a_loop_device_is_owned_up_to(self) -> None:
+        runs = (run_of(*job("cp", name, 1), commit="abc") for name in ("tmpfs", "ext4"))
+        first, second = self.report(*runs).html.split('<h2 id="run2">Run 2: jobs, commit abc')
+        self.assertIn('href="#run2"', first[: first.index("<h2")])
+        self.assertNotIn("without DAX", first)
+        self.assertIn("without DAX", second[: second.index("<img")])
+
+    def test_a_chart_says_what_it_shows_and_only_a_wide_range_has_a_log_scale(self) -> None:
+        for fastest, is_log in ((0.5, False), (0.001, True), (0, False)):
+            samples = job("cp", "tmpfs", fastest) + job("cp", "xfs", 1) + job("rm", "xfs", 1)
+            svg = self.report(run_of(*samples)).figures["run1-jobs-time.svg"].decode()
+            self.assertIn("jobs: Time (ms; lower is better)", svg)
+            self.assertEqual(svg.count(">xfs<"), 1)
+            self.assertEqual("log scale" in svg, is_log)
+
+
 class Loading(unittest.TestCase):
     def setUp(self) -> None:
         self.path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "results.json"
@@ -99,6 +146,11 @@ class Loading(unittest.TestCase):
         save(later, [run_of(*job("cp", "pmfuse", 1, 2))], [[]])
         printed = self.printed(run_of(*job("cp", "pmfuse", 3, 4)), f"--load={later}")
         self.assertRegex(printed, r"3,500 \(3,000–4,000\) \| 1,500 \(1,000–2,000\) \|.* better")
+
+    def test_a_folder_stands_for_the_results_in_it(self) -> None:
+        self.assertRaisesRegex(BenchError, "cannot read .*results.json", load, self.path.parent)
+        save(self.path, [run_of()], [[]])
+        self.assertEqual(load(self.path.parent), [run_of()])
 
     def test_a_file_that_is_not_results_is_refused(self) -> None:
         save(self.path, [run_of(*job("cp", "pmfuse", 1.5))], [[]])
