@@ -1,7 +1,7 @@
 """The labs that are judged by the student's own output of pmfuse-bench --json.
 
-Other work on the machine only ever adds time, so the fastest repeat stands for them all. Nothing is
-timed here, and no answer is held to a figure from another machine.
+Other work on the machine only ever adds time, so the fastest repeat's time stands for all.
+Nothing is timed here, and no answer is held to a figure from another machine.
 """
 
 import argparse
@@ -63,8 +63,8 @@ class Results:
         if not self.operations:
             raise CannotCheck(f"{path} is empty; run pmfuse-bench again, and read what it says")
 
-    def fastest(self, system: str, operation: str, with_drain: bool = True) -> Repeat:
-        """Without the drain, the repeat has neither the persister's time nor its lines."""
+    def select(self, system: str, operation: str, with_drain: bool) -> list[Repeat]:
+        """Without the drain, a repeat has neither the persister's time nor its lines."""
         repeats = [
             repeat if with_drain else repeat._replace(time=repeat.call_time, lines=0)
             for repeat in self.repeats
@@ -74,7 +74,10 @@ class Results:
             raise CannotCheck(
                 f"{self.path} has no {operation} on '{system}'; see the lab's command"
             )
-        return min(repeats, key=lambda repeat: repeat.time)
+        return repeats
+
+    def fastest(self, system: str, operation: str, with_drain: bool = True) -> Repeat:
+        return min(self.select(system, operation, with_drain), key=lambda repeat: repeat.time)
 
 
 def is_near(answer: float, figures: Iterable[float], at_least: float = 0) -> bool:
@@ -94,14 +97,24 @@ def slopes_of(column: dict[int, Repeat]) -> list[float]:
     return [(column[b].time - column[a].time) / (b - a) for a, b in pairs]
 
 
-def ask_slope(answers: argparse.Namespace, name: str, column: dict[int, Repeat]) -> Verdict:
-    """A busy machine bends the times, so the slope that the counts predict is right too."""
-    slopes = [*slopes_of(column), column[max(column)].lines]
+def ask_slope(
+    answers: argparse.Namespace, name: str, column: dict[int, Repeat], lines: list[float]
+) -> Verdict:
+    """A busy machine bends the times, so the slope that the counts predict is right too.
+
+    The student's count comes from a run of its own, and depends on how many renames shared each
+    round. So it may lie anywhere among the `lines` of all the repeats.
+    """
+
+    def is_right(answer: float) -> bool:
+        nearest_count = min(max(answer, min(lines)), max(lines))
+        return is_near(answer, [*slopes_of(column), nearest_count], SLOPE_TOLERANCE)
+
     return ask(
         answers,
         name,
         f"the slope of {name}",
-        lambda answer: is_near(answer, slopes, SLOPE_TOLERANCE),
+        is_right,
         "divide the growth of its column by the growth of the delay",
     )
 
@@ -123,8 +136,11 @@ def check_flush(answers: argparse.Namespace) -> Iterator[Verdict]:
     if any(not is_near(min(each), [max(each)], 2 * SLOPE_TOLERANCE) for each in spreads):
         print("A column is not a straight line, so the machine was probably busy.")
         print("Measure again, or work the slopes out from the counts of question 2.")
-    for name, column in table.items():
-        yield ask_slope(answers, name, column)
+    for name, (system, with_drain) in COLUMNS.items():
+        repeats = (
+            each for run in runs.values() for each in run.select(system, operation, with_drain)
+        )
+        yield ask_slope(answers, name, table[name], [repeat.lines for repeat in repeats])
 
 
 def check_modes(answers: argparse.Namespace) -> Iterator[Verdict]:

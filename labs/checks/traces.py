@@ -79,15 +79,15 @@ def check_fence(answers: argparse.Namespace) -> Iterator[Verdict]:
         answers,
         "cut-before",
         "where the power was cut",
-        lambda answer: answer == fence_answers()[0],
-        "give the fence's name alone",
+        lambda answer: answer.removeprefix("fence:") == fence_answers()[0],
+        "give the fence that is named in the report's line 'The power is cut before ...'",
     )
     yield ask(
         answers,
         "byte",
         "the first wrong byte",
         lambda answer: answer == fence_answers()[1],
-        "give its offset, not its value",
+        "give the offset in the report's line 'but byte OFFSET is VALUE'",
     )
     if answers.script is None:
         yield NO_SCRIPT

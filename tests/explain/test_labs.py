@@ -53,6 +53,19 @@ class LabsTest(ProgramTest):
         self.assertEqual(self.verdicts(f"{wrong} {solution}"), "WWr")
         self.assertEqual(self.verdicts(f"fence {self.script('chmod / 700')}"), "ooW")
 
+    def test_fence_takes_the_spelling_of_drop_and_its_hints_quote_the_report(self) -> None:
+        self.assertEqual(self.verdicts(f"fence --cut-before fence:{fence_answers()[0]}"), "roo")
+        report = self.shell(command_in_manual(r"^pmfusectl crashcheck .*?$"), status=1)
+        hints = self.shell("labs/check fence --cut-before commit --byte 0", status=1)
+        for line in "The power is cut before ", "but byte ":
+            self.assertIn(line, report)
+            self.assertIn(line, hints)
+
+    def test_the_manual_makes_a_page_of_the_rename(self) -> None:
+        self.shell(command_in_manual(r"^cp labs/rename.*?$"))
+        self.shell(command_in_manual(r"^pmfusectl explain my-rename.txt --html.*?$"))
+        self.assertTrue((self.folder / "my-rename.html").exists())
+
     def test_rename(self) -> None:
         self.assertEqual(self.verdicts("rename labs/rename.txt"), "rWW")
         for text, expected in [
@@ -115,6 +128,14 @@ class LabsTest(ProgramTest):
         self.assertEqual(self.verdicts(f"{check} --pmemobj 17 --engine 5 --engine-call 0"), "rrr")
         self.assertEqual(self.verdicts(f"{check} --pmemobj 2 --engine 25 --engine-call=-15"), "rrr")
         self.assertEqual(self.verdicts(f"{check} --pmemobj 8 --engine 0 --engine-call 5"), "WWW")
+
+    def test_flush_takes_a_count_from_another_run(self) -> None:
+        for delay in 0, 800:
+            rows = [("pmemobj", "rename", 3000 + 17 * delay, 0, 17, 9)]
+            rows += [("engine", "rename", 800, 2 * delay + n, n, 1) for n in (3, 7)]
+            self.results(f"flush-{delay}.json", rows)
+        for slope, expected in (0.5, "oWo"), (4.59, "oro"), (7.5, "oro"), (9, "oWo"):
+            self.assertEqual(self.verdicts(f"flush flush-*.json --engine {slope}"), expected)
 
     def test_commit(self) -> None:
         solution = self.script(
