@@ -100,6 +100,7 @@ TEST(Script, NamesEachMistakeAndItsLine) {
       {"\x1b[2J", "there is no command '\\x1b[2J'"},
       {"create", "too few words for 'create PATH'"},
       {"write a", "too few words"},
+      {"create a && fsync a", "separate commands with ';'"},
       {"create my file", "quote a name that has spaces"},
       {"create \"a", "the quote \" is not closed"},
       {"create a\\", "ends in a backslash"},

@@ -25,13 +25,35 @@ class CommandTest(ProgramTest):
             with self.subTest(arguments):
                 advice = self.shell(f"pmfusectl explain {arguments}", status=2).splitlines()[-1]
                 self.assertRegex(self.shell(advice), "^1  create ('a b'|a)\n")
-        self.assertIn("echo 'touch a' |", self.shell("pmfusectl explain touch a", status=2))
+        for arguments, hint in ("touch a", "write 'create PATH'"), ("'create a && sync'", "';'"):
+            advice = self.shell(f"pmfusectl explain {arguments}", status=2)
+            self.assertIn(hint, advice)
+            self.assertIn("echo COMMANDS... |", advice)
         self.assertNotIn("\x1b", self.shell("pmfusectl explain $'create \\e[2J'", status=2))
         self.assertIn("1  mkdir d", self.shell("echo mkdir d >persist; pmfusectl explain persist"))
         self.assertIn("$(cat FILE)", self.shell("pmfusectl crashcheck --script labs/fence.txt", 2))
 
     def test_sync_is_not_passed_off_as_the_system_call(self) -> None:
         self.assertIn("sync(2) does not wait", self.shell("echo sync | pmfusectl explain -"))
+
+    def test_a_record_is_committed_from_its_commit_point_on(self) -> None:
+        two_intents = "mkdir d; mkdir e; create f; persist; mkdir d/a; mkdir e/a; chmod f 600"
+        for script, options, expected in [
+            ("create a; write a 9000", "", [[1], [1, 2]]),
+            ("create a; write a 9000", "--commit batched", [[1, 2]]),
+            ("create a; write a 9000", "--drop fence:commit", [[2]]),
+            ("create a; create b; create c", "", [[1], [1, 2], [1, 2, 3]]),
+            (two_intents, "", [[6], [4, 6], [4, 5, 6]]),
+        ]:
+            with self.subTest(script=script, options=options):
+                command = f"echo '{script}; persist' | pmfusectl explain - --json {options}"
+                events = json.loads(self.shell(f"{command} || true"))["steps"][-1]["events"]
+                at_points = [event["committed"] for event in events if event["commit_point"]]
+                self.assertEqual(at_points, expected)
+                so_far = []
+                for event in events[:-1]:
+                    so_far = event["committed"] if event["commit_point"] else so_far
+                    self.assertEqual(event["committed"], so_far)
 
     def test_every_run_gives_the_same(self) -> None:
         for form in "", "--json", "--html -":
@@ -72,7 +94,9 @@ class CommandTest(ProgramTest):
             ("'my notes.txt'", 2, "cannot read my notes.txt: No such file"),
             ("labs", 2, "cannot read labs: Is a directory"),
             ("/dev/zero", 2, "over 1 MiB"),
-            ("s.txt --drop prepare", 2, "no site 'prepare'; the sites are: flush:"),
+            ("s.txt --drop none", 2, "no site 'none'; the sites are: flush:"),
+            ("s.txt --drop prepare", 2, "did you mean 'fence:prepare'?"),
+            ("s.txt --drop retire", 2, "did you mean 'flush:retire' or 'fence:retire'?"),
             ("s.txt --html same.txt", 2, "would overwrite the script"),
             ("- --html s.txt <s.txt", 2, "would overwrite the script"),
             ("s.txt --html - --json", 2, "cannot share the output"),

@@ -50,6 +50,10 @@ class PageTest(ProgramTest):
             ("fence intent", "A mount would replay it"),
         ]:
             self.assertIn(lesson, seen["lessons"][event])
+        heading, records = seen["panels"]["fence commit"]
+        self.assertEqual(heading, "After step 2, a real mount can leave")
+        self.assertRegex(records, "create notes✓ committed.*write notes 100pending")
+        self.assertNotIn("committed", seen["panels"]["fence prepare"][1])
         self.assertIn("null ⇒ node(tmp)", seen["replays"][0])
         self.assertEqual(
             seen["allowed"]["create tmp: done"],

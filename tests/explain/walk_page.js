@@ -14,6 +14,7 @@
   seen.lessons = {};
   seen.replays = [];
   seen.allowed = {};
+  seen.panels = {};
   for (seen.events = 1;; seen.events++) {
     const frames = all(".frame").map((frame) => frame.getBoundingClientRect());
     const sides = ["#latest", "#durable"].map((side) => all(`${side} .frame`).length);
@@ -26,6 +27,7 @@
       if (all(`svg .${mark}`).length) marks.add(mark);
     seen.lessons[headlineNow()] ??= document.querySelector("#event p").textContent;
     seen.allowed[headlineNow()] = all("#allowed code").map((tree) => tree.textContent);
+    seen.panels[headlineNow()] ??= [text("moment"), text("pending")];
     if (headlineNow() === "fence intent")
       seen.replays.push(all("#durable text.replayed").map((value) => value.firstChild.textContent));
     if (all("#latest .replayed, #latest .replay").length) seen.problems.push("a replay in latest");

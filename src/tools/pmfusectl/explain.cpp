@@ -30,18 +30,23 @@ tl::unexpected<Problem> cannot(std::string_view verb, std::string_view path) {
 // If `words` are no file but commands, as `crashcheck --script` takes them, says how to run those.
 Outcome<> check_is_no_script(const std::string& words) {
   const std::string first = words.substr(0, words.find(' '));
+  const Outcome<crashcheck::ParsedScript> script = crashcheck::parse_script("SCRIPT", words);
   const bool is_script = words.find_first_of(";\n") != words.npos ||
-                         crashcheck::parse_script("", words).has_value() ||
+                         words.find(" && ") != words.npos || script.has_value() ||
                          (first != words && !crashcheck::advice_in_place_of(first).empty());
   if (!is_script || access(words.c_str(), F_OK) == 0) return {};
   std::string one_line = words;
   std::ranges::replace(one_line, '\n', ';');
   // A comment would swallow the later lines, and escaped bytes would be another script.
-  const bool can_quote = printable(one_line) == one_line && words.find('#') == words.npos;
-  return problem(ENOENT, fmt::format("pmfusectl explain: SCRIPT names a file, and these look like "
-                                     "commands. Give them on standard input:\n"
-                                     "  echo {} | pmfusectl explain -",
-                                     shell_word(can_quote ? one_line : "COMMANDS...")));
+  // Commands with a mistake in them would only fail again.
+  const bool can_quote =
+      script.has_value() && printable(one_line) == one_line && words.find('#') == words.npos;
+  return problem(ENOENT,
+                 fmt::format("{}pmfusectl explain: SCRIPT names a file, and these look like "
+                             "commands. Give them on standard input:\n"
+                             "  echo {} | pmfusectl explain -",
+                             script ? "" : script.error().message + "\n",
+                             shell_word(can_quote ? one_line : "COMMANDS...")));
 }
 
 // The same for commands with no quotes round them, which the parser would call too many arguments.

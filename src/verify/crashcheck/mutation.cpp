@@ -153,10 +153,16 @@ std::string name_of(Site site) {
 Outcome<Site> site_named(std::string_view name) {
   if (name.empty()) return Site();
   std::string names;
+  std::string meant;
   for (const Site site : all_sites()) {
-    if (name_of(site) == name) return site;
-    names += " " + name_of(site);
+    const std::string full = name_of(site);
+    if (full == name) return site;
+    names += " " + full;
+    if (full.substr(full.find(':') + 1) == name)
+      meant += fmt::format("{}'{}'", meant.empty() ? "" : " or ", full);
   }
+  if (!meant.empty())
+    return problem(EINVAL, fmt::format("there is no site '{}'; did you mean {}?", name, meant));
   return problem(EINVAL, fmt::format("there is no site '{}'; the sites are:{}", name, names));
 }
 

@@ -2,6 +2,8 @@
 // replayed one at a time, and after each event the views are drawn and the power is cut.
 #include "verify/explain/explain.h"
 
+#include <set>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -55,6 +57,39 @@ std::string word_return(const std::vector<Event>& events) {
   return fmt::format("{} flushed, {}", counted(lines, "line"), counted(fences, "fence"));
 }
 
+bool is_changed_by(const Record& record, Offset word) {
+  const auto is_in = [&](Offset start, std::uint64_t bytes) {
+    return word >= start && word < start + bytes;
+  };
+  const auto is_in_link = [&](const LinkChange& change) {
+    return is_in(change.link, change.count * sizeof(PmLink));
+  };
+  const auto is_in_inode = [&](const InodeUpdate& update) {
+    return is_in(update.inode, kInodeBytes);
+  };
+  return std::ranges::any_of(record.delta.links, is_in_link) ||
+         std::ranges::any_of(record.inodes, is_in_inode);
+}
+
+// Where the commit that a fence belongs to stores: after an intent fence, or before a commit fence.
+std::vector<Offset> stores_of_commit(const Trace& trace, std::size_t fence) {
+  const bool is_intent = trace.event(fence).site == Site(FenceSite::kIntent);
+  const auto next = [&](std::size_t i) { return is_intent ? i + 1 : i - 1; };
+  std::vector<Offset> stores;
+  for (std::size_t i = next(fence); i < trace.size(); i = next(i)) {
+    const MediumEvent& event = trace.event(i);
+    if (event.kind == MediumEvent::kFence) break;
+    if (event.kind != MediumEvent::kFlush) stores.push_back(event.offset);
+  }
+  return stores;
+}
+
+bool has_round_after(const Trace& trace, std::size_t event) {
+  for (std::size_t i = event; i < trace.size(); ++i)
+    if (trace.event(i).site == Site(FenceSite::kPrepare)) return true;
+  return false;
+}
+
 class ExplanationBuilder {
  public:
   ExplanationBuilder(Runner& runner, Site dropped, crashcheck::ImageBudget budget)
@@ -89,6 +124,7 @@ class ExplanationBuilder {
     if (statement.text == "sync")
       call.details = {"This is 'pmfusectl sync'. On a mount, sync(2) does not wait for that"};
     add(std::move(call));
+    for (const QueuedRecord& queued : backlog.persisted) uncommitted_.insert(queued.number);
     for (; played_ < runner_.trace().size(); ++played_) replay(during);
     for (const QueuedRecord& queued : backlog.persisted) retire(queued);
     for (const QueuedRecord& queued : backlog.queued) enqueue(queued);
@@ -119,15 +155,36 @@ class ExplanationBuilder {
     shown.is_dropped = is_dropped;
     if (is_dropped) {
       shown.details = {"LEFT OUT"};
+      if (event.site == Site(FenceSite::kCommit) && !follows_intent_) take_records_of_commit();
     } else if (event.kind == MediumEvent::kFence) {
       shown.is_commit_point = event.site == Site(FenceSite::kIntent) ||
                               (event.site == Site(FenceSite::kCommit) && !follows_intent_);
+      if (shown.is_commit_point) committed_.merge(take_records_of_commit());
       follows_intent_ = event.site == Site(FenceSite::kIntent);
       cuts_.start_afresh();
     }
     // A flush alone changes nothing that a power cut could show.
     if (!is_dropped && event.kind != MediumEvent::kFlush) cut_power(contract);
     add(std::move(shown));
+  }
+
+  // The trace does not say which records a commit holds. Records that change the same word depend
+  // on one another, so with commit=ordered a word belongs to the oldest of them. A batch merges
+  // their words, but the last batch holds all that are left.
+  std::set<int> take_records_of_commit() {
+    if (runner_.volume().options().commit == CommitMode::kBatched &&
+        !has_round_after(runner_.trace(), played_))
+      return std::exchange(uncommitted_, {});
+    std::set<int> taken;
+    for (const Offset word : stores_of_commit(runner_.trace(), played_)) {
+      const auto oldest = std::ranges::find_if(uncommitted_, [&](int number) {
+        const auto found = pending_.find(number);
+        return found != pending_.end() && is_changed_by(found->second, word);
+      });
+      if (oldest != uncommitted_.end()) taken.insert(*oldest);
+    }
+    for (const int number : taken) uncommitted_.erase(number);
+    return taken;
   }
 
   void enqueue(const QueuedRecord& queued) {
@@ -137,6 +194,7 @@ class ExplanationBuilder {
 
   void retire(const QueuedRecord& queued) {
     pending_.erase(queued.number);
+    uncommitted_.erase(queued.number);
     for (const Allocation& freed : queued.record.delta.freed) {
       // Without some flush or fence, the durable view may still lead to the freed object.
       if (dropped_ == Site()) symbols_.forget(freed.offset, freed.bytes());
@@ -152,6 +210,7 @@ class ExplanationBuilder {
     LatestAttributes attributes;
     for (const auto& [number, record] : pending_) {
       event.pending.push_back(number);
+      if (committed_.contains(number)) event.committed.push_back(number);
       for (const InodeUpdate& update : record.inodes)
         attributes[update.inode] = update.state.attributes;
     }
@@ -181,6 +240,8 @@ class ExplanationBuilder {
   std::size_t played_ = 0;  // Events of the trace.
   bool follows_intent_ = false;
   std::map<int, Record> pending_;
+  std::set<int> uncommitted_;  // The records that this step persists, until their commit.
+  std::set<int> committed_;
   std::map<Box, std::size_t> box_indexes_;
   Explanation explanation_;
 };

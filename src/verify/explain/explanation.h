@@ -89,6 +89,7 @@ struct Event {
 
   // The state afterwards.
   std::vector<int> pending;          // Record numbers.
+  std::vector<int> committed;        // Those of `pending` that have passed their commit point.
   std::size_t cut = 0;               // In Explanation::cuts.
   std::vector<std::size_t> latest;   // In Explanation::boxes.
   std::vector<std::size_t> durable;  // Likewise.

@@ -47,17 +47,12 @@ Json from_cut(const PowerCut& cut) {
 }
 
 Json from_event(const Event& event) {
-  return {{"kind", name_of(event.kind)},
-          {"subject", event.subject},
-          {"details", event.details},
-          {"offset", event.offset},
-          {"bytes", event.bytes},
-          {"commit_point", event.is_commit_point},
-          {"dropped", event.is_dropped},
-          {"pending", event.pending},
-          {"cut", event.cut},
-          {"latest", event.latest},
-          {"durable", event.durable}};
+  return {{"kind", name_of(event.kind)},  {"subject", event.subject},
+          {"details", event.details},     {"offset", event.offset},
+          {"bytes", event.bytes},         {"commit_point", event.is_commit_point},
+          {"dropped", event.is_dropped},  {"pending", event.pending},
+          {"committed", event.committed}, {"cut", event.cut},
+          {"latest", event.latest},       {"durable", event.durable}};
 }
 
 Json from_allowed(const AllowedTree& allowed) {

@@ -247,6 +247,7 @@ tl::unexpected<Problem> unknown_verb(std::string_view word) {
 
 // Words too many mostly come from the shell's command of the same name.
 std::string_view advice_on_extra_words(Verb verb, const std::vector<std::string>& words) {
+  if (std::ranges::count(words, "&&") != 0) return "separate commands with ';', not '&&'";
   if (verb == Verb::kSync) return "for one file, write 'fsync FILE'";
   const auto is_option = [](const std::string& word) { return word.starts_with('-'); };
   return std::ranges::any_of(words, is_option) ? "a command has no options"

@@ -44,7 +44,9 @@ function showAllowed(event) {
   const count = !isComplete ? "many trees" :
       allowed.length > 1    ? `any of ${allowed.length} trees` :
                               "one tree";
-  byId("moment").textContent = `${count}, ${ended === 0 ? "at the start" : `after step ${ended}`}`;
+  byId("moment").textContent =
+      `${ended === 0 ? "At the start" : `After step ${ended}`}, a real mount can leave`;
+  byId("trees").textContent = count;
   byId("allowed").replaceChildren();
   for (const {tree, condition} of allowed) {
     const item = add(byId("allowed"), "li");
@@ -67,7 +69,7 @@ function showCut(cut) {
   }
 }
 
-function showPending(numbers) {
+function showPending(numbers, committed) {
   byId("pending").replaceChildren();
   if (numbers.length === 0) add(add(byId("pending"), "li"), "code", "none");
   for (const number of numbers) {
@@ -76,7 +78,10 @@ function showPending(numbers) {
     add(item, "b", number);
     const after = record.details.find((detail) => detail.startsWith("after")) ?? "";
     add(item, "code", record.step.text);
-    add(item, "small", after);
+    if (committed.includes(number))
+      add(item, "b", "✓ committed");
+    else
+      add(item, "small", after ? `pending, ${after}` : "pending");
     item.title = record.details.join("\n");
   }
 }
@@ -95,7 +100,7 @@ function show(wanted) {
   showEvent(event);
   showCut(explanation.cuts[event.cut]);
   showAllowed(event);
-  showPending(event.pending);
+  showPending(event.pending, event.committed);
 
   event.step.layout ??=
       layOut(boxesOf([...new Set(event.step.events.flatMap((e) => [...e.latest, ...e.durable]))]));
