@@ -159,12 +159,25 @@ TEST_F(Lifecycle, NoThreadRunsWhileIdle) {
                      fmt::format("/proc/{}/task", mount.pid()))
         .output;
   };
-  ASSERT_THAT(activity(), HasSubstr("ctxt_switches"));
+  // A thread that ends during the look spoils it.
+  ASSERT_TRUE(eventually([&] { return testing::Value(activity(), HasSubstr("ctxt_switches")); }));
   EXPECT_TRUE(eventually([&] {
     const std::string before = activity();
     std::this_thread::sleep_for(std::chrono::milliseconds(1200));
     return activity() == before;
   }));
+}
+
+TEST_F(Lifecycle, OutputThatCannotBeWrittenIsAFailureAndNoCrash) {
+  const MountedPool mount;
+  for (const auto& [command, status] :
+       {std::pair("mkfs.pmfuse --size 16M pool", 1), std::pair("fsck.pmfuse pool", 8),
+        std::pair("pmfusectl stats .", 1), std::pair("pmfusectl stats --json .", 1),
+        std::pair("pmfusectl inspect --json pool", 1)}) {
+    const Finished finished = mount.shell(std::string(command) + " >/dev/full");
+    EXPECT_EQ(finished.status, status) << command;
+    EXPECT_THAT(finished.output, HasSubstr("No space left on device")) << command;
+  }
 }
 
 TEST_F(Lifecycle, AnOrdinaryFileIsMsyncedUnlessToldOtherwise) {

@@ -1,5 +1,8 @@
 #include "tools/cli/command_line.h"
 
+#include <cstdio>
+#include <cstring>
+
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
@@ -91,6 +94,17 @@ std::optional<int> CommandLine::parse(int argc, const char* const* argv, int usa
   } catch (const CLI::ParseError& error) {
     return app_->exit(error) == 0 ? 0 : usage_status;
   }
+}
+
+int run_program(const char* program, int failure_status, const std::function<int()>& run) {
+  try {
+    const int status = run();
+    if (status != 0 || std::fflush(stdout) == 0) return status;
+    std::fprintf(stderr, "%s: cannot write the output: %s\n", program, std::strerror(errno));
+  } catch (const std::exception& error) {  // Out of memory, or fmt could not write.
+    std::fprintf(stderr, "%s: %s\n", program, error.what());
+  }
+  return failure_status;
 }
 
 }  // namespace pmfuse

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,5 +42,8 @@ class CommandLine {
  private:
   std::unique_ptr<CLI::App> app_;
 };
+
+// Returns the status of `run`, or `failure_status` if it throws or its output cannot be written.
+int run_program(const char* program, int failure_status, const std::function<int()>& run);
 
 }  // namespace pmfuse

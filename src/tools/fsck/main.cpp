@@ -160,10 +160,6 @@ int run(int argc, const char* const* argv) {
 }  // namespace pmfuse
 
 int main(int argc, char** argv) {
-  try {
-    return pmfuse::run(argc, argv);
-  } catch (const std::exception& error) {  // Out of memory, or stdout is gone.
-    std::fprintf(stderr, "fsck.pmfuse: %s\n", error.what());
-    return pmfuse::kOperationalError;
-  }
+  return pmfuse::run_program("fsck.pmfuse", pmfuse::kOperationalError,
+                             [&] { return pmfuse::run(argc, argv); });
 }

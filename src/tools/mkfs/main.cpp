@@ -69,4 +69,6 @@ int run(int argc, const char* const* argv) {
 }  // namespace
 }  // namespace pmfuse
 
-int main(int argc, char** argv) { return pmfuse::run(argc, argv); }
+int main(int argc, char** argv) {
+  return pmfuse::run_program("mkfs.pmfuse", EXIT_FAILURE, [&] { return pmfuse::run(argc, argv); });
+}

@@ -103,7 +103,7 @@ int run(int argc, const char* const* argv) {
     is_remount |= std::ranges::count(split(list, ','), "remount") != 0;
   }
   words.insert(words.end(), {"--", pool, mount_point});
-  if (verbose) fmt::print(stderr, "{}\n", fmt::join(words, " "));
+  if (verbose) std::fputs(fmt::format("{}\n", fmt::join(words, " ")).c_str(), stderr);
   if (fake) return 0;
   if (!enter_mount_namespace(mount_namespace)) return kMountFailureStatus;
 

@@ -61,7 +61,7 @@ Outcome<> take_over(const ProgramArguments& arguments, DaemonOptions options) {
     return take_over_daemon(from, launch, std::move(options));
   }
   PMFUSE_TRY(check_can_take_over(from, launch, options));
-  fmt::print(stderr, "{}", kTrialPassed);
+  std::fputs(std::string(kTrialPassed).c_str(), stderr);  // The daemon that listens may have ended.
   return {};
 }
 

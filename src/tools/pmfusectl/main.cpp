@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "tools/cli/command_line.h"
 #include "tools/pmfusectl/command.h"
 
 namespace pmfuse {
@@ -55,6 +56,8 @@ int dispatch(std::string_view program, std::string_view description,
 }  // namespace pmfuse
 
 int main(int argc, char** argv) {
-  return pmfuse::dispatch("pmfusectl", "Look at and control pmfuse pools and mounts.",
-                          pmfuse::commands(), argc, argv);
+  return pmfuse::run_program("pmfusectl", EXIT_FAILURE, [&] {
+    return pmfuse::dispatch("pmfusectl", "Look at and control pmfuse pools and mounts.",
+                            pmfuse::commands(), argc, argv);
+  });
 }
