@@ -9,6 +9,7 @@
 
 #include "media/device/device_lock.h"
 #include "media/device/mapped_medium.h"
+#include "media/device/pool_lock.h"
 #include "media/scratch.h"
 #include "support/test_pool.h"
 
@@ -112,6 +113,25 @@ TEST_F(PoolLock, WaitsForADaemonThatIsClosingThoughStillMounted) {
   const Holder daemon([&] { return hold(PoolUse::kClosing) && mount(pool_.path()); });
   SKIP_UNLESS_MOUNTED(daemon);
   expect_waits_for(daemon);
+}
+
+// The waiter must have seen the card, and on a busy machine it may start too late for that.
+TEST_F(PoolLock, WaitsForADaemonThatHasLostItsCardOnTheWayOut) {
+  bool has_waited = false;
+  for (auto head_start = 100ms; !has_waited && head_start < 2s; head_start *= 2) {
+    const Descriptor daemon(::open(pool_.path().c_str(), O_RDONLY | O_CLOEXEC));
+    ASSERT_EQ(::flock(daemon.get(), LOCK_EX), 0);
+    announce_use(daemon.get(), PoolUse::kClosing);
+    auto opened =
+        std::async(std::launch::async, [&] { return MappedMedium::open(pool_.path(), kPatient); });
+    std::this_thread::sleep_for(head_start);
+    struct flock all = {.l_type = F_UNLCK, .l_whence = SEEK_SET};
+    EXPECT_EQ(::fcntl(daemon.get(), F_OFD_SETLK, &all), 0);
+    opened.wait_for(600ms);
+    ::flock(daemon.get(), LOCK_UN);
+    has_waited = opened.get().has_value();
+  }
+  EXPECT_TRUE(has_waited);
 }
 
 TEST_F(PoolLock, GivesUpOnADaemonThatNeverFinishes) {

@@ -124,6 +124,7 @@ std::string mount_point_of(int fd, const std::string& process) {
 struct Holder {
   std::string name = "another process";
   std::string mount_point;
+  bool has_card = false;
   bool is_leaving = false;
   bool is_hidden_daemon = false;
 };
@@ -133,6 +134,7 @@ Holder find_holder(int fd) {
   const std::optional<Card> card = read_card(fd);
   if (!card) return holder;
 
+  holder.has_card = true;
   const std::string process = fmt::format("/proc/{}", card->pid);
   holder.name = name_of_process(card->pid);
   holder.is_leaving = card->use == PoolUse::kClosing || is_dying(process);
@@ -238,9 +240,11 @@ Outcome<> await_clients(int fd, const std::string& path, std::chrono::millisecon
 Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::milliseconds wait) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  // A holder that is leaving drops its owner lock just before its flock, and in between looks like
-  // a holder that means to stay. So refuse only after the holder has looked that way for a while.
-  Clock::time_point last_seen_leaving = start;
+  // This process may be held up between its try and its look at the holder, who may go meanwhile.
+  // So refuse only once a try has failed well after the holder first looked as if it would stay.
+  std::optional<Clock::time_point> staying_since;
+  Clock::time_point tried_at = start;
+  bool was_leaving = false;
   bool has_spoken = false;
   for (auto pause = 1ms; ::flock(fd, (shared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0;
        pause = std::min(2 * pause, 20ms)) {
@@ -249,17 +253,21 @@ Outcome<> lock_pool(int fd, const std::string& path, bool shared, std::chrono::m
           error, fmt::format("cannot lock {}: {}; keep the pool on a file system that has locks",
                              path, error_text(error)));
     }
-    const Holder holder = find_holder(fd);
+    Holder holder = find_holder(fd);
+    // A holder that is leaving loses its owner lock before its flock.
+    holder.is_leaving |= was_leaving && !holder.has_card;
+    was_leaving = holder.is_leaving;
     const Clock::time_point now = Clock::now();
-    if (holder.is_leaving) last_seen_leaving = now;
-    if (now - start >= wait ||
-        now - last_seen_leaving >= (holder.is_hidden_daemon ? kBlindWait : kBriefWait)) {
+    staying_since = holder.is_leaving ? std::nullopt : std::optional(staying_since.value_or(now));
+    const auto patience = holder.is_hidden_daemon ? kBlindWait : kBriefWait;
+    if (tried_at - start >= wait || (staying_since && tried_at - *staying_since >= patience)) {
       return problem(EBUSY, refusal(path, holder));
     }
     if (holder.is_leaving && now - start >= kSilentWait && !std::exchange(has_spoken, true)) {
       log(LogLevel::kInfo, "waiting for {} to finish with {}", holder.name, path);
     }
     std::this_thread::sleep_for(pause);
+    tried_at = Clock::now();
   }
   announce_use(fd, PoolUse::kTool);
   return await_clients(fd, path, std::min(wait, kClientWait));
