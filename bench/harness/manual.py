@@ -24,7 +24,16 @@ from .papers import CLAIMS
 from .process import SOURCE_DIR, BenchError
 from .results import Run
 from .scales import SCALES
-from .tables import Cell, Table, as_markdown, chart_table, ratio_cell, title_of, warning_of
+from .tables import (
+    Cell,
+    Table,
+    as_markdown,
+    chart_table,
+    ratio_cell,
+    suites_in,
+    title_of,
+    warning_of,
+)
 from .target import Check, Target, Verdict, judge
 
 PUBLISHED = SOURCE_DIR / "bench/published.json.xz"
@@ -129,11 +138,10 @@ def describe_runs(runs: Sequence[Run]) -> str:
     def row(number: int, run: Run) -> list[str]:
         facts = defaultdict(lambda: "unknown", run.machine)
         machine = f"{facts['processor']}, {facts['cpus']} CPUs, {facts['kernel']}"
-        suites = ", ".join(dict.fromkeys(sample.suite for sample in run.samples))
         load = f"{facts['load_at_start']} at the start"
         if "other_load" in facts:
             load = f"{facts['other_load']} from others"
-        return [str(number), suites, facts["commit"], machine, title_of(run), load]
+        return [str(number), suites_in(run), facts["commit"], machine, title_of(run), load]
 
     header = ["Run", "Suites", "Commit", "Machine", "Pool", "Load"]
     return markdown(header, [row(number, run) for number, run in enumerate(runs, 1)])

@@ -88,11 +88,10 @@ PausedPrograms::~PausedPrograms() {
 void PausedPrograms::run_as_tracer(std::function<void()> job) {
   std::unique_lock lock(mutex_);
   job_ = std::move(job);
-  is_job_done_ = false;
   changed_.notify_all();
   // execve waits until its other threads have been reaped, and the tracer may be waiting for that
   // execve. Only the dead are waited for, as a wait would take a stopped thread's signal from it.
-  while (!changed_.wait_for(lock, kReapInterval, [&] { return is_job_done_; })) {
+  while (!changed_.wait_for(lock, kReapInterval, [&] { return !job_; })) {
     for (const pid_t thread : threads_) {
       siginfo_t ignored{};
       if (state_letter_of(thread) == 'X') waitid(P_PID, thread, &ignored, WEXITED | WNOHANG);
@@ -105,8 +104,8 @@ void PausedPrograms::serve_jobs() {
   std::unique_lock lock(mutex_);
   while (!is_ending_) {
     changed_.wait(lock, [&] { return job_ != nullptr; });
-    std::exchange(job_, nullptr)();
-    is_job_done_ = true;
+    job_();
+    job_ = nullptr;  // Only now, since a job may drop the mutex.
     changed_.notify_all();
   }
 }

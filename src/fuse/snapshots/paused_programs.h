@@ -45,9 +45,8 @@ class PausedPrograms {
   std::set<pid_t> threads_;
   std::map<pid_t, int> refusals_;
 
-  std::mutex mutex_;  // Guards the next three, and `threads_` during a job.
+  std::mutex mutex_;  // Guards the next two, and `threads_` during a job.
   std::function<void()> job_;
-  bool is_job_done_ = false;
   bool is_ending_ = false;
   std::condition_variable changed_;
   std::thread tracer_;
