@@ -13,7 +13,8 @@ Outcome<std::string> ask_daemon(const std::string& path, const ControlWords& wor
 // For a query. It does not wait for a frozen coffer, unless `path` leads through one.
 Outcome<std::string> query_daemon(const std::string& path, const ControlWords& words);
 
-// True of the errors of a mount whose daemon has gone.
+// True of the errors of a mount whose daemon has gone. Linux gives ECONNABORTED to the calls that
+// were waiting for it then, and ENOTCONN to later ones.
 inline bool means_dead_daemon(int error) { return error == ENOTCONN || error == ECONNABORTED; }
 
 // Does what syncfs(2) does on a kernel file system: pushes the kernel's dirty pages to the daemon,

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <list>
+
 #include "base/descriptor.h"
 #include "client/fixture.h"
 #include "direct/stopping.h"
@@ -192,6 +194,38 @@ TEST_F(Attached, CallsFailOnceTheDaemonHasGone) {
   }
   mount->mount();
   EXPECT_EQ(read_file(coffer + "/f"), "kept");
+}
+
+// The kernel's own word for a request that its daemon leaves unanswered is ECONNABORTED.
+TEST_F(Attached, CallsThatWaitInTheMountFailInTheSameWay) {
+  const Descriptor held(open((coffer + "/held").c_str(), O_RDWR | O_CREAT, 0644));
+  using Attempt = std::function<long(pmfuse_fs*, int file)>;
+  const std::vector<Attempt> attempts = {
+      [](pmfuse_fs* fs, int file) { return pmfuse_ftruncate(fs, file, 1); },
+      [](pmfuse_fs* fs, int) { return pmfuse_chmod(fs, "held", 0600); },
+      [&](pmfuse_fs*, int) { return pmfuse_mount_sync(coffer.c_str()); },
+      [&](pmfuse_fs*, int) { return pmfuse_mount_stats_json(coffer.c_str()) != nullptr ? 0 : -1; },
+      [&](pmfuse_fs*, int) { return pmfuse_attach(coffer.c_str(), 0) != nullptr ? 0 : -1; }};
+  std::list<Child> callers;
+  for (const Attempt& attempt : attempts) {
+    callers.emplace_back([&] {
+      const Handle fs = attach();
+      const int file = pmfuse_open(fs, "held", O_RDWR, 0);
+      raise(SIGSTOP);
+      return errno_after(attempt(fs, file));
+    });
+    ASSERT_EQ(await_stop_of(callers.back()), SIGSTOP) << callers.back().output();
+  }
+  siginfo_t stop{};
+  ASSERT_EQ(kill(mount->pid(), SIGSTOP), 0);
+  ASSERT_EQ(waitid(P_PID, mount->pid(), &stop, WSTOPPED | WNOWAIT), 0);
+  for (Child& caller : callers) caller.signal(SIGCONT);
+  for (const Child& caller : callers) await_waiting(caller);
+  mount->kill(SIGKILL);
+
+  std::vector<int> errors;
+  for (Child& caller : callers) errors.push_back(caller.wait().status);
+  EXPECT_THAT(errors, testing::Each(ENOTCONN));
 }
 
 }  // namespace

@@ -45,18 +45,6 @@ int ask_and_exit(const DirectPool& mount) {
   return listxattr((mount / "direct/file").c_str(), nullptr, 0) >= 0 ? 0 : errno;
 }
 
-// Returns once the process has stood still, asleep, for a tenth of a second.
-void await_waiting(const Child& child) {
-  const std::string path = "/proc/" + std::to_string(child.pid());
-  for (std::string before; usleep(100'000) == 0;) {
-    const std::string status = read_file(path + "/status");
-    ASSERT_THAT(status, testing::Not(HasSubstr("zombie"))) << "it did not have to wait";
-    const std::string switches = status.substr(status.find("voluntary_ctxt"));
-    if (status.find("(running)") == std::string::npos && switches == before) return;
-    before = switches;
-  }
-}
-
 TEST_F(StoppedClient, ACallerThatWaitsDiesOfAnyFatalSignalAndOfNoOther) {
   const DirectPool mount;
   Child client = client_holding(mount, stop_self);

@@ -7,9 +7,10 @@
 #include <chrono>
 #include <csignal>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "support/child.h"
+#include "support/files.h"
 
 namespace pmfuse {
 
@@ -18,6 +19,18 @@ inline int await_stop_of(const Child& child) {
   siginfo_t details{};
   waitid(P_PID, child.pid(), &details, WSTOPPED | WEXITED | WNOWAIT);
   return details.si_code == CLD_STOPPED ? details.si_status : 0;
+}
+
+// Returns once the process has stood still, asleep, for a tenth of a second.
+inline void await_waiting(const Child& child) {
+  const std::string path = "/proc/" + std::to_string(child.pid());
+  for (std::string before; usleep(100'000) == 0;) {
+    const std::string status = read_file(path + "/status");
+    ASSERT_THAT(status, testing::Not(testing::HasSubstr("zombie"))) << "it did not have to wait";
+    const std::string switches = status.substr(status.find("voluntary_ctxt"));
+    if (status.find("(running)") == std::string::npos && switches == before) return;
+    before = switches;
+  }
 }
 
 // The limit is only there to end a test that has failed.

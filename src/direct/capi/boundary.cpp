@@ -7,6 +7,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "control/client.h"
 #include "pmfuse/pmfuse.h"
 
 namespace pmfuse::client {
@@ -18,10 +19,13 @@ thread_local std::array<char, 1024> error_text;
 // pmfuse_last_error() turns it into text.
 thread_local int pending_errno = 0;
 
+// The API has one errno for a daemon that has gone, whether or not the call was waiting for it.
+int public_errno(int error) { return means_dead_daemon(error) ? ENOTCONN : error; }
+
 void report_message(int error, const char* text) {
   std::snprintf(error_text.data(), error_text.size(), "%s", text);
   pending_errno = 0;
-  errno = error;
+  errno = public_errno(error);
 }
 
 const char* message_for(int error) {
@@ -38,7 +42,7 @@ const char* message_for(int error) {
 
 }  // namespace
 
-void report(int error) { errno = pending_errno = error; }
+void report(int error) { errno = pending_errno = public_errno(error); }
 
 void report(const Problem& problem) { report_message(problem.error, problem.message.c_str()); }
 

@@ -10,6 +10,7 @@
 
 #include <vector>
 
+#include "control/client.h"
 #include "control/client_names.h"
 #include "direct/client/attachment.h"
 
@@ -177,7 +178,7 @@ class Reopener {
     for (std::string path = attachment_.root_path();; path.resize(path.rfind('/'))) {
       const Result<bool> found = is_entrance(path);
       if (found == true) return path;
-      if (found == refuse(ENOTCONN)) return refuse(ENOTCONN);
+      if (!found && means_dead_daemon(found.error())) return refuse(ENOTCONN);
       if (path.empty()) return refuse(ESTALE);
     }
   }
