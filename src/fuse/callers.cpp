@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <atomic>
@@ -15,6 +14,7 @@
 #include <fmt/format.h>
 
 #include "base/coarse_clock.h"
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -27,12 +27,9 @@ pid_t find_process_of(pid_t thread) {
   if (thread == 0 || belongs_to(thread)) return thread;
   static std::array<std::atomic<pid_t>, 1024> guesses{};
   std::atomic<pid_t>& guess = guesses[thread % guesses.size()];
-  if (const pid_t process = guess; belongs_to(process)) return process;
+  if (const pid_t guessed = guess; belongs_to(guessed)) return guessed;
 
-  const std::string status = read_text(fmt::format("/proc/{}/status", thread));
-  pid_t process = 0;
-  std::istringstream(status.substr(std::min(status.find("\nTgid:"), status.size()))).ignore(6) >>
-      process;
+  const pid_t process = ProcessStatus(fmt::format("/proc/{}", thread)).id("Tgid");
   return belongs_to(process) ? guess = process : thread;
 }
 
@@ -54,24 +51,12 @@ pid_t process_of(pid_t thread) {
 }
 
 std::optional<std::vector<WritableMapping>> writable_mappings(pid_t thread, dev_t device, Ino ino) {
-  std::ifstream maps(fmt::format("/proc/{}/maps", thread));
-  if (!maps || !is_proc_ours()) return std::nullopt;
-  const std::string file = fmt::format("{:02x}:{:02x} {} ", major(device), minor(device), ino);
+  const auto mappings = read_mappings(fmt::format("/proc/{}", thread), device);
+  if (!mappings || !is_proc_ours()) return std::nullopt;
   std::vector<WritableMapping> found;
-  // Such as "7f00-7f10 rw-s 00000000 00:2f 17    /mnt/file".
-  for (std::string line; std::getline(maps, line);) {
-    std::istringstream fields(line);
-    std::uint64_t begin = 0;
-    std::uint64_t end = 0;
-    std::uint64_t offset = 0;
-    std::string rights;
-    std::string rest;
-    fields >> std::hex >> begin;
-    fields.ignore() >> end >> rights >> offset >> std::ws;
-    std::getline(fields, rest);
-    if (rest.starts_with(file) && rights.size() == 4 && rights[1] == 'w' && rights[3] == 's') {
-      found.push_back({begin, {offset, offset + end - begin}});
-    }
+  for (const ProcessMapping& one : *mappings) {
+    if (one.ino == ino && one.is_shared && one.allows_stores)
+      found.push_back({one.begin, {one.offset, one.offset + one.end - one.begin}});
   }
   return found;
 }

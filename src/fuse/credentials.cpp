@@ -11,20 +11,13 @@
 #include <fmt/format.h>
 
 #include "fuse/session/protocol.h"
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
 namespace {
 
 constexpr auto kNoId = static_cast<std::uint32_t>(-1);
-
-// The rest of a line of /proc/PID/status. The kernel escapes any new line in the thread's name.
-std::istringstream status_field(const std::string& status, std::string_view name) {
-  const std::size_t line = status.find(fmt::format("\n{}:", name));
-  if (line == std::string::npos) return {};
-  const std::size_t begin = line + name.size() + 2;
-  return std::istringstream(status.substr(begin, status.find('\n', begin) - begin));
-}
 
 // The last of the real, effective, saved and file-system ids.
 std::uint32_t file_system_id(std::istringstream ids) {
@@ -35,18 +28,17 @@ std::uint32_t file_system_id(std::istringstream ids) {
 std::optional<CallerCredentials> credentials_in_proc(pid_t thread) {
   if (thread == 0 || !is_proc_ours()) return std::nullopt;
   const std::string directory = fmt::format("/proc/{}", thread);
-  const std::string status = read_text(directory + "/status");
-  if (status.empty()) {
+  const ProcessStatus status(directory);
+  if (!status.has("Uid")) {
     // With no descriptor to spare, the directory's owner still gives the effective ids.
     struct stat owner {};
     if (stat(directory.c_str(), &owner) != 0) return std::nullopt;
     return CallerCredentials{owner.st_uid, owner.st_gid};
   }
-  CallerCredentials found{file_system_id(status_field(status, "Uid")),
-                          file_system_id(status_field(status, "Gid"))};
-  std::istringstream groups = status_field(status, "Groups");
+  CallerCredentials found{file_system_id(status.field("Uid")), file_system_id(status.field("Gid"))};
+  std::istringstream groups = status.field("Groups");
   for (gid_t group = 0; groups >> group;) found.groups.push_back(group);
-  status_field(status, "CapEff") >> std::hex >> found.capabilities;
+  found.capabilities = status.bits("CapEff");
   // Unlike the link to the namespace, its map is there for an ordinary user's daemon to read.
   found.is_in_other_namespace = found.capabilities != 0 && read_text(directory + "/uid_map") !=
                                                                read_text("/proc/self/uid_map");

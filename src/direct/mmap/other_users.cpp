@@ -4,8 +4,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include <fmt/format.h>
-
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse::client {
@@ -30,20 +29,18 @@ std::vector<int> descriptors_of(FileId file) {
   return found;
 }
 
-// A line is like "7f00-7f10 rw-s 00000000 00:2d 1234 /mnt/file".
 KernelMappings find_kernel_mappings(FileId file, bool in_all_processes) {
-  const std::string wanted =
-      fmt::format(" {:02x}:{:02x} {} ", major(file.device), minor(file.device), file.ino);
-  std::vector<std::string> paths;
-  if (in_all_processes) paths = find_paths("/proc/[0-9]*/maps");
-  paths.emplace_back("/proc/thread-self/maps");
+  std::vector<std::string> processes;
+  if (in_all_processes) processes = find_paths("/proc/[0-9]*");
+  processes.emplace_back("/proc/thread-self");
   KernelMappings found;
-  for (const std::string& path : paths) {
-    const std::string text = read_text(path);
-    for (std::size_t at = 0; (at = text.find(wanted, at)) != std::string::npos; ++at) {
-      const std::string access = text.substr(text.find(' ', text.rfind('\n', at) + 1) + 1, 4);
-      found.has_shared |= access.ends_with('s');
-      found.has_private |= access.ends_with('p') && access != "---p";
+  for (const std::string& process : processes) {
+    const auto mappings = read_mappings(process, file.device);
+    if (!mappings) continue;
+    for (const ProcessMapping& mapping : *mappings) {
+      if (mapping.ino != file.ino) continue;
+      found.has_shared |= mapping.is_shared;
+      found.has_private |= !mapping.is_shared && mapping.allows_access;
     }
   }
   return found;

@@ -1,22 +1,19 @@
 #include "fuse/session/interrupts.h"
 
-#include <fcntl.h>
 #include <linux/fuse.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <optional>
 
 #include <fmt/format.h>
 
-#include "base/descriptor.h"
 #include "fuse/session/protocol.h"
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -46,26 +43,17 @@ RequestWait& wait_of(const fuse_in_header& request) {
   return wait;
 }
 
-constexpr std::uint64_t bit_of(int signal) { return 1ULL << (signal - 1); }
-
 // Empty if the thread is out of sight. It cannot exit, and so lose its number, before the reply.
 std::optional<bool> has_fatal_signal(pid_t thread) {
   if (thread == 0 || !is_proc_ours()) return std::nullopt;
-  const Descriptor file(
-      ::open(fmt::format("/proc/{}/status", thread).c_str(), O_RDONLY | O_CLOEXEC));
-  std::string status;
-  std::array<char, 4096> piece{};
-  for (ssize_t bytes = 0; (bytes = ::read(file.get(), piece.data(), piece.size())) > 0;)
-    status.append(piece.data(), bytes);
-  if (status.find("\nSigCgt:") == std::string::npos) return std::nullopt;
-  const auto set = [&](std::string_view label) {
-    return std::strtoull(&status[status.find(label) + label.size()], nullptr, 16);
-  };
-  constexpr std::uint64_t kHarmless = bit_of(SIGCHLD) | bit_of(SIGCONT) | bit_of(SIGURG) |
-                                      bit_of(SIGWINCH) | bit_of(SIGSTOP) | bit_of(SIGTSTP) |
-                                      bit_of(SIGTTIN) | bit_of(SIGTTOU);
-  return ((set("\nSigPnd:") | set("\nShdPnd:")) &
-          ~(set("\nSigBlk:") | set("\nSigIgn:") | set("\nSigCgt:") | kHarmless)) != 0;
+  const ProcessStatus status(fmt::format("/proc/{}", thread));
+  if (!status.has("SigCgt")) return std::nullopt;
+  constexpr std::uint64_t kHarmless =
+      signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGURG) | signal_bit(SIGWINCH) |
+      signal_bit(SIGSTOP) | signal_bit(SIGTSTP) | signal_bit(SIGTTIN) | signal_bit(SIGTTOU);
+  return ((status.bits("SigPnd") | status.bits("ShdPnd")) &
+          ~(status.bits("SigBlk") | status.bits("SigIgn") | status.bits("SigCgt") | kHarmless)) !=
+         0;
 }
 
 }  // namespace

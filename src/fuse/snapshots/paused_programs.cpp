@@ -11,6 +11,7 @@
 
 #include <fmt/format.h>
 
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -29,11 +30,8 @@ char state_letter_of(pid_t thread) {
 
 // A snapshot and a read on a full pool may want the same thread, and neither keeps it for long.
 bool is_traced_by_this_process(pid_t thread) {
-  constexpr std::string_view kField = "\nTracerPid:";
-  const std::string status = read_text(fmt::format("/proc/{0}/task/{0}/status", thread));
-  const std::size_t at = status.find(kField);
-  return at != std::string::npos &&
-         tgkill(getpid(), std::stoi(status.substr(at + kField.size())), 0) == 0;
+  const ProcessStatus status(fmt::format("/proc/{0}/task/{0}", thread));
+  return tgkill(getpid(), status.id("TracerPid"), 0) == 0;
 }
 
 // Returns an errno. Without that option, a thread that is let go at a system call would get

@@ -6,12 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cinttypes>
-#include <fstream>
 
 #include <absl/functional/function_ref.h>
 #include <fmt/format.h>
 
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -23,37 +22,15 @@ bool was_opened_for_writing(const std::string& link) {
   return lstat(link.c_str(), &opened) == 0 && (opened.st_mode & S_IWUSR) != 0;
 }
 
-struct SeenMapping {
-  Ino ino;
-  bool is_shared;
-  bool allows_stores;
-  std::string link;
-};
-
-std::vector<SeenMapping> mappings_on(const std::string& process, dev_t device) {
-  std::vector<SeenMapping> found;
-  std::ifstream maps(process + "/maps");
-  // Such as "7f00-7f10 rw-s 00000000 00:2f 17    /mnt/file".
-  for (std::string line; std::getline(maps, line);) {
-    std::uint64_t begin = 0;
-    std::uint64_t end = 0;
-    char rights[5] = {};
-    unsigned major_number = 0;
-    unsigned minor_number = 0;
-    std::uint64_t ino = 0;
-    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %*s %x:%x %" SCNu64, &begin, &end,
-                    rights, &major_number, &minor_number, &ino) == 6 &&
-        makedev(major_number, minor_number) == device) {
-      found.push_back({ino, rights[3] == 's', rights[1] == 'w',
-                       fmt::format("{}/map_files/{:x}-{:x}", process, begin, end)});
-    }
-  }
-  return found;
+bool has_mapping(const std::string& process, dev_t device,
+                 absl::FunctionRef<bool(const ProcessMapping&)> is_wanted) {
+  const auto mappings = read_mappings(process, device);
+  return mappings && std::ranges::any_of(*mappings, is_wanted);
 }
 
 // A direct mapping shows as one of the pool, but comes with an inaccessible one of its file.
 bool maps_for_storing(const std::string& process, const StorerSearch& search) {
-  return std::ranges::any_of(mappings_on(process, search.device), [&](const SeenMapping& file) {
+  return has_mapping(process, search.device, [&](const ProcessMapping& file) {
     return search.direct_files.contains(file.ino) ||
            (file.is_shared && file.allows_stores && search.cached_files.contains(file.ino));
   });
@@ -113,12 +90,14 @@ std::set<pid_t> find_storers(const StorerSearch& search) {
 // Descriptors come first, since a mapping needs one and may outlast it. A mapping that is read-only
 // counts if mprotect could change that.
 std::set<pid_t> find_possible_storers(dev_t device, Ino ino, const std::set<pid_t>& known) {
-  const auto could_take_stores = [&](const SeenMapping& file) {
-    return file.ino == ino && file.is_shared && was_opened_for_writing(file.link);
-  };
   return find_processes(known, [&](const std::string& process) {
+    const auto could_take_stores = [&](const ProcessMapping& file) {
+      return file.ino == ino && file.is_shared &&
+             was_opened_for_writing(
+                 fmt::format("{}/map_files/{:x}-{:x}", process, file.begin, file.end));
+    };
     return has_open_for_storing(process, device, {ino}) ||
-           std::ranges::any_of(mappings_on(process, device), could_take_stores);
+           has_mapping(process, device, could_take_stores);
   });
 }
 

@@ -16,6 +16,7 @@
 
 #include "base/log.h"
 #include "media/device/call_counts.h"
+#include "media/device/process_files.h"
 #include "media/device/system_files.h"
 
 namespace pmfuse {
@@ -96,13 +97,9 @@ std::optional<Card> read_card(int fd) {
 
 // A killed process keeps its locks until the kernel has taken its mappings apart.
 bool is_dying(const std::string& process) {
-  constexpr std::string_view kPending = "ShdPnd:";
-  const std::string status = read_text(process + "/status");
-  const std::size_t pending = status.find(kPending);
-  if (pending == std::string::npos) return false;
-  const std::uint64_t signals = std::strtoull(&status[pending + kPending.size()], nullptr, 16);
-  const bool has_memory = status.find("VmSize:") != std::string::npos;
-  return !has_memory || (signals >> (SIGKILL - 1) & 1) != 0;
+  const ProcessStatus status(process);
+  return status.has("ShdPnd") &&
+         (!status.has("VmSize") || (status.bits("ShdPnd") & signal_bit(SIGKILL)) != 0);
 }
 
 // Where `process` sees the pool mounted, or "". The same pool may go by many paths.

@@ -32,7 +32,10 @@ std::string unescape(std::string_view field) {
 }  // namespace
 
 std::string read_text(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return read_text(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC)));
+}
+
+std::string read_text(const Descriptor& file) {
   std::string text;
   std::array<char, 4096> buffer{};
   for (ssize_t got = 0; file && (got = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {

@@ -17,6 +17,7 @@ namespace pmfuse {
 
 // Without the final newline.
 std::string read_text(const std::string& path);
+std::string read_text(const Descriptor& file);
 // Decimal, or hexadecimal after "0x". Nothing if it is negative, as an unknown NUMA node is.
 std::optional<std::uint64_t> read_number(const std::string& path);
 // The paths that match a shell pattern, sorted.
