@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include "base/printable.h"
+#include "format/growth.h"
 #include "format/superblock.h"
 #include "media/device/mapped_medium.h"
 #include "media/device/pool_mounts.h"
@@ -44,8 +45,10 @@ class PoolFinder {
     }
     const auto medium = MappedMedium::open(path, {.read_only = true, .without_lock = true});
     if (!medium) return;
-    if (const Outcome<FoundSuperblock> found = find_superblock(**medium))
-      found_.pools.push_back({path, found->superblock});
+    const Outcome<FoundSuperblock> found = find_superblock(**medium);
+    if (!found) return;
+    found_.pools.push_back(
+        {path, found->superblock, growable_bytes((*medium)->file(), found->superblock.size_bytes)});
   }
 
   // Follows no link, and enters no other mount, whose daemon might not answer.

@@ -17,6 +17,7 @@ namespace pmfuse {
 struct FoundPool {
   std::string path;
   PmSuperblock superblock;
+  std::uint64_t growable_bytes;
 };
 
 struct PoolSearch {

@@ -15,6 +15,13 @@ class PoolList : public testing::Test, protected FakeMachine {
     std::filesystem::create_directories(parent_of(at(path)));
     ASSERT_TRUE(make_pool(at(path), {.size_bytes = 4 * kMib, .format = {.label = label}}));
   }
+  std::vector<std::string> listed() {
+    std::vector<std::string> texts;
+    for (const Observation& found : diagnose(environment(), "").findings) {
+      if (found.subject == "Pools") texts.push_back(found.text);
+    }
+    return texts;
+  }
 };
 
 TEST_F(PoolList, HasThoseOnDevicesAndOnTheirFileSystems) {
@@ -28,17 +35,22 @@ TEST_F(PoolList, HasThoseOnDevicesAndOnTheirFileSystems) {
   make("/disk/pool", "elsewhere");
   put("/dev/dax1.0", "something else");
 
-  std::vector<std::string> listed;
-  for (const Observation& found : diagnose(environment(), "").findings) {
-    if (found.subject == "Pools") listed.push_back(found.text);
-  }
   using testing::MatchesRegex;
   EXPECT_THAT(
-      listed,
+      listed(),
       testing::ElementsAre(
           MatchesRegex(R"(/dev/dax0.0: 4 MiB, UUID=.{36}, LABEL=fast\\x1b, mounted on /srv)"),
           MatchesRegex("/pmem/a: .*LABEL=twin; another pool has its label.*"),
           MatchesRegex("/pmem/pools/b: .*LABEL=twin; another pool has its label.*")));
+}
+
+TEST_F(PoolList, SaysWhichHaveSpaceToTake) {
+  make("/dev/shm/exact", "exact");
+  make("/dev/shm/roomy", "roomy");
+  std::filesystem::resize_file(at("/dev/shm/roomy"), 10 * kMib);
+  EXPECT_THAT(listed(),
+              testing::ElementsAre(testing::EndsWith("LABEL=exact"),
+                                   testing::EndsWith("roomy; 'pmfusectl grow' can add 6 MiB")));
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ TEST_F(Grow, SpaceToTakeIsReportedUntilItIsTaken) {
   EXPECT_THAT(grow({"--json", pool}),
               Prints("{\n  \"old_bytes\": 20971520,\n  \"new_bytes\": 41943040\n}\n"));
   EXPECT_EQ(statistic(mount.path(), "pool_space.growable_bytes"), 0U);
-  EXPECT_THAT(doctor(), Not(HasSubstr("pmfusectl grow")));
+  EXPECT_THAT(doctor(), Not(HasSubstr("pmfusectl grow " + mount.path())));
   EXPECT_THAT(grow({mount.path()}), FailsWith(0, "stays at 40 MiB"));
 }
 

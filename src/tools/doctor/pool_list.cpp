@@ -31,7 +31,10 @@ void list_pools(const Environment& environment, Diagnosis& report) {
                                  (!label.empty() && label_of(other.superblock) == label));
     });
     if (has_twin) text += "; another pool has its label or UUID, so name it by its path";
-    report.find(has_twin ? Verdict::kNote : Verdict::kGood, "Pools", std::move(text));
+    if (pool.growable_bytes != 0)
+      text += fmt::format("; 'pmfusectl grow' can add {}", format_size(pool.growable_bytes));
+    report.find(has_twin || pool.growable_bytes != 0 ? Verdict::kNote : Verdict::kGood, "Pools",
+                std::move(text));
   }
 }
 
