@@ -146,6 +146,28 @@ TEST_F(CofferCommands, SayWhatIsWrong) {
   expect_sound(mount);
 }
 
+// The daemon never hears of such a remount.
+TEST_F(CofferCommands, NoneChangesThePoolThroughAMountThatOnlyTheKernelKeepsReadOnly) {
+  PMFUSE_TEST_NEEDS(geteuid() == 0, "only root can remount");
+  for (const std::string remount : {"remount,bind,ro", "remount,ro"}) {
+    const MountedPool mount;
+    ASSERT_THAT(mount.shell("mkdir plain; pmfusectl coffer create c; pmfusectl snapshot plain old"),
+                Succeeds());
+    const std::string show = "ls; pmfusectl coffer list | awk '{print $1, $2, $(NF-3), $NF}'";
+    const Finished before = mount.shell(show);
+    ASSERT_THAT(mount.shell("mount -i -o " + remount + " \"$PWD\""), Succeeds());
+    for (const std::string words :
+         {"coffer create new", "coffer adopt plain", "coffer set --quota 32M c",
+          "coffer check --repair c", "coffer dissolve c", "coffer delete --force c", "compact .",
+          "grow --size 128M .", "snapshot plain new", "snapshot delete old"}) {
+      EXPECT_THAT(mount.shell("pmfusectl " + words), FailsWith(1, "the mount is read-only"))
+          << words;
+    }
+    EXPECT_THAT(mount.shell(show), Prints(before.output));
+    EXPECT_THAT(mount.shell("pmfusectl coffer check c; pmfusectl scrub ."), Succeeds());
+  }
+}
+
 TEST_F(CofferCommands, DirectCoffersExcludeWritebackAndNeedOpens) {
   MountedPool mount("cache=writeback");
   const std::string create = "pmfusectl coffer create --direct d";

@@ -121,12 +121,6 @@ struct NewCofferCommand : Subcommand {
   bool direct = false;
 };
 
-// The daemon leaves permissions to the kernel, which checks none for an ioctl.
-Outcome<> check_may_write_in(const std::string& directory) {
-  if (eaccess(directory.c_str(), W_OK | X_OK) == 0 || errno != EACCES) return {};
-  return problem(EACCES, "you may not write to its directory");
-}
-
 int run_coffer_create(int argc, const char* const* argv) {
   NewCofferCommand command(
       "create",
@@ -222,6 +216,8 @@ int run_coffer_set(int argc, const char* const* argv) {
     return command.fail({EINVAL, "give --quota, --mode or --checksums"}, kCofferBadUsage);
   }
   const Address address = address_of(command.path, /*follow_symlink=*/true);
+  if (const Outcome<> may = check_mount_is_writable(address.directory); !may)
+    return command.fail(may.error());
   const Outcome<Json> coffer = ask_for_json(
       address.directory,
       settings.with_checksums({kSetCofferCommand, address.name, settings.quota, settings.mode}));
@@ -332,7 +328,10 @@ int run_coffer_check(int argc, const char* const* argv) {
   command.line.flag("--alone", alone, "Leave out the coffers inside it");
   command.line.required("PATH", command.path, "The coffer, or the mount point for all");
   if (const auto status = command.line.parse(argc, argv)) return *status;
-  return CheckRun(command, address_of(command.path, /*follow_symlink=*/true), repair).run(!alone);
+  const Address address = address_of(command.path, /*follow_symlink=*/true);
+  if (const Outcome<> may = repair ? check_mount_is_writable(address.directory) : Outcome<>(); !may)
+    return command.fail(may.error());
+  return CheckRun(command, address, repair).run(!alone);
 }
 
 int run_coffer_delete(int argc, const char* const* argv) {
@@ -342,6 +341,8 @@ int run_coffer_delete(int argc, const char* const* argv) {
   command.line.required("PATH", command.path, "The coffer");
   if (const auto status = command.line.parse(argc, argv)) return *status;
   const Address address = address_of(command.path, /*follow_symlink=*/false);
+  if (const Outcome<> may = check_mount_is_writable(address.directory); !may)
+    return command.fail(may.error());
   return command.finish(
       ask_and_look_up(address, {kDeleteCofferCommand, address.name, force ? "force" : "empty"}));
 }
@@ -353,6 +354,8 @@ int run_coffer_dissolve(int argc, const char* const* argv) {
   command.line.required("PATH", command.path, "The coffer");
   if (const auto status = command.line.parse(argc, argv)) return *status;
   const Address address = address_of(command.path, /*follow_symlink=*/true);
+  if (const Outcome<> may = check_mount_is_writable(address.directory); !may)
+    return command.fail(may.error());
   Outcome<Json> coffer = ask_for_json(address.directory, {kDissolveCofferCommand, address.name});
   if (!coffer) return command.fail(coffer.error());
   const Outcome<> converted = coffer->value("converting", false)

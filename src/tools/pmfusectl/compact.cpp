@@ -5,12 +5,14 @@
 #include "tools/cli/command_line.h"
 #include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
+#include "tools/pmfusectl/paths.h"
 
 namespace pmfuse {
 namespace {
 
 // The daemon works in short steps, so that this program can be interrupted.
 Outcome<Json> compact_in_steps(const std::string& path) {
+  PMFUSE_TRY(check_mount_is_writable(path));
   std::uint64_t moved_bytes = 0;
   std::uint64_t returned_bytes = 0;
   std::optional<std::uint64_t> bytes_at_start;

@@ -13,6 +13,7 @@
 #include "tools/doctor/mount_lookup.h"
 #include "tools/pmfusectl/answer.h"
 #include "tools/pmfusectl/command.h"
+#include "tools/pmfusectl/paths.h"
 #include "tools/pmfusectl/progress_line.h"
 
 namespace pmfuse {
@@ -39,8 +40,10 @@ std::optional<MountEntry> mount_holding(const std::string& pool) {
 // another file by now.
 Outcome<Growth> grow_target(const std::string& target, NewSize size) {
   struct stat status {};
-  if (::stat(target.c_str(), &status) == 0 ? S_ISDIR(status.st_mode) : means_dead_daemon(errno))
+  if (::stat(target.c_str(), &status) == 0 ? S_ISDIR(status.st_mode) : means_dead_daemon(errno)) {
+    PMFUSE_TRY(check_mount_is_writable(target));
     return grow_mount(target, size, "");
+  }
   Outcome<Growth> unmounted = grow_unmounted(target, size);
   if (unmounted || unmounted.error().error != EBUSY) return unmounted;
   if (const std::optional<MountEntry> mount = mount_holding(target)) {

@@ -1,9 +1,13 @@
 #include "tools/pmfusectl/paths.h"
 
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 
 #include <fmt/format.h>
 
+#include "base/printable.h"
 #include "tools/pmfusectl/answer.h"
 
 namespace pmfuse {
@@ -28,6 +32,20 @@ Outcome<Place> place_of(const Descriptor& directory) {
   if (!place) return tl::unexpected(place.error());
   return Place{status.st_dev, place->value("coffer", std::uint64_t{0}),
                place->value("is_in_snapshot", false)};
+}
+
+Outcome<> check_mount_is_writable(const std::string& directory) {
+  struct statfs mount {};
+  if (statfs(directory.c_str(), &mount) != 0 || mount.f_type != FUSE_SUPER_MAGIC ||
+      (mount.f_flags & ST_RDONLY) == 0)
+    return {};
+  return problem(EROFS, "the mount is read-only; remount it for writing");
+}
+
+Outcome<> check_may_write_in(const std::string& directory) {
+  PMFUSE_TRY(check_mount_is_writable(directory));
+  if (eaccess(directory.c_str(), W_OK | X_OK) == 0 || errno != EACCES) return {};
+  return problem(EACCES, "you may not write to " + printable(directory));
 }
 
 }  // namespace pmfuse

@@ -28,4 +28,11 @@ struct Place {
 // ENOTTY if the directory is not in a pmfuse mount.
 Outcome<Place> place_of(const Descriptor& directory);
 
+// The kernel checks nothing before it passes an ioctl on, and the daemon sees neither who may write
+// to a directory, nor that a bind mount is read-only. So a command that changes the pool asks here.
+// Whatever else is wrong with the directory is left for the request to report.
+Outcome<> check_mount_is_writable(const std::string& directory);
+// The same for one that adds or removes a name.
+Outcome<> check_may_write_in(const std::string& directory);
+
 }  // namespace pmfuse

@@ -27,13 +27,6 @@ std::string shown_below(std::string top, const std::string& below) {
   return printable(top) + below;
 }
 
-// The daemon leaves permissions to the kernel, which checks none for an ioctl.
-Outcome<> check_may_change(const std::string& directory) {
-  if (eaccess(directory.c_str(), W_OK | X_OK) == 0) return {};
-  return problem(errno,
-                 fmt::format("cannot write to {}: {}", printable(directory), error_text(errno)));
-}
-
 // The nearest directory at or above `path` that some users cannot pass, leaving out those that
 // `other` is in too. Both paths are canonical.
 std::optional<std::string> find_closed_directory(std::string path, const std::string& other) {
@@ -93,7 +86,7 @@ Outcome<Json> take_in(const std::string& from, const Address& to) {
   const Descriptor parent(open(to.directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!parent) return problem(errno, printable(to.directory) + ": " + error_text(errno));
   PMFUSE_TRY(check_same_coffer(place, parent));
-  PMFUSE_TRY(check_may_change(to.directory));
+  PMFUSE_TRY(check_may_write_in(to.directory));
   PMFUSE_TRY(check_nobody_gains_access(from, to.directory));
   return ask_with_progress(to.directory,
                            {kCreateSnapshotCommand, to.name, std::to_string(status.st_ino)},
@@ -172,7 +165,7 @@ Outcome<> delete_one_snapshot(const std::string& path) {
   Address address = split_path(path);
   if (address.name == "." || address.name == "..") address = split_path(real_path(path));
   if (struct stat status{}; lstat(path.c_str(), &status) != 0) return problem(errno);
-  PMFUSE_TRY(check_may_change(address.directory));
+  PMFUSE_TRY(check_may_write_in(address.directory));
   PMFUSE_TRY(ask_with_progress(address.directory, {kDeleteSnapshotCommand, address.name},
                                [&] { return "Deleting " + printable(address.name); }));
   return {};
