@@ -25,7 +25,8 @@ pmfuse_layer(fuse
           naming_order.cpp reads.cpp recorder.cpp reopen_grants.cpp request.cpp set_id.cpp
           snapshots/instant.cpp snapshots/paused_programs.cpp snapshots/store_log.cpp
           snapshots/storers.cpp
-          credentials.cpp flags.cpp services.cpp sharing_windows.cpp writable_files.cpp writes.cpp
+          credentials.cpp file_users.cpp flags.cpp services.cpp sharing_windows.cpp
+          writable_files.cpp writes.cpp
           restart/launch.cpp restart/restarter.cpp restart/state.cpp restart/successor.cpp
           restart/trial.cpp
   USES pmfuse_commands pmfuse_handover pmfuse_provision)

@@ -1,7 +1,6 @@
 #include "fuse/writable_files.h"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
 
 #include <csignal>
 #include <cstring>
@@ -18,7 +17,6 @@ namespace {
 // milliseconds. It is also the most that stays reserved for a file that nobody has mapped.
 constexpr std::uint64_t kQuickBytesMax = 8 << 20;
 constexpr auto kProgressWaitMax = std::chrono::seconds(1);
-constexpr std::size_t kUsersMax = 64;
 
 bool can_dirty_pages(const Session& session, int flags) {
   return (flags & O_ACCMODE) == O_RDWR ||
@@ -33,40 +31,25 @@ struct WritableFiles::File {
     const std::scoped_lock lock(mutex);
     return reserved.bytes() + dropping.bytes();
   }
-  std::vector<pid_t> copy_users() {
-    const std::scoped_lock lock(mutex);
-    return users;
-  }
   std::vector<FileRange> still_dropping(FileRange range) {
     const std::scoped_lock lock(mutex);
     return dropping.within(range);
   }
-  // Then it is open only in processes that have inherited it, of which the daemon knows nothing.
-  bool have_users_ended() { return std::ranges::all_of(copy_users(), has_ended); }
   bool has_had_stores() {
     const std::scoped_lock lock(mutex);
     return had_writeback;
-  }
-  // The mutex is held.
-  void note_user(pid_t thread) {
-    if (std::ranges::count(users, thread) != 0) return;
-    const pid_t process = process_of(thread);
-    if (std::ranges::count(users, process) != 0) return;
-    if (users.size() == kUsersMax) std::erase_if(users, has_ended);
-    if (users.size() == kUsersMax) users.erase(users.begin());
-    users.push_back(process);
   }
 
   const Ino ino;
   std::atomic<unsigned> opens{0};  // Changes under the table's lock.
   std::atomic<std::uint64_t> losses{0};
   std::atomic<int> last_error{0};
+  FileUsers users;
 
   // Held while giving back. The last close takes it, so the inode lives for that long.
   std::mutex give_back_mutex;
   // Guards the rest. It is held across calls to the engine, but never while waiting for the kernel.
   std::mutex mutex;
-  std::vector<pid_t> users;  // Processes.
   RangeSet reserved;
   RangeSet dropping;  // Reserved, and being dropped. A READ moves a page back to `reserved`.
   struct Drop {
@@ -108,37 +91,18 @@ std::vector<Ino> WritableFiles::inodes() {
 
 std::set<pid_t> WritableFiles::users(Ino ino) {
   const FilePointer file = find(ino);
-  const std::vector<pid_t> users = file ? file->copy_users() : std::vector<pid_t>();
+  const std::vector<pid_t> users = file ? file->users.processes() : std::vector<pid_t>();
   return {users.begin(), users.end()};
 }
 
-// Reading a process's mappings waits for its page faults, which may be waiting for the caller.
-WritableFiles::Mappers WritableFiles::mappers(Session& session, Ino ino, FileRange range) {
+Mappers WritableFiles::mappers(Session& session, Ino ino, FileRange range) {
   const FilePointer file = find(ino);
-  if (!file) return {};
-  const std::vector<pid_t> users = file->copy_users();
-  const auto found = std::make_shared<Mappers>();
-  const std::shared_future<void> work = helpers_.start([=, device = session.device_number()] {
-    for (const pid_t user : users) {
-      const auto mappings = writable_mappings(user, device, ino);
-      found->has_unseen |= !mappings && !has_ended(user);
-      const auto shows_range = [&](const WritableMapping& one) {
-        return overlap(one.range, range);
-      };
-      if (mappings && std::ranges::any_of(*mappings, shows_range)) found->processes.push_back(user);
-    }
-  });
-  return work.valid() && ends_within(work, kProgressWaitMax) ? *found : Mappers{.has_unseen = true};
+  return file ? file->users.mappers(helpers_, session.device_number(), ino, range) : Mappers{};
 }
 
 std::vector<pid_t> WritableFiles::unmappers(Ino ino) {
   const FilePointer file = find(ino);
-  std::vector<pid_t> users = file ? file->copy_users() : std::vector<pid_t>();
-  std::erase_if(users, [](pid_t user) {
-    const ThreadState state = state_once_asleep(user, std::chrono::milliseconds(10));
-    return state.kind != ThreadState::kInSystemCall || state.system_call != SYS_munmap;
-  });
-  return users;
+  return file ? file->users.unmappers() : std::vector<pid_t>();
 }
 
 std::size_t WritableFiles::count_mapped(Session& session) {
@@ -150,8 +114,7 @@ std::size_t WritableFiles::count_mapped(Session& session) {
 // Either sign of danger is enough, since the other may come a moment later.
 bool WritableFiles::is_safe_to_drop(Session& session, Ino ino) {
   const FilePointer file = find(ino);
-  return !file || (!mappers(session, ino).may_exist() &&
-                   std::ranges::none_of(file->copy_users(), has_direct_descriptor));
+  return !file || (!mappers(session, ino).may_exist() && !file->users.may_use_direct_io());
 }
 
 Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener, bool is_empty,
@@ -165,7 +128,7 @@ Result<> WritableFiles::open(Session& session, Ino ino, int flags, pid_t opener,
     ++file->opens;
   }
   std::unique_lock lock(file->mutex);
-  file->note_user(opener);
+  file->users.add(opener);
   if (!std::exchange(file->pins_mount, true)) session.pin().add_file();
   if (!file->cached_pages_have_space && !is_empty) {
     lock.unlock();
@@ -216,7 +179,7 @@ Result<> WritableFiles::reserve(Session& session, Ino ino, FileRange range, int 
     return {};
   }
   if (is_stopping_) return refuse(ENOTCONN);
-  if ((flags & O_ACCMODE) == O_RDWR) file->note_user(reader);
+  if ((flags & O_ACCMODE) == O_RDWR) file->users.add(reader);
   for (const FileRange wanted_again : file->dropping.within(range))
     file->reserved.add(wanted_again);
   file->dropping.remove(range);
@@ -291,7 +254,7 @@ Result<> WritableFiles::watch_for_losses(Ino ino, absl::FunctionRef<void(File&)>
 // Writing in place waits for other files too, so the pages are dropped where that is safe.
 Result<> WritableFiles::write_back(Session& session, Ino ino) {
   return watch_for_losses(ino, [&](File& file) {
-    if (is_safe_to_drop(session, ino) && !file.have_users_ended())
+    if (is_safe_to_drop(session, ino) && !file.users.have_ended())
       return drop_checked(session, file, kWholeFile);
     session.write_back_in_place(ino);
   });
@@ -330,7 +293,7 @@ Result<> WritableFiles::check_drop(Session& session, Ino ino, FileRange range) {
 // signalled gets the WRITE's error at msync, fsync or close.
 Result<> WritableFiles::report_direct_readers(Session& session, File& file, FileRange dropped) {
   const Mappers readers = direct_readers(session, file);
-  if (!readers.may_exist() && std::ranges::none_of(file.copy_users(), is_hidden)) return {};
+  if (!readers.may_exist() && !file.users.has_hidden()) return {};
   for (const pid_t reader : readers.processes) kill(reader, SIGBUS);
   log(LogLevel::kError,
       "a mapping of inode {} was written near byte {} as the kernel dropped those pages, and an "
@@ -340,8 +303,8 @@ Result<> WritableFiles::report_direct_readers(Session& session, File& file, File
 }
 
 // Descriptors are looked at first, since that never waits for a page fault.
-WritableFiles::Mappers WritableFiles::direct_readers(Session& session, File& file) {
-  if (std::ranges::none_of(file.copy_users(), has_direct_descriptor)) return {};
+Mappers WritableFiles::direct_readers(Session& session, File& file) {
+  if (!file.users.may_use_direct_io()) return {};
   Mappers found = mappers(session, file.ino);
   std::erase_if(found.processes, std::not_fn(has_direct_descriptor));
   return found;
@@ -349,7 +312,7 @@ WritableFiles::Mappers WritableFiles::direct_readers(Session& session, File& fil
 
 // A process that /proc hides is judged by its pages: if none was ever dirty, none is pinned.
 bool WritableFiles::may_drop_for_space(Session& session, File& file) {
-  if (std::ranges::any_of(file.copy_users(), is_hidden)) {
+  if (file.users.has_hidden()) {
     if (!file.has_had_stores()) session.write_back_in_place(file.ino);
     if (file.has_had_stores()) return false;
   }
@@ -364,9 +327,10 @@ bool WritableFiles::prepare_drop(Session& session, Ino ino, std::set<pid_t>& har
     harmless.insert(user);
     return true;
   };
-  if (!std::ranges::all_of(file->copy_users(), is_harmless) && !may_drop_for_space(session, *file))
+  if (!std::ranges::all_of(file->users.processes(), is_harmless) &&
+      !may_drop_for_space(session, *file))
     return false;
-  if (file->have_users_ended()) session.write_back_in_place(ino);
+  if (file->users.have_ended()) session.write_back_in_place(ino);
   return true;
 }
 
@@ -383,7 +347,7 @@ void WritableFiles::give_back(Session& session, File& file, absl::FunctionRef<bo
   lock.unlock();
   // Only now, so that the ranges have no page that is first read after the look.
   if (!may_drop()) return;
-  if (file.have_users_ended()) session.write_back_in_place(file.ino);
+  if (file.users.have_ended()) session.write_back_in_place(file.ino);
   for (const FileRange range : ranges) {
     for (std::uint64_t at = range.begin; at < range.end; at += kDropBytesMax) {
       // A page that has been read or written back since is wanted, and may be pinned.
@@ -438,9 +402,10 @@ void WritableFiles::carry(Handover& handover) {
   handover(reserved_bytes_, lost_bytes_);
   handover.for_keys(files_, [&](Ino ino) {
     File& file = *files_.try_emplace(ino, std::make_shared<File>(ino)).first->second;
-    handover(file.opens, file.losses, file.last_error, file.users, file.reserved, file.dropping,
+    handover(file.opens, file.losses, file.last_error, file.reserved, file.dropping,
              file.next_limit, file.cached_pages_have_space, file.has_reserved, file.pins_mount,
              file.had_writeback);
+    file.users.carry(handover);
   });
 }
 

@@ -27,6 +27,7 @@
 #include <unordered_map>
 
 #include "base/helper_threads.h"
+#include "fuse/file_users.h"
 #include "fuse/session/session.h"
 #include "volume/range_set.h"
 #include "volume/volume.h"
@@ -54,17 +55,9 @@ class WritableFiles {
   std::size_t count();
   std::vector<Ino> inodes();
 
-  // The processes that have opened or read the file.
+  // These three ask the file's FileUsers.
   std::set<pid_t> users(Ino ino);
-  // The processes that have opened or read the file, and have part of the range mapped for writing.
-  struct Mappers {
-    std::vector<pid_t> processes;
-    bool has_unseen = false;  // /proc did not tell about some, or not in time.
-
-    bool may_exist() const { return !processes.empty() || has_unseen; }
-  };
   Mappers mappers(Session& session, Ino ino, FileRange range = kWholeFile);
-  // The processes that have opened or read the file, and are waiting in munmap.
   std::vector<pid_t> unmappers(Ino ino);
   std::size_t count_mapped(Session& session);
   // False if some process may have the file mapped for writing, or has O_DIRECT in use.
