@@ -38,6 +38,23 @@ TEST_F(RestartInTrouble, DamageThatWasFoundIsStillReported) {
   EXPECT_EQ(reports().output, before.output);
 }
 
+TEST_F(RestartInTrouble, ARefusedStoreStillSignalsItsWriterAndIsNotForgotten) {
+  MountedPool mount;
+  write_file(mount / "file", "text");
+  EXPECT_EQ(status_of([&] {
+              const FileMapping file(mount / "file");
+              require(mount.shell("chattr +i file").status == 0, "chattr");
+              restart(mount);
+              file.store(0, "lost");
+              syncfs(open_file(mount.path(), O_RDONLY).get());
+              sleep(30);
+            }),
+            kDiedOfSigbus);
+  restart(mount);
+  EXPECT_THAT(mount.shell("pmfusectl health ."), FailsWith(1, "4 B of cached data is lost"));
+  EXPECT_EQ(mount.kill(SIGTERM), 1);
+}
+
 TEST_F(RestartInTrouble, AStoppedCofferStaysStoppedAndKeepsItsUnlinkedFiles) {
   MountedPool mount("", 16 * kMiB, TestPool::kFile);
   must(mkdir((mount / "bad").c_str(), 0755));
