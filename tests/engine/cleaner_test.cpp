@@ -217,6 +217,24 @@ TEST_F(CleanerTest, AQuotaIsMetBesideAWriterAndAfterACrash) {
   expect_intact(files);
 }
 
+// The writer never holds more than 1 MiB, but what it frees stays live until that is durable.
+TEST_F(CleanerTest, WhatAWriterFreesMeanwhileDoesNotPutAQuotaOutOfReach) {
+  const Ino box = make_coffer("box");
+  leave_holes(box, 32 * 8, 4);
+  const Ino busy = create(box, "busy");
+  const std::string data = pattern(kMiB);
+  std::future<void> writer = std::async(std::launch::async, [&] {
+    for (int round = 0; round < 200; ++round, truncate(busy, 0)) write(busy, 0, data);
+  });
+  int refusals = 0;
+  do {
+    Call call = must(engine->coffers().enter(engine->coffer_of(box)));
+    refusals += Coffer::of(call).cleaner.can_shrink_to(4) ? 0 : 1;
+  } while (writer.wait_for(0s) != std::future_status::ready);
+  writer.get();
+  EXPECT_EQ(refusals, 0);
+}
+
 TEST_F(CleanerTest, IdleCleaningPrefersTheOldAndLeavesTheDense) {
   const std::vector<Ino> old = leave_holes(kRootIno, 64, 3, ".tmp");
   must(engine->sync());

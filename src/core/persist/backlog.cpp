@@ -66,9 +66,10 @@ Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors
   }
 
   if (!record.delta.freed.empty()) queue.freeing_end.store(sequence + 1, std::memory_order_relaxed);
-  for (const Allocation& freed : record.delta.freed) queue.freed_bytes += freed.bytes();
-  const bool frees_much = queue.freed_bytes >= kFreedBytesMax;
-  if (frees_much) queue.freed_bytes = 0;
+  const std::uint64_t freed_before = queue.freed_bytes.load(std::memory_order_relaxed);
+  std::uint64_t freed_after = freed_before;
+  for (const Allocation& freed : record.delta.freed) freed_after += freed.bytes();
+  queue.freed_bytes.store(freed_after, std::memory_order_relaxed);
   for (std::size_t i = 0; i < entry.predecessors.size(); ++i) {
     entry.predecessors[i].store(i < predecessors.size() ? predecessors[i].bits : 0,
                                 std::memory_order_release);
@@ -83,7 +84,7 @@ Backlog::Pushed Backlog::push(unsigned index, Record& record, const Predecessors
   return {.id = next,
           .was_unwatched = !std::exchange(queue.watched, true),
           .is_filling = (sequence & (batch - 1)) == 0,
-          .frees_much = frees_much};
+          .frees_much = freed_after / kFreedBytesMax != freed_before / kFreedBytesMax};
 }
 
 std::optional<Predecessors> Backlog::predecessors(RecordId id) const {
@@ -143,6 +144,12 @@ void Backlog::trim(const Span& span) {
 bool Backlog::has_pending_frees() const {
   return std::ranges::any_of(queues_,
                              [](const Queue& queue) { return queue.freeing_end > queue.begin; });
+}
+
+std::uint64_t Backlog::freed_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const Queue& queue : queues_) bytes += queue.freed_bytes;
+  return bytes;
 }
 
 std::uint64_t Backlog::pushed_count() const {

@@ -71,6 +71,7 @@ class Backlog {
     return id.bits >> kQueueBits < queues_[queue_of(id)].begin.load(std::memory_order_acquire);
   }
   bool has_pending_frees() const;
+  std::uint64_t freed_bytes() const;  // By all records so far, durable or not.
   std::uint64_t pushed_count() const;
   // If the queue is empty, returns true, and the next push will report it unwatched.
   bool unwatch_if_empty(unsigned queue);
@@ -91,12 +92,12 @@ class Backlog {
   };
 
   struct alignas(kLineBytes) Queue {
-    Lock lock;                                   // Held to push.
-    bool watched ABSL_GUARDED_BY(lock) = false;  // The worker knows that there are records.
-    std::uint64_t freed_bytes ABSL_GUARDED_BY(lock) = 0;  // Since a push last said frees_much.
-    std::uint64_t shrunk_at ABSL_GUARDED_BY(lock) = 1;    // What `end` then was.
+    Lock lock;                                          // Held to push.
+    bool watched ABSL_GUARDED_BY(lock) = false;         // The worker knows that there are records.
+    std::uint64_t shrunk_at ABSL_GUARDED_BY(lock) = 1;  // What `end` then was.
     std::atomic<std::uint64_t> end{1};
     std::atomic<std::uint64_t> freeing_end{1};  // Just past the last record that frees something.
+    std::atomic<std::uint64_t> freed_bytes{0};
     alignas(kLineBytes) std::atomic<std::uint64_t> begin{1};
   };
 

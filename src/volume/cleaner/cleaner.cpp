@@ -9,6 +9,11 @@ namespace {
 
 // A write that took pages of the victim just before it was isolated reaches the map only later.
 constexpr int kMovePassesMax = 3;
+constexpr std::uint64_t kUsablePages = kPagesPerExtent - 1;
+
+std::uint64_t pages_outside_whole_extents(const Occupancy& occupancy) {
+  return occupancy.live_pages - occupancy.whole_extents * kUsablePages;
+}
 
 // Afterwards the maps, and the allocator, know of all that has been done so far.
 void settle(FileSystem& fs) {
@@ -92,8 +97,7 @@ bool Cleaner::release_free_extents(CleanerRun& run) {
 
 // Metadata never moves, but data can fill the holes around it.
 std::uint64_t extents_needed(const Occupancy& occupancy) {
-  constexpr std::uint64_t kUsablePages = kPagesPerExtent - 1;
-  const std::uint64_t pages = occupancy.live_pages - occupancy.whole_extents * kUsablePages;
+  const std::uint64_t pages = pages_outside_whole_extents(occupancy);
   return occupancy.whole_extents + std::max(occupancy.by_head[index_of(Head::kMetadata)],
                                             (pages + kUsablePages - 1) / kUsablePages);
 }
@@ -103,9 +107,13 @@ bool Cleaner::can_shrink_to(std::uint64_t extents) {
   if (coffer_.balance().owned <= extents) return true;
   try {
     fs.await_destructions();
+    const std::uint64_t freed_before = fs.persister.backlog().freed_bytes();
     if (fs.persister.has_pending_frees()) settle(fs);
-    const Occupancy occupancy = fs.space->occupancy();
+    Occupancy occupancy = fs.space->occupancy();
     if (coffer_.client_count() != 0) return occupancy.extents - occupancy.empty_extents <= extents;
+    // What writers have freed meanwhile may still count as live, and a busy one frees a great deal.
+    const std::uint64_t freed = pages_for(fs.persister.backlog().freed_bytes() - freed_before);
+    occupancy.live_pages -= std::min(freed, pages_outside_whole_extents(occupancy));
     return extents_needed(occupancy) <= extents;
   } catch (const Damage& damage) {
     fs.health.report(damage);
