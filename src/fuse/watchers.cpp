@@ -69,6 +69,8 @@ bool for_each_descriptor(
     };
     const auto visit_descriptor = [&](int descriptors, const char* fd) {
       const ssize_t bytes = readlinkat(descriptors, fd, target.data(), target.size());
+      // A path that is too long to show is no watcher's, nor that of a file whose path does show.
+      if (bytes < 0 && errno == ENAMETOOLONG) return;
       if (bytes < 0) return note_failure();
       visit(process, fd, std::string_view(target.data(), bytes));
     };

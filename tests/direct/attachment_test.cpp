@@ -72,6 +72,19 @@ TEST_F(Attaching, AnyDirectoryWillDo) {
   EXPECT_EQ(mount.shell("cat plain/nested/pending plain/nested/new").output, "old new");
 }
 
+// The daemon looks at every process's descriptors for watchers, and /proc cannot name this one.
+TEST_F(Attaching, ADescriptorOfAVeryDeepDirectoryKeepsNobodyFromALease) {
+  const DirectPool mount;
+  const Descriptor held = open_file(mount.coffer(), O_RDONLY);
+  Descriptor deep = open_file(mount.path(), O_RDONLY);
+  const std::string name(NAME_MAX, 'd');
+  for (int bytes = 0; bytes <= PATH_MAX; bytes += NAME_MAX) {
+    must(mkdirat(deep.get(), name.c_str(), 0755));
+    deep = Descriptor(must(openat(deep.get(), name.c_str(), O_RDONLY | O_CLOEXEC)));
+  }
+  EXPECT_TRUE(put_file(*mount.attach(), "new", "text"));
+}
+
 TEST_F(Attaching, AQuotaHoldsForAClient) {
   DirectPool mount;
   ASSERT_EQ(mount.shell("pmfusectl coffer set --quota 4M direct").status, 0);
