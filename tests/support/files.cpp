@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <filesystem>
 
 #include "support/child.h"
@@ -48,10 +49,21 @@ bool TestDirectory::is_mount_point() const {
   return read_file("/proc/self/mountinfo").find(" " + path_ + " ") != std::string::npos;
 }
 
+// Whoever is reading a process's entries in /proc, as other tests' daemons do, keeps its files and
+// mappings for that long, even once it has ended. So any mount can be busy for a moment.
 void TestDirectory::unmount() const {
-  if (geteuid() == 0) return require(umount(path_.c_str()) == 0, "cannot unmount " + path_);
-  const Finished done = run_shell("fusermount3 -u " + path_);
-  if (done.status != 0) throw std::runtime_error(done.output);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  for (;; usleep(1000)) {
+    const bool is_last = std::chrono::steady_clock::now() > deadline;
+    if (geteuid() == 0) {
+      if (umount(path_.c_str()) == 0) return;
+      require(errno == EBUSY && !is_last, "cannot unmount " + path_);
+    } else {
+      const Finished done = run_shell("fusermount3 -u " + path_);
+      if (done.status == 0) return;
+      if (is_last) throw std::runtime_error(done.output);
+    }
+  }
 }
 
 void TestDirectory::detach() const {
