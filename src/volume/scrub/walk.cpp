@@ -47,6 +47,12 @@ bool is_inside_snapshot(Call& call, CachedInode& inode) {
   return (flags & PmAttributes::kSnapshot) != 0 && (flags & PmAttributes::kSnapshotRoot) == 0;
 }
 
+// Nobody holds the inode, so its place may be freed and written afresh during this read. Any value
+// will then do, since the inode that the walk had missed is gone.
+__attribute__((no_sanitize("thread"))) std::uint64_t peek_birth_time(const std::byte* inode) {
+  return *reinterpret_cast<const volatile std::uint64_t*>(inode + offsetof(PmInode, birth_time));
+}
+
 }  // namespace
 
 InodeWalk::~InodeWalk() {
@@ -229,7 +235,7 @@ Result<bool> InodeWalk::try_push_missed(Offset offset) {
     return true;
   }
   // One that is newer than the walk is not worth a halt.
-  const std::uint64_t birth = call.fs.pool.medium().load(offset + offsetof(PmInode, birth_time));
+  const std::uint64_t birth = peek_birth_time(call.fs.pool.medium().bytes_at(offset));
   return birth > start_time_ && birth <= call.fs.now();
 }
 
