@@ -35,7 +35,8 @@ program=$!
 
 say "a daemon, on a device of one node"
 pmfuse /dev/dax0.0 /mnt
-daemon=$(busybox pidof pmfuse)
+# Not by its name, which a child of the daemon also has for a moment.
+daemon=$(pmfusectl stats /mnt | awk '$1 == "pid" { print $2 }')
 expect_persisters "$daemon" 1-2
 expect_in "the daemon's own CPUs" "$(taskset --cpu-list --pid "$daemon")" ": 0-2"
 pmfusectl restart -o persisters=2 /mnt >/dev/null
