@@ -46,9 +46,11 @@ static int run_tests() { return RUN_ALL_TESTS(); }
 #endif
 
 #ifdef __SANITIZE_THREAD__
-// This test's children exit with a pool open on purpose, so nobody joins the pool's threads.
+// This test's children exit with a pool open on purpose, so nobody joins the pool's threads. And a
+// test that runs a Session itself needs what the daemon has (tools/pmfuse/main.cpp).
 extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "thread:OwnPool_WhatWasSyncedOrLeftAtExitSurvives";
+  return "thread:OwnPool_WhatWasSyncedOrLeftAtExitSurvives\n"
+         "race:fuse/session/abort_guard.cpp";
 }
 #endif
 
