@@ -51,8 +51,9 @@ pid_t process_of(pid_t thread) {
 }
 
 std::optional<std::vector<WritableMapping>> writable_mappings(pid_t thread, dev_t device, Ino ino) {
+  if (!is_proc_ours()) return std::nullopt;
   const auto mappings = read_mappings(fmt::format("/proc/{}", thread), device);
-  if (!mappings || !is_proc_ours()) return std::nullopt;
+  if (!mappings) return std::nullopt;
   std::vector<WritableMapping> found;
   for (const ProcessMapping& one : *mappings) {
     if (one.ino == ino && one.is_shared && one.allows_stores)
